@@ -1,0 +1,40 @@
+"""Side-by-side timing, shared by all benchmarks."""
+
+import os
+import platform
+import statistics
+import time
+
+import jax
+
+
+def compile_timed(function, *args):
+    """Returns the compiled function, and the seconds that tracing and compiling took."""
+    start = time.perf_counter()
+    compiled = jax.jit(function).lower(*args).compile()
+    return compiled, time.perf_counter() - start
+
+
+def interleave(calls, rounds=9):
+    """The median milliseconds of each named call. They take turns, so that drift hits all alike."""
+    times = {name: [] for name in calls}
+    for _ in range(1 + rounds):
+        for name, call in calls.items():
+            start = time.perf_counter()
+            jax.block_until_ready(call())
+            times[name].append(1e3 * (time.perf_counter() - start))
+    return {name: statistics.median(values[1:]) for name, values in times.items()}
+
+
+def print_table(header, rows):
+    """Prints a Markdown table under a line that says what it was measured on."""
+    device = jax.devices()[0].device_kind
+    print(f"\nJAX {jax.__version__}, Python {platform.python_version()}, {device}, {os.cpu_count()} cores\n")
+    for row in [header, ["---"] * len(header), *rows]:
+        print("|", " | ".join(_cell(value) for value in row), "|")
+
+
+def _cell(value):
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.3g}" if value < 1000 else f"{value:.0f}"

@@ -1,0 +1,75 @@
+"""Argument checks. They read shapes and static values only, so they run at trace time."""
+
+import operator
+from collections.abc import Collection
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+
+class Shapes:
+    """Checks arguments against patterns such as `"N 3"`. A letter binds to the first size it meets."""
+
+    def __init__(self) -> None:
+        self._bound: dict[str, tuple[int, str]] = {}
+
+    def __getitem__(self, letter: str) -> int:
+        return self._bound[letter][0]
+
+    def check(self, name: str, array: Any, pattern: str) -> None:
+        """Raises unless `array`, the argument called `name`, is an array that fits `pattern`."""
+        axes = pattern.split()
+        wanted = f"[{', '.join(axes)}]"
+        if not hasattr(array, "shape"):
+            raise TypeError(f"{name} must be an array of shape {wanted}, got {type(array).__name__}")
+        known = {axis: self._bound[axis] for axis in axes if axis in self._bound}
+        if len(array.shape) == len(axes) and all(
+            size == (int(axis) if axis.isdigit() else self._bound.setdefault(axis, (size, name))[0])
+            for axis, size in zip(axes, array.shape, strict=True)
+        ):
+            return
+        sizes = " and ".join(f"{axis} = {size} as in {source}" for axis, (size, source) in known.items())
+        raise ValueError(
+            f"{name} must have shape {wanted}{' with ' + sizes if sizes else ''}, got {list(array.shape)}"
+        )
+
+
+def static_int(name: str, value: Any, low: int, high: int | None = None) -> int:
+    """Returns `value` as a Python int from `low` to `high`, both included."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be a static integer, got {value!r}") from None
+    if number < low or (high is not None and number > high):
+        wanted = f"at least {low}" if high is None else f"from {low} to {high}"
+        raise ValueError(f"{name} must be {wanted}, got {number}")
+    return number
+
+
+def static_float(name: str, value: Any) -> float:
+    """Returns `value` as a Python float."""
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be a static number, got {value!r}") from None
+
+
+def static_fraction(name: str, value: Any) -> float:
+    """Returns `value` as a Python float in [0, 1)."""
+    number = static_float(name, value)
+    if not 0 <= number < 1:
+        raise ValueError(f"{name} must be at least 0 and under 1, got {number}")
+    return number
+
+
+def one_of(name: str, value: Any, choices: Collection[Any]) -> None:
+    """Raises unless `value` is among `choices`."""
+    if value not in tuple(choices):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+
+
+def float_dtype(*arrays: Any) -> np.dtype:
+    """The type to compute in: float64 if x64 is on and any array has it, otherwise float32."""
+    wide = any(array is not None and jnp.result_type(array) == jnp.float64 for array in arrays)
+    return np.dtype(np.float64 if wide else np.float32)

@@ -1,0 +1,121 @@
+"""Cameras. In camera space x points right, y down and z forward."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxgs import checks
+from jaxgs.scene import rotations
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+Model = Literal["pinhole", "fisheye", "ortho"]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Camera:
+    """A pose and intrinsics, which are leaves, with an image size, model and depth range, which are static.
+
+    Only R, t, fx, fy, cx and cy are read. `"fisheye"` is equidistant, and for `"ortho"` fx and fy
+    are in pixels per unit.
+    """
+
+    viewmat: Float[Array, "4 4"]  # world to camera
+    K: Float[Array, "3 3"]
+    width: int = dataclasses.field(metadata={"static": True})
+    height: int = dataclasses.field(metadata={"static": True})
+    model: Model = dataclasses.field(default="pinhole", metadata={"static": True})
+    near: float = dataclasses.field(default=0.01, metadata={"static": True})
+    far: float = dataclasses.field(default=1e10, metadata={"static": True})
+
+    def __post_init__(self) -> None:
+        # The leaves may be gradients, labels or a batch, so only the static fields are checked here.
+        for name in ("width", "height"):
+            object.__setattr__(self, name, checks.static_int(name, getattr(self, name), 1))
+        for name in ("near", "far"):
+            object.__setattr__(self, name, checks.static_float(name, getattr(self, name)))
+        checks.one_of("model", self.model, get_args(Model))
+        if not self.near < self.far:
+            raise ValueError(f"near must be less than far, got near = {self.near} and far = {self.far}")
+        if self.near < 0 and self.model != "ortho":
+            raise ValueError(f"near must be at least 0 for a {self.model} camera, got {self.near}")
+
+    @property
+    def position(self) -> Float[Array, "3"]:
+        """The camera's centre in the world, −Rᵀt."""
+        return -jnp.sum(self.viewmat[..., :3, :3] * self.viewmat[..., :3, 3:], axis=-2)
+
+    def replace(self, **fields: Any) -> Camera:
+        return dataclasses.replace(self, **fields)
+
+    def resized(self, width: int, height: int) -> Camera:
+        """The same view at another resolution."""
+        camera = self.replace(width=width, height=height)
+        factors = [[camera.width / self.width], [camera.height / self.height], [1.0]]
+        return camera.replace(K=self.K * jnp.broadcast_to(_floats(factors, self.K), self.K.shape))
+
+    def retract(self, twist: Float[Array, "6"]) -> Camera:
+        """Left-multiplies the pose by the exponential of `twist`: a translation, then a rotation vector."""
+        twist = jnp.asarray(twist)
+        check_camera(self)
+        checks.Shapes().check("twist", twist, "6")
+        return self.replace(viewmat=_retract(self.viewmat, twist))
+
+    @classmethod
+    def look_at(
+        cls, eye: Any, target: Any, up: Any, *, width: int, height: int, fov_y_degrees: float = 50.0
+    ) -> Camera:
+        """A pinhole camera at `eye` that has `target` in the middle of its image, and `up` at the top."""
+        vectors = {"eye": jnp.asarray(eye), "target": jnp.asarray(target), "up": jnp.asarray(up)}
+        for name, vector in vectors.items():
+            checks.Shapes().check(name, vector, "3")
+        width, height = checks.static_int("width", width, 1), checks.static_int("height", height, 1)
+        if not isinstance(fov_y_degrees, jax.core.Tracer) and not 0 < fov_y_degrees < 180:
+            raise ValueError(f"fov_y_degrees must be between 0 and 180, got {fov_y_degrees}")
+        viewmat, K = _look_at(*vectors.values(), width, height, fov_y_degrees)
+        if not isinstance(viewmat, jax.core.Tracer) and not abs(viewmat[0, :3]).max() > 0:
+            raise ValueError("eye must differ from target, and up must not point along the line between them")
+        return cls(viewmat, K, width, height)
+
+
+def check_camera(camera: Camera) -> None:
+    """Raises unless `camera` is one camera with matrices of the right shapes."""
+    if not isinstance(camera, Camera):
+        raise TypeError(f"camera must be a jaxgs.Camera, got {type(camera).__name__}")
+    checks.Shapes().check("viewmat", camera.viewmat, "4 4")
+    checks.Shapes().check("K", camera.K, "3 3")
+
+
+def _floats(values: Any, *like: Any) -> Array:
+    return jnp.asarray(values, checks.float_dtype(*like))
+
+
+@jax.jit
+def _retract(viewmat: Array, twist: Array) -> Array:
+    motion = rotations.exp_twist(_floats(twist, viewmat, twist))
+    return rotations.matmul(motion, rotations.rigid(*_pose(viewmat.astype(motion.dtype))))
+
+
+def _pose(viewmat: Array) -> tuple[Array, Array]:
+    return viewmat[:3, :3], viewmat[:3, 3]
+
+
+@jax.jit
+def _look_at(
+    eye: Array, target: Array, up: Array, width: int, height: int, fov: float
+) -> tuple[Array, Array]:
+    eye, target, up = (_floats(vector, eye, target, up) for vector in (eye, target, up))
+    forward = jnp.stack(rotations.unit(*(target - eye)))
+    right = jnp.stack(rotations.unit(*jnp.cross(forward, up)))
+    rotation = jnp.stack([right, jnp.cross(forward, right), forward])
+    focal = height / 2 / jnp.tan(fov * math.pi / 360)
+    K = jnp.array([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]], eye.dtype)
+    return rotations.rigid(rotation, -rotations.matmul(rotation, eye)), K

@@ -1,0 +1,134 @@
+"""The scene: a set of 3D Gaussians."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxgs import checks, extras
+from jaxgs.scene import harmonics
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+# Points that coincide would otherwise start with a scale of 0, which has no finite logarithm.
+_MIN_SPACING = 1e-7
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Gaussians:
+    """N Gaussians as unconstrained values, so that an optimizer can update them directly.
+
+    The constructor checks nothing: the same class holds gradients, optimizer labels and shardings.
+    """
+
+    means: Float[Array, "n 3"]
+    quats: Float[Array, "n 4"]  # wxyz, of any nonzero length
+    log_scales: Float[Array, "n 3"]
+    opacity_logits: Float[Array, "n"]
+    sh: Float[Array, "n k 3"]  # K is 1, 4, 9, 16 or 25
+
+    # JAX clamps indices, so iteration through __getitem__ would never end.
+    __iter__ = None
+
+    @property
+    def count(self) -> int:
+        return self.means.shape[-2]
+
+    @property
+    def scales(self) -> Float[Array, "n 3"]:
+        return jnp.exp(self.log_scales)
+
+    @property
+    def opacities(self) -> Float[Array, "n"]:
+        return jax.nn.sigmoid(self.opacity_logits)
+
+    def replace(self, **fields: Any) -> Gaussians:
+        return dataclasses.replace(self, **fields)
+
+    def __getitem__(self, index: Any) -> Gaussians:
+        """Selects Gaussians by an integer, a slice, indices or a mask. The N axis always stays."""
+        if isinstance(index, tuple) or np.ndim(index) > 1:
+            raise IndexError(f"Gaussians take one index along the N axis, got {index!r}")
+        if isinstance(index, int | np.integer) and not -self.count <= index < self.count:
+            raise IndexError(f"index {index} is out of range for {self.count} Gaussians")
+        if not isinstance(index, slice):
+            index = index.reshape(-1) if isinstance(index, Array) else np.atleast_1d(index)
+        return jax.tree.map(lambda field: field[index], self)
+
+    @classmethod
+    def from_activated(cls, means: Any, quats: Any, scales: Any, opacities: Any, colors: Any) -> Gaussians:
+        """From positive scales, opacities in [0, 1], and RGB `[N,3]` or SH coefficients `[N,K,3]`."""
+        arrays = [jnp.asarray(array) for array in (means, quats, scales, opacities, colors)]
+        dtype = checks.float_dtype(*arrays)
+        means, quats, scales, opacities, colors = (array.astype(dtype) for array in arrays)
+        shapes = checks.Shapes()
+        shapes.check("means", means, "N 3")
+        shapes.check("quats", quats, "N 4")
+        shapes.check("scales", scales, "N 3")
+        shapes.check("opacities", opacities, "N")
+        shapes.check("colors", colors, "N K 3" if colors.ndim == 3 else "N 3")
+        sh = colors if colors.ndim == 3 else (colors[:, None] - 0.5) / harmonics.Y00
+        harmonics.degree_of(sh.shape[1], "colors")
+        return cls(means, quats, jnp.log(scales), jnp.log(opacities) - jnp.log1p(-opacities), sh)
+
+    @classmethod
+    def from_points(
+        cls, points: Any, colors: Any = None, *, sh_degree: int = 3, opacity: float = 0.1
+    ) -> Gaussians:
+        """Round Gaussians to start training from, sized by the RMS distance to three neighbours.
+
+        `colors` are floats in [0, 1] or uint8, grey by default. This runs on the host, with SciPy.
+        """
+        sh_degree = checks.static_int("sh_degree", sh_degree, 0, harmonics.MAX_DEGREE)
+        if not 0 < opacity < 1:
+            raise ValueError(f"opacity must be between 0 and 1, got {opacity}")
+        points = np.asarray(points)
+        shapes = checks.Shapes()
+        shapes.check("points", points, "N 3")
+        if not np.isfinite(points).all():
+            row = np.argmin(np.isfinite(points).all(axis=1))
+            raise ValueError(f"points must be finite, got {points[row].tolist()} in row {row}")
+        count = len(points)
+        colors = np.full((count, 3), 0.5) if colors is None else np.asarray(colors)
+        shapes.check("colors", colors, "N 3")
+
+        dtype = checks.float_dtype(points)
+        sh = np.zeros((count, (sh_degree + 1) ** 2, 3), dtype)
+        sh[:, 0] = ((colors / 255 if colors.dtype == np.uint8 else colors) - 0.5) / harmonics.Y00
+        return cls.from_activated(
+            points.astype(dtype),
+            np.tile(np.array([1, 0, 0, 0], dtype), (count, 1)),
+            np.repeat(_spacing(points)[:, None], 3, axis=1).astype(dtype),
+            np.full(count, opacity, dtype),
+            sh,
+        )
+
+
+def _spacing(points: np.ndarray) -> np.ndarray:
+    """Each point's RMS distance to its three nearest neighbours; 1 for a lone point."""
+    if len(points) < 2:
+        return np.ones(len(points))
+    tree = extras.require("scipy.spatial").KDTree(points)
+    distances = tree.query(points, k=min(4, len(points)), workers=-1)[0][:, 1:]
+    return np.maximum(np.sqrt(np.mean(distances**2, axis=1)), _MIN_SPACING)
+
+
+def check_gaussians(gaussians: Gaussians) -> checks.Shapes:
+    """Raises unless the fields fit each other, and returns their sizes N and K."""
+    if not isinstance(gaussians, Gaussians):
+        raise TypeError(f"gaussians must be a jaxgs.Gaussians, got {type(gaussians).__name__}")
+    shapes = checks.Shapes()
+    shapes.check("means", gaussians.means, "N 3")
+    shapes.check("quats", gaussians.quats, "N 4")
+    shapes.check("log_scales", gaussians.log_scales, "N 3")
+    shapes.check("opacity_logits", gaussians.opacity_logits, "N")
+    shapes.check("sh", gaussians.sh, "N K 3")
+    harmonics.degree_of(shapes["K"])
+    return shapes
