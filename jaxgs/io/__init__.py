@@ -1,0 +1,5 @@
+"""Scene formats."""
+
+from jaxgs.io.scenes import load, save
+
+__all__ = ["load", "save"]

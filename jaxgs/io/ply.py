@@ -1,0 +1,63 @@
+"""The standard PLY of 3D Gaussian Splatting (Kerbl et al. 2023)."""
+
+from typing import BinaryIO
+
+import numpy as np
+
+from jaxgs.io.ply_tables import BLOCK_BYTES, Element, Tables, columns, numbered, write_header
+from jaxgs.scene import Gaussians, harmonics
+
+_MEANS, _NORMALS = ["x", "y", "z"], ["nx", "ny", "nz"]
+_COLORS, _SCALES, _QUATS = numbered("f_dc", 3), numbered("scale", 3), numbered("rot", 4)
+
+
+def rest_names(element: Element) -> list[str]:
+    """The names of an element's higher SH coefficients: all of red, then green, then blue."""
+    count = sum(name.startswith("f_rest_") for name in element.properties)
+    if count not in [3 * degree * (degree + 2) for degree in range(harmonics.MAX_DEGREE + 1)]:
+        raise ValueError(f"it has {count} f_rest properties, but SH degrees 1 to 4 have 9, 24, 45 or 72")
+    return numbered("f_rest", count)
+
+
+def read(tables: Tables) -> Gaussians:
+    _refuse_other_geometry(tables)
+    rest = rest_names(tables.require("vertex", []))
+    count = tables.require("vertex", rest).count
+    per_channel = len(rest) // 3
+    sh = _COLORS + [rest[channel * per_channel + k] for k in range(per_channel) for channel in range(3)]
+    groups = [_MEANS, _QUATS, _SCALES, ["opacity"], sh]
+    fields = [np.empty((count, len(names)), np.float32) for names in groups]
+    start = 0
+    for block in tables.blocks("vertex"):
+        for field, names in zip(fields, groups, strict=True):
+            field[start : start + len(block)] = columns(block, names)
+        start += len(block)
+    shapes = [(3,), (4,), (3,), (), (per_channel + 1, 3)]
+    return Gaussians(*(field.reshape(count, *shape) for field, shape in zip(fields, shapes, strict=True)))
+
+
+def _refuse_other_geometry(tables: Tables) -> None:
+    if "vertex" not in tables.elements:
+        return
+    needed = [*_MEANS, *_COLORS, "opacity", *_SCALES, *_QUATS]
+    missing = [name for name in needed if name not in tables.elements["vertex"].properties]
+    if not missing:
+        return
+    lack = f"its vertices lack {', '.join(missing)}"
+    if not {*_SCALES, *_QUATS} <= {*missing}:
+        raise ValueError(lack)
+    is_mesh = "face" in tables.elements and tables.elements["face"].count > 0
+    raise ValueError(f"a {'mesh' if is_mesh else 'plain point cloud'}, not a Gaussian scene: {lack}")
+
+
+def write(file: BinaryIO, scene: Gaussians) -> None:
+    """Writes the properties in the original code's order, zero normals too: some readers count on both."""
+    rest = numbered("f_rest", 3 * (scene.sh.shape[1] - 1))
+    names = [*_MEANS, *_NORMALS, *_COLORS, *rest, "opacity", *_SCALES, *_QUATS]
+    write_header(file, {"vertex": (scene.count, "float", names)})
+    step = BLOCK_BYTES // (4 * len(names))
+    for start in range(0, scene.count, step):
+        part = scene[start : start + step]
+        row = [part.means, np.zeros_like(part.means), part.sh[:, 0], *part.sh[:, 1:].transpose(2, 0, 1)]
+        row += [part.opacity_logits[:, None], part.log_scales, part.quats]
+        file.write(np.concatenate(row, axis=1, dtype="<f4").tobytes())
