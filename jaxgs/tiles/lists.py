@@ -1,0 +1,126 @@
+"""Each tile's Gaussians, nearest first, in memory proportional to the lists themselves."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxgs import checks
+from jaxgs.kernels.network import depth_keys
+from jaxgs.tiles.grid import Grid
+from jaxgs.tiles.indices import INT32_MAX, is_concrete, running_total
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int
+
+
+class TileLists(NamedTuple):
+    """The lists end to end and padded with -1, their true lengths, and whether `size` was too small."""
+
+    sorted_gs_ids: Int[Array, "m"]
+    tile_counts: Int[Array, "t"]
+    overflow: Bool[Array, ""]
+
+
+class _Boxes(NamedTuple):
+    """The tiles that each Gaussian covers. One that covers none has `across` = `down` = 0."""
+
+    left: Array
+    top: Array
+    across: Array
+    down: Array
+
+
+def tile_lists(
+    means: Float[Array, "2 n"],
+    radii: Float[Array, "n"],
+    depths: Float[Array, "1 n"] | Float[Array, "n"],
+    width: int,
+    height: int,
+    tile_size: int = 32,
+    *,
+    size: int | None = None,
+) -> TileLists:
+    """Lists the Gaussians of each tile by ascending depth, ties by index.
+
+    A Gaussian is in a tile if the box mean ± radius, clamped to [0, width − 1] × [0, height − 1],
+    overlaps it with positive area. One with a NaN mean or radius is in none.
+
+    `size` is the length of the ids, which a transformation needs to know beforehand. If it is too
+    small, concrete input raises. Traced input sets `overflow`, keeps `tile_counts` true, and gives
+    -1 from the first tile that does not fit whole.
+    """
+    grid = Grid.checked(width, height, tile_size)
+    shapes = checks.Shapes()
+    shapes.check("means", means, "2 N")
+    shapes.check("radii", radii, "N")
+    shapes.check("depths", depths, "1 N" if getattr(depths, "ndim", 1) == 2 else "N")
+    if size is not None:
+        size = checks.static_int("size", size, 0, INT32_MAX - 1)
+    boxes, counts = _cover(lax.stop_gradient(means), lax.stop_gradient(radii), grid)
+    if is_concrete(counts):
+        needed = int(np.asarray(counts).sum(dtype=np.int64))
+        if needed >= INT32_MAX:
+            raise ValueError(f"radii give lists of {needed} entries in all, which int32 cannot index")
+        if size is not None and size < needed:
+            raise ValueError(f"size must be at least {needed}, the length of the lists, got {size}")
+        size = needed if size is None else size
+    elif size is None:
+        raise ValueError("size must be given under jit or vmap, where the length of the lists is unknown")
+    return _tile_lists(boxes, counts, lax.stop_gradient(depths), grid, size)
+
+
+@functools.partial(jax.jit, static_argnames="grid")
+def _cover(means: Array, radii: Array, grid: Grid) -> tuple[_Boxes, Array]:
+    """Each Gaussian's box of tiles, and the number of boxes over each tile."""
+    dtype = checks.float_dtype(means, radii)
+    means, radii = means.astype(dtype), radii.astype(dtype)[None]
+    last = np.array([[grid.width - 1], [grid.height - 1]], dtype)
+    low, high = jnp.clip(means - radii, 0, last), jnp.clip(means + radii, 0, last)
+    seen = jnp.all(high > low, axis=0, keepdims=True)
+    left, top = jnp.where(seen, jnp.floor(low / grid.tile_size), 0).astype(jnp.int32)
+    right, bottom = jnp.where(seen, jnp.ceil(high / grid.tile_size), 0).astype(jnp.int32)
+
+    corners = jnp.zeros((grid.rows + 1, grid.columns + 1), jnp.int32)
+    corners = corners.at[top, left].add(1).at[bottom, right].add(1)
+    corners = corners.at[top, right].add(-1).at[bottom, left].add(-1)
+    counts = lax.cumsum(lax.cumsum(corners, axis=0), axis=1)[:-1, :-1].ravel()
+    return _Boxes(left, top, right - left, bottom - top), counts
+
+
+@functools.partial(jax.jit, static_argnames=("grid", "size"))
+def _tile_lists(boxes: _Boxes, counts: Array, depths: Array, grid: Grid, size: int) -> TileLists:
+    whole = jnp.sum(running_total(counts) <= size, dtype=jnp.int32)  # the number of tiles that fit
+    if size == 0 or depths.size == 0:
+        return TileLists(jnp.full(size, -1, jnp.int32), counts, whole < grid.tiles)
+    keys = depth_keys(depths.ravel().astype(checks.float_dtype(depths)))
+    order = lax.sort_key_val(keys, jnp.arange(len(keys), dtype=jnp.int32))[1]
+    tiles, ranks = _pairs(_Boxes(*(x[order] for x in boxes)), whole, grid, size)
+
+    bits = (len(order) - 1).bit_length()
+    if (grid.tiles + 1) << bits <= 2**32:  # XLA sorts one operand several times faster than two
+        packed = lax.sort(tiles.astype(jnp.uint32) << bits | ranks.astype(jnp.uint32))
+        tiles, ranks = packed >> bits, packed & np.uint32((1 << bits) - 1)
+    else:
+        tiles, ranks = lax.sort_key_val(tiles, ranks)
+    return TileLists(jnp.where(tiles < grid.tiles, order[ranks], -1), counts, whole < grid.tiles)
+
+
+def _pairs(boxes: _Boxes, tiles: Array, grid: Grid, size: int) -> tuple[Array, Array]:
+    """The (tile, box) pairs of the first `tiles` tiles, box by box. Padding has the tile `grid.tiles`."""
+    # Tile ids rise along a box's rows, so its tiles below a limit are some rows and part of the next.
+    rows = tiles // grid.columns - boxes.top
+    part = jnp.clip(tiles % grid.columns - boxes.left, 0, boxes.across)
+    areas = jnp.clip(rows * boxes.across + part, 0, boxes.down * boxes.across)
+    ends = jnp.cumsum(areas, dtype=jnp.int32)
+    owners = jnp.cumsum(jnp.zeros(size, jnp.int32).at[ends[:-1]].add(1, mode="drop"), dtype=jnp.int32)
+    slots = jnp.arange(size, dtype=jnp.int32)
+    steps, across = slots - (ends - areas)[owners], jnp.maximum(boxes.across, 1)[owners]
+    corners = (boxes.top * grid.columns + boxes.left)[owners]
+    ids = corners + lax.div(steps, across) * grid.columns + lax.rem(steps, across)
+    return jnp.where(slots < ends[-1], ids, grid.tiles), owners
