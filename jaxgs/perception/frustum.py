@@ -1,0 +1,157 @@
+"""From a camera rig to the index arrays of `bev_pool_v2`, with static shapes."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxgs import checks
+from jaxgs.kernels.transforms import vary_like
+from jaxgs.kernels.xla import indexing
+from jaxgs.perception import arguments
+from jaxgs.perception.grid import Grid, Rounding, locate, make_grid
+from jaxgs.scene.rotations import matmul
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+
+
+class BevRanks(NamedTuple):
+    """The arguments of `bev_pool_v2` with these names. A point outside the grid has -1 in `ranks_bev`."""
+
+    ranks_depth: Int[Array, "p"]
+    ranks_feat: Int[Array, "p"]
+    ranks_bev: Int[Array, "p"]
+    interval_starts: Int[Array, "i"] | None
+    interval_lengths: Int[Array, "i"] | None
+
+
+def frustum_points(
+    intrinsics: Float[Array, "b n 3 3"],
+    cam2ego: Float[Array, "b n 4 4"],
+    depths: Float[Array, "d"],
+    image_size: Any,
+    feature_size: Any,
+    *,
+    post_rots: Float[Array, "b n 3 3"] | None = None,
+    post_trans: Float[Array, "b n 3"] | None = None,
+    bda: Float[Array, "b k k"] | None = None,
+    align_corners: bool = True,
+) -> Float[Array, "b n d h w 3"]:
+    """The position in the ego frame of each feature pixel at each of `depths` (camera z).
+
+    Both sizes are static (height, width) pairs, and `image_size` is that of the augmented image, whose
+    pixel (u, v, depth) is `post_rots @ original + post_trans`. `bda`, 3×3 or 4×4, then moves the ego frame.
+    Features run from the first pixel to the last, as in BEVDet, or with `align_corners=False` sit at the
+    centres of their patches.
+    """
+    shapes = checks.Shapes()
+    shapes.check("intrinsics", intrinsics, "B N 3 3")
+    shapes.check("cam2ego", cam2ego, "B N 4 4")
+    shapes.check("depths", depths, "D")
+    if post_rots is not None:
+        shapes.check("post_rots", post_rots, "B N 3 3")
+    if post_trans is not None:
+        shapes.check("post_trans", post_trans, "B N 3")
+    if bda is not None:
+        shapes.check("bda", bda, "B 3 3" if np.shape(bda)[-1:] == (3,) else "B 4 4")
+    positive = functools.partial(checks.static_int, low=1)
+    image = arguments.static_tuple("image_size", image_size, "height, width", positive)
+    features = arguments.static_tuple("feature_size", feature_size, "height, width", positive)
+    rig = intrinsics, cam2ego, depths, post_rots, post_trans, bda
+    return _frustum_points(rig, image, features, checks.flag("align_corners", align_corners))
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def _frustum_points(
+    rig: Any, image: tuple[int, ...], features: tuple[int, ...], align_corners: bool
+) -> Array:
+    dtype = checks.float_dtype(*rig)
+    intrinsics, cam2ego, depths, post_rots, post_trans, bda = jax.tree.map(lambda a: a.astype(dtype), rig)
+    v, u = (
+        np.linspace(0, pixels - 1, count)
+        if align_corners
+        else (np.arange(count) + 0.5) * pixels / count - 0.5
+        for pixels, count in zip(image, features, strict=True)
+    )
+    point: list[Any] = [
+        u.astype(dtype).reshape(1, 1, 1, 1, -1),
+        v.astype(dtype).reshape(1, 1, 1, -1, 1),
+        depths.reshape(1, 1, -1, 1, 1),
+    ]
+    if post_trans is not None:
+        point = [value - post_trans[:, :, axis, None, None, None] for axis, value in enumerate(point)]
+    if post_rots is not None:
+        point = _transform(_inverse(post_rots), point)
+    point = [point[0] * point[2], point[1] * point[2], point[2]]
+    rays = matmul(cam2ego[..., :3, :3], _inverse(intrinsics))
+    point = _transform(jnp.concatenate([rays, cam2ego[..., :3, 3:]], axis=-1), point)
+    if bda is not None:
+        point = _transform(bda[:, None], point)
+    return jnp.stack(point, axis=-1)
+
+
+def _transform(matrices: Array, point: list[Array]) -> list[Array]:
+    """Applies each camera's matrix, and its fourth column if it has one, to a point given by component."""
+    m = matrices[..., None, None, None]
+    moved = [m[:, :, i, 0] * point[0] + m[:, :, i, 1] * point[1] + m[:, :, i, 2] * point[2] for i in range(3)]
+    return moved if matrices.shape[-1] == 3 else [value + m[:, :, i, 3] for i, value in enumerate(moved)]
+
+
+def _inverse(matrices: Array) -> Array:
+    """The inverses of 3×3 matrices by cofactors, which need no solver library on any platform."""
+    cofactors = jnp.cross(jnp.roll(matrices, -1, axis=-2), jnp.roll(matrices, -2, axis=-2))
+    determinant = jnp.sum(matrices[..., :1, :] * cofactors[..., :1, :], axis=-1, keepdims=True)
+    return cofactors.mT / determinant
+
+
+def bev_ranks(
+    points: Float[Array, "b n d h w 3"],
+    voxel_size: Any,
+    coors_range: Any,
+    *,
+    rounding: Rounding = "floor",
+    intervals: bool = True,
+) -> BevRanks:
+    """Ranks frustum points by cell, in the grid that `voxelization` makes from the same two arguments.
+
+    Points are sorted stably by cell, with those outside the grid last. Intervals are padded with length 0.
+    `intervals=False` skips the sort and gives None for both: `bev_pool_v2` then returns the same sums,
+    and a rig that changes every step costs much less.
+
+    `rounding="trunc"` rounds toward zero as BEVDet does, which doubles the width of cell 0 on each axis.
+    Its checkpoints depend on that.
+    """
+    checks.Shapes().check("points", points, "B N D H W 3")
+    grid = make_grid(voxel_size, coors_range)
+    checks.one_of("rounding", rounding, get_args(Rounding))
+    arguments.check_count("points", points.size // 3, "points")
+    arguments.check_count("voxel_size and coors_range", len(points) * math.prod(grid.shape), "cells a batch")
+    return _bev_ranks(points, grid, rounding, checks.flag("intervals", intervals))
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def _bev_ranks(points: Array, grid: Grid, rounding: Rounding, intervals: bool) -> BevRanks:
+    batch, cameras, bins, height, width, _ = points.shape
+    x, y, z = locate(points.reshape(-1, 3), grid, rounding)
+    point = jnp.arange(len(x), dtype=jnp.int32)
+    sample = point // (cameras * bins * height * width)
+    cell = jnp.where(x >= 0, ((sample * grid.shape[2] + z) * grid.shape[1] + y) * grid.shape[0] + x, -1)
+    starts = lengths = None
+    if intervals:
+        # Read as unsigned, -1 sorts last.
+        keys, point = lax.sort_key_val(*vary_like((cell.astype(jnp.uint32), point)))
+        cell = keys.astype(jnp.int32)
+        new = cell != jnp.pad(cell, (1, 0), constant_values=-1)[:-1]
+        interval = jnp.where(cell >= 0, jnp.cumsum(new, dtype=jnp.int32) - 1, -1)
+        empty = jnp.zeros_like(cell, shape=min(len(cell), batch * math.prod(grid.shape)))
+        lengths = indexing.add(empty, interval, jnp.ones_like(cell))
+        starts = jnp.cumsum(lengths, dtype=jnp.int32) - lengths
+    pixels = height * width
+    return BevRanks(point, point // (bins * pixels) * pixels + point % pixels, cell, starts, lengths)

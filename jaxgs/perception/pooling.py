@@ -1,0 +1,148 @@
+"""BEV pooling, after BEVPoolv2 (Huang and Huang, 2022)."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxgs import checks
+from jaxgs.kernels import choice
+from jaxgs.kernels.transforms import vary_like
+from jaxgs.kernels.xla import bev_pool as xla
+from jaxgs.kernels.xla.bev_pool import Ranks
+from jaxgs.perception import arguments
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+
+IMPLEMENTATIONS = ("xla", "reference")
+
+
+def bev_pool_v2(
+    depth: Float[Array, "b n d h w"],
+    feat: Float[Array, "b n h w c"],
+    ranks_depth: Int[Array, "p"],
+    ranks_feat: Int[Array, "p"],
+    ranks_bev: Int[Array, "p"],
+    bev_feat_shape: Any,
+    interval_starts: Int[Array, "i"] | None = None,
+    interval_lengths: Int[Array, "i"] | None = None,
+    *,
+    implementation: choice.Implementation | None = None,
+) -> Float[Array, "b c z y x"]:
+    """Lifts camera features into a grid, without building the `[points, C]` frustum in either direction.
+
+    Point i adds `depth.flat[ranks_depth[i]] * feat.reshape(-1, C)[ranks_feat[i]]` to one cell of the flat
+    `[B,Z,Y,X]` grid; the static `bev_feat_shape` is (B, Z, Y, X, C). Without intervals that cell is
+    `ranks_bev[i]`. With them, which must be disjoint, it is `ranks_bev[start]` of the point's interval;
+    a point in no interval adds nothing, and an interval of length 0 is padding. A negative or too large
+    rank adds nothing. `bev_ranks` makes all five index arrays.
+    """
+    shapes = checks.Shapes()
+    shapes.check("depth", depth, "B N D H W")
+    shapes.check("feat", feat, "B N H W C")
+    natural = functools.partial(checks.static_int, low=0)
+    shape = arguments.static_tuple("bev_feat_shape", bev_feat_shape, "B, Z, Y, X, C", natural)
+    if (shape[0], shape[4]) != (shapes["B"], shapes["C"]):
+        raise ValueError(
+            f"bev_feat_shape must be (B, Z, Y, X, C) with B = {shapes['B']} and C = {shapes['C']} "
+            f"as in feat, got {shape}"
+        )
+    arguments.check_count("bev_feat_shape", math.prod(shape[:4]), "cells")
+    arguments.check_count("depth", depth.size, "values")
+    if (interval_starts is None) != (interval_lengths is None):
+        raise ValueError("interval_starts and interval_lengths must be given together, got only one")
+
+    def indices(name: str, array: Any, pattern: str) -> Any:
+        shapes.check(name, array, pattern)
+        return arguments.as_int32(name, array)
+
+    ranks = Ranks(
+        indices("ranks_depth", ranks_depth, "P"),
+        indices("ranks_feat", ranks_feat, "P"),
+        indices("ranks_bev", ranks_bev, "P"),
+        None if interval_starts is None else indices("interval_starts", interval_starts, "I"),
+        None if interval_lengths is None else indices("interval_lengths", interval_lengths, "I"),
+    )
+    if ranks.starts is not None and arguments.is_concrete(ranks.starts, ranks.lengths):
+        _check_intervals(np.asarray(ranks.starts), np.asarray(ranks.lengths), shapes["P"])
+    plan = choice.choose(implementation, IMPLEMENTATIONS, checks.float_dtype(depth, feat))
+    return _bev_pool_v2(depth, feat, ranks, shape, plan)
+
+
+def _check_intervals(starts: np.ndarray, lengths: np.ndarray, points: int) -> None:
+    if (shortest := lengths.min(initial=0)) < 0:
+        raise ValueError(f"interval_lengths must not be negative, got {shortest}")
+    starts, lengths = starts[lengths > 0].astype(np.int64), lengths[lengths > 0]
+    bad = (starts < np.append(0, starts + lengths)[:-1]) | (starts + lengths > points)
+    if bad.any():
+        raise ValueError(
+            f"interval_starts and interval_lengths must give ascending, disjoint intervals of the {points} "
+            f"points, got one with start {starts[bad][0]} and length {lengths[bad][0]}"
+        )
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _bev_pool_v2(depth: Array, feat: Array, ranks: Ranks, shape: tuple[int, ...], plan: choice.Plan) -> Array:
+    dtype = checks.float_dtype(depth, feat)
+    depth, feat, ranks = vary_like((depth.astype(dtype), feat.astype(dtype), ranks))
+    if 0 in (depth.size, feat.size, ranks.bev.size, *shape):
+        return jnp.moveaxis(jnp.zeros_like(feat, shape=shape), -1, 1)
+    if plan[0].implementation == "reference":
+        return _reference(depth, feat, ranks, shape)
+    return _pool(plan, shape, depth, feat, ranks)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _pool(plan: choice.Plan, shape: tuple[int, ...], depth: Array, feat: Array, ranks: Ranks) -> Array:
+    return _pool_forward(plan, shape, depth, feat, ranks)[0]
+
+
+def _pool_forward(
+    plan: choice.Plan, shape: tuple[int, ...], depth: Array, feat: Array, ranks: Ranks
+) -> tuple[Array, tuple[Array, Array, Ranks]]:
+    def run(backend: choice.Backend, depth: Array, feat: Array, ranks: Ranks) -> Array:
+        grid = xla.forward(depth, feat, ranks, math.prod(shape[:4]), backend.on_cpu)
+        return jnp.moveaxis(grid.reshape(shape), -1, 1)
+
+    return choice.dispatch(plan, run, depth.reshape(-1), feat.reshape(-1, shape[4]), ranks), (
+        depth,
+        feat,
+        ranks,
+    )
+
+
+def _pool_backward(
+    plan: choice.Plan, shape: tuple[int, ...], inputs: tuple[Array, Array, Ranks], d_bev: Array
+) -> tuple[Array, Array, None]:
+    def run(backend: choice.Backend, depth: Array, feat: Array, ranks: Ranks, d_bev: Array) -> Any:
+        return xla.backward(
+            depth, feat, ranks, jnp.moveaxis(d_bev, 1, -1).reshape(-1, shape[4]), backend.on_cpu
+        )
+
+    depth, feat, ranks = inputs
+    d_depth, d_feat = choice.dispatch(plan, run, depth.reshape(-1), feat.reshape(-1, shape[4]), ranks, d_bev)
+    return d_depth.reshape(depth.shape), d_feat.reshape(feat.shape), None
+
+
+_pool.defvjp(_pool_forward, _pool_backward)
+
+
+def _reference(depth: Array, feat: Array, ranks: Ranks, shape: tuple[int, ...]) -> Array:
+    """Builds the whole frustum, and tests every point against every interval."""
+    depth, feat, cell = depth.reshape(-1), feat.reshape(-1, shape[4]), ranks.bev
+    if ranks.starts is not None and ranks.lengths is not None:
+        offset = jnp.arange(len(cell), dtype=jnp.int32)[:, None] - ranks.starts[None]
+        member = (ranks.starts[None] >= 0) & (offset >= 0) & (offset < ranks.lengths[None])
+        cell = jnp.where(member, cell[ranks.starts][None], -1).max(axis=1, initial=-1)
+    cells = math.prod(shape[:4])
+    live = (ranks.depth >= 0) & (ranks.depth < len(depth)) & (ranks.feat >= 0) & (ranks.feat < len(feat))
+    live &= (cell >= 0) & (cell < cells)
+    frustum = jnp.where(live, depth[ranks.depth], 0)[:, None] * jnp.where(live[:, None], feat[ranks.feat], 0)
+    return jnp.moveaxis(jax.ops.segment_sum(frustum, cell, cells).reshape(shape), -1, 1)

@@ -1,0 +1,177 @@
+"""Bilinear sampling of feature maps, with PyTorch's conventions, and deformable attention on top of it."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxgs import checks
+from jaxgs.kernels import choice
+from jaxgs.kernels.transforms import vary_like
+from jaxgs.kernels.xla import sampling as xla
+from jaxgs.perception import arguments
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+Padding = Literal["zeros", "border"]
+
+
+def grid_sample(
+    input: Float[Array, "n c h w"],
+    grid: Float[Array, "n h_out w_out 2"],
+    mode: Literal["bilinear"] = "bilinear",
+    padding_mode: Padding = "zeros",
+    align_corners: bool = False,
+) -> Float[Array, "n c h_out w_out"]:
+    """Samples `input` at the (x, y) positions in `grid`, as `torch.nn.functional.grid_sample` does.
+
+    -1 and 1 are the outer edges of the image, or with `align_corners` the centres of its outer pixels.
+    An infinite position is far outside, and a NaN gives NaN.
+    """
+    shapes = checks.Shapes()
+    shapes.check("input", input, "N C H W")
+    shapes.check("grid", grid, "N H_out W_out 2")
+    if 0 in input.shape[2:]:
+        raise ValueError(f"input must have at least one pixel, got shape {list(input.shape)}")
+    arguments.check_count("input", shapes["N"] * shapes["H"] * shapes["W"], "pixels")
+    checks.one_of("mode", mode, ["bilinear"])
+    checks.one_of("padding_mode", padding_mode, get_args(Padding))
+    return _grid_sample(input, grid, padding_mode, checks.flag("align_corners", align_corners))
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _grid_sample(image: Array, grid: Array, padding: Padding, align_corners: bool) -> Array:
+    dtype = checks.float_dtype(image, grid)
+    batch, channels, height, width = image.shape
+
+    def to_pixels(position: Array, size: int) -> Array:
+        pixel = (position + 1) * ((size - 1 if align_corners else size) / 2) - (0 if align_corners else 0.5)
+        if padding == "zeros":
+            return pixel
+        # Unlike `clip`, this passes no gradient at the border itself, as in PyTorch.
+        return jnp.where(pixel <= 0, 0, jnp.where(pixel >= size - 1, size - 1, pixel))
+
+    # A finite stand-in for infinity, because a one-pixel axis scales it by 0.
+    grid = jnp.where(jnp.isinf(grid), jnp.sign(grid).astype(dtype) * 2**30, grid.astype(dtype))
+    first = jnp.arange(batch, dtype=jnp.int32)[:, None, None] * (height * width)
+    x, y = to_pixels(grid[..., 0], width), to_pixels(grid[..., 1], height)
+    index, weights = _corners(x, y, width, height, first, 1)
+    table = jnp.moveaxis(image.astype(dtype), 1, -1).reshape(batch * height * width, channels)
+    samples = _weighted_sums(table, index.reshape(x.size, 1, 4), weights.reshape(x.size, 1, 4))
+    return jnp.moveaxis(samples.reshape(*x.shape, channels), -1, 1)
+
+
+def multi_scale_deformable_attention(
+    value: Float[Array, "b keys heads c"],
+    value_spatial_shapes: Any,
+    sampling_locations: Float[Array, "b queries heads levels points 2"],
+    attention_weights: Float[Array, "b queries heads levels points"],
+) -> Float[Array, "b queries heads*c"]:
+    """The weighted sum of each query's samples, head by head (Zhu et al., Deformable DETR, 2021).
+
+    `value` holds the levels' feature maps end to end, each row-major, and `value_spatial_shapes` their
+    (height, width), `[levels,2]`. A location is (x, y), from 0 to 1 across a map, and is sampled as by
+    `grid_sample` with its defaults. Shapes that do not add up to the keys raise, or give NaN if traced.
+    """
+    sizes = value_spatial_shapes
+    if not hasattr(sizes, "shape"):
+        sizes = np.asarray(sizes) if arguments.is_concrete(*jax.tree.leaves(sizes)) else jnp.asarray(sizes)
+    shapes = checks.Shapes()
+    shapes.check("value", value, "B keys heads C")
+    shapes.check("value_spatial_shapes", sizes, "levels 2")
+    shapes.check("sampling_locations", sampling_locations, "B queries heads levels points 2")
+    shapes.check("attention_weights", attention_weights, "B queries heads levels points")
+    arguments.check_count("value", shapes["B"] * shapes["keys"] * shapes["heads"], "rows")
+    sizes = arguments.as_int32("value_spatial_shapes", sizes)
+    if arguments.is_concrete(sizes):
+        known = np.asarray(sizes, np.int64)
+        if (known < 1).any() or known.prod(axis=1).sum() != shapes["keys"]:
+            raise ValueError(
+                f"value_spatial_shapes must be positive, with areas that sum to the {shapes['keys']} keys "
+                f"of value, got {known.tolist()}"
+            )
+    return _attend(value, sizes, sampling_locations, attention_weights)
+
+
+@jax.jit
+def _attend(value: Array, sizes: Array, locations: Array, attention: Array) -> Array:
+    dtype = checks.float_dtype(value, locations, attention)
+    batch, keys, heads, channels = value.shape
+    _, queries, _, levels, points = attention.shape
+    height, width = sizes.T.reshape(2, 1, 1, 1, levels, 1)
+    areas = height * width
+    sample = jnp.arange(batch, dtype=jnp.int32).reshape(batch, 1, 1, 1, 1)
+    head = jnp.arange(heads, dtype=jnp.int32).reshape(1, 1, heads, 1, 1)
+    first = (sample * keys + jnp.cumsum(areas, axis=3, dtype=jnp.int32) - areas) * heads + head
+    x = locations[..., 0].astype(dtype) * width.astype(dtype) - 0.5
+    y = locations[..., 1].astype(dtype) * height.astype(dtype) - 0.5
+    index, weights = _corners(x, y, width, height, first, heads)
+    fits = jnp.all(sizes > 0) & (areas.sum() == keys)
+    weights *= jnp.where(fits, attention.astype(dtype), jnp.nan)[..., None]
+    shape = batch * queries * heads, levels * points, 4
+    table = value.astype(dtype).reshape(batch * keys * heads, channels)
+    sums = _weighted_sums(table, index.reshape(shape), weights.reshape(shape))
+    return sums.reshape(batch, queries, heads * channels)
+
+
+def _corners(x: Array, y: Array, width: Any, height: Any, first: Array, stride: int) -> tuple[Array, Array]:
+    """The table rows and weights `[..., 4]` of the pixels around (x, y). A pixel outside has row -1.
+
+    The image starts at row `first`, and its pixels are `stride` rows apart.
+    """
+
+    def neighbours(position: Array, size: Any, ahead: list[int]) -> tuple[Array, Array, Array]:
+        step = np.array(ahead, np.int32).reshape(*[1] * position.ndim, 4)
+        # Further out than this nothing changes, and the position might not fit an integer.
+        position = jnp.clip(position, -2, jnp.asarray(size + 1, position.dtype))
+        whole = jnp.floor(position)
+        fraction = (position - whole)[..., None]
+        pixel = whole.astype(jnp.int32)[..., None] + step
+        inside = (pixel >= 0) & (pixel < _per_corner(size))
+        return pixel, inside, jnp.where(step == 1, fraction, 1 - fraction)
+
+    column, in_x, weight_x = neighbours(x, width, [0, 1, 0, 1])
+    row, in_y, weight_y = neighbours(y, height, [0, 0, 1, 1])
+    index = first[..., None] + (row * _per_corner(width) + column) * stride
+    return jnp.where(in_x & in_y, index, -1), weight_x * weight_y
+
+
+def _per_corner(size: Any) -> Any:
+    return size if isinstance(size, int) else size[..., None]
+
+
+def _weighted_sums(table: Array, index: Array, weights: Array) -> Array:
+    """`(table[index] * weights[..., None]).sum((1, 2))`, where row -1 is zeros."""
+    table, index, weights = vary_like((table, index, weights))
+    if 0 in (index.size, table.size):
+        return jnp.zeros_like(table, shape=(len(index), table.shape[1]))
+    # A weight of 0 on a real row would not do for the padding: that row may hold an infinity.
+    return _sums(jnp.pad(table, ((1, 0), (0, 0))), index + 1, weights)
+
+
+def _dispatch(kernel: Any, *args: Array) -> Any:
+    plan = choice.choose("xla", ["xla"], args[0].dtype)
+    return choice.dispatch(plan, lambda backend, *args: kernel(*args, backend.on_cpu), *args)
+
+
+@jax.custom_vjp
+def _sums(table: Array, index: Array, weights: Array) -> Array:
+    return _dispatch(xla.forward, table, index, weights)
+
+
+def _sums_forward(*inputs: Array) -> tuple[Array, tuple[Array, ...]]:
+    return _dispatch(xla.forward, *inputs), inputs
+
+
+def _sums_backward(inputs: tuple[Array, ...], d_sums: Array) -> tuple[Array, None, Array]:
+    d_table, d_weights = _dispatch(xla.backward, *inputs, d_sums)
+    return d_table, None, d_weights
+
+
+_sums.defvjp(_sums_forward, _sums_backward)

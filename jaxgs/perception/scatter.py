@@ -1,0 +1,96 @@
+"""Reduction of point features by voxel, the second half of dynamic voxelization."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxgs import checks
+from jaxgs.kernels.xla import indexing
+from jaxgs.perception import arguments
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+
+Reduce = Literal["max", "sum", "mean"]
+
+
+class ScatteredVoxels(NamedTuple):
+    """The result of `dynamic_scatter`. Rows from `voxel_num` on are padding: 0, and -1 in `coors`."""
+
+    feats: Float[Array, "size c"]
+    coors: Int[Array, "size k"]
+    voxel_num: Int[Array, ""]
+    point_to_voxel: Int[Array, "n"]  # -1 for a dropped point
+
+
+def dynamic_scatter(
+    feats: Float[Array, "n c"], coors: Int[Array, "n k"], reduce: Reduce = "max", *, size: int | None = None
+) -> ScatteredVoxels:
+    """Reduces the features of points with equal `coors`, and drops those with a negative coordinate.
+
+    Voxels come in lexicographic order, so a leading batch column keeps clouds apart. Under `"max"` the
+    first maximal point takes the gradient. `size`, the number of rows returned, defaults to N. If it is
+    too small, concrete `coors` raise; traced ones lose their last voxels, and `voxel_num` exceeds `size`.
+    """
+    shapes = checks.Shapes()
+    shapes.check("feats", feats, "N C")
+    shapes.check("coors", coors, "N K")
+    if shapes["K"] == 0:
+        raise ValueError(f"coors must have at least one column, got shape {list(coors.shape)}")
+    checks.one_of("reduce", reduce, get_args(Reduce))
+    size = shapes["N"] if size is None else checks.static_int("size", size, 0, arguments.INT32_MAX)
+    result = _dynamic_scatter(feats, arguments.as_int32("coors", coors), reduce, size)
+    if size < shapes["N"] and arguments.is_concrete(result.voxel_num) and result.voxel_num > size:
+        raise ValueError(f"size must be at least the number of voxels, {result.voxel_num}, got {size}")
+    return result
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _dynamic_scatter(feats: Array, coors: Array, reduce: Reduce, size: int) -> ScatteredVoxels:
+    # One more point, which is dropped, gives empty voxels a row of zeros to read.
+    count = len(coors)
+    feats, coors = jnp.pad(feats, ((0, 1), (0, 0))), jnp.pad(coors, ((0, 1), (0, 0)), constant_values=-1)
+    voxel = _number(coors)
+    voxel_num = voxel.max() + 1
+    voxel = jnp.where(voxel < size, voxel, -1)
+    index = jnp.arange(count + 1, dtype=jnp.int32)
+    # A gather needs a row to read, even when none is asked for.
+    rows = max(size, 1)
+
+    def first(candidates: Array) -> Array:
+        return jnp.minimum(jax.ops.segment_min(candidates, voxel, size), count)
+
+    if reduce == "max":
+        values = lax.stop_gradient(feats)
+        best = jax.ops.segment_max(values, voxel, rows)
+        winners = first(
+            jnp.where((values == indexing.take(best, voxel)) | jnp.isnan(values), index[:, None], count)
+        )
+        reduced = jnp.take_along_axis(feats, winners, axis=0)
+    else:
+        floating = jnp.issubdtype(feats.dtype, jnp.floating)
+        wide = checks.float_dtype(feats) if floating or reduce == "mean" else feats.dtype
+        reduced = jax.ops.segment_sum(feats.astype(wide), voxel, rows)[:size]
+        if reduce == "mean":
+            reduced /= jnp.maximum(jax.ops.segment_sum(jnp.ones_like(voxel), voxel, size), 1)[:, None].astype(
+                wide
+            )
+        reduced = reduced.astype(feats.dtype if floating else wide)
+    return ScatteredVoxels(reduced, indexing.take(coors, first(index)), voxel_num, voxel[:count])
+
+
+def _number(coors: Array) -> Array:
+    """Each row's rank among the distinct rows without a negative entry, or -1."""
+    *columns, order = lax.sort(
+        (*coors.T, jnp.arange(len(coors), dtype=jnp.int32)), num_keys=coors.shape[1], is_stable=False
+    )
+    ordered = jnp.stack(columns)
+    kept = jnp.all(ordered >= 0, axis=0)
+    new = jnp.pad(jnp.any(ordered[:, 1:] != ordered[:, :-1], axis=0), (1, 0), constant_values=True)
+    rank = jnp.where(kept, jnp.cumsum(new & kept, dtype=jnp.int32) - 1, -1)
+    return indexing.add(jnp.zeros_like(order), order, rank)

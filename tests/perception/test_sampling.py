@@ -1,0 +1,157 @@
+import functools
+
+import jax
+import numpy as np
+import pytest
+from jax.test_util import check_grads
+from scipy.ndimage import map_coordinates
+
+from jaxgs.kernels.xla import sampling as xla
+from jaxgs.perception import grid_sample, multi_scale_deformable_attention
+from tests.perception.support import assert_close, on_two_devices, three_ways, with_gradients
+
+RNG = np.random.default_rng(0)
+# 1,860 samples of 40 channels make one whole chunk and a part of one.
+IMAGE = RNG.standard_normal((2, 40, 5, 7), np.float32)
+GRID = RNG.uniform(-1.6, 1.6, (2, 30, 31, 2)).astype(np.float32)
+
+LEVELS = ((4, 6), (3, 2), (1, 1))
+VALUE = RNG.standard_normal((2, 31, 3, 5), np.float32)
+LOCATIONS = RNG.uniform(-0.3, 1.3, (2, 7, 3, 3, 2, 2)).astype(np.float32)
+WEIGHTS = RNG.random((2, 7, 3, 3, 2), np.float32)
+
+
+def by_scipy(image, grid, padding_mode="zeros", align_corners=False):
+    size, unit = np.array(image.shape[:1:-1]), (grid.astype(float) + 1) / 2
+    pixels = np.moveaxis(unit * (size - 1) if align_corners else unit * size - 0.5, -1, 1)[:, ::-1]
+    mode = {"zeros": "grid-constant", "border": "nearest"}[padding_mode]
+    return np.array(
+        [
+            [map_coordinates(c, at, order=1, mode=mode) for c in one]
+            for one, at in zip(image, pixels, strict=True)
+        ]
+    )
+
+
+@pytest.mark.parametrize("padding_mode", ["zeros", "border"])
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_values_equal_scipy_and_gradients_finite_differences(x64, padding_mode, align_corners):
+    options = {"padding_mode": padding_mode, "align_corners": align_corners}
+    args = IMAGE.astype(float), GRID.astype(float)
+    assert_close([grid_sample(*args, **options)], [by_scipy(*args, **options)], 1e-12)
+    check_grads(functools.partial(grid_sample, **options), args, order=1, modes=["rev"], eps=1e-7)
+
+
+def test_jit_and_vmap():
+    for samples in three_ways(grid_sample, IMAGE, GRID):
+        assert_close([samples], [by_scipy(IMAGE, GRID)])
+
+
+@pytest.mark.parametrize(
+    ("padding_mode", "values", "slopes"),
+    [("zeros", [1, 3, 9, 0, 0, 0], [2, 6, -9, 0, 0, 0]), ("border", [1, 3, 9, 9, 1, 9], [0, 6, 0, 0, 0, 0])],
+)
+def test_pixel_centres_and_far_positions(padding_mode, values, slopes):
+    # At a pixel's centre the slope is the one to its right, and at a clamped border it is 0, as in PyTorch.
+    grid = np.float32([[x, 0] for x in (-1, 0, 1, 1e30, -np.inf, np.inf)]).reshape(1, 1, 6, 2)
+    function = functools.partial(grid_sample, padding_mode=padding_mode, align_corners=True)
+    samples, _, d_grid = with_gradients(function, np.ones((1, 1, 1, 6)), np.float32([[[[1, 3, 9]]]]), grid)
+    assert_close((samples.ravel(), d_grid[0, 0].T), (values, [slopes, [0] * 6]), 0)
+
+
+def test_bad_values_reach_only_their_own_samples():
+    image, grid = IMAGE.copy(), GRID.copy()
+    image[0] = np.inf
+    grid[0], grid[1, 0, 0, 0] = 5, np.nan
+    expected = by_scipy(IMAGE, GRID)
+    expected[0], expected[1, :, 0, 0] = 0, np.nan
+    np.testing.assert_allclose(grid_sample(image, grid), expected, atol=1e-5)
+
+
+def test_no_samples():
+    results = with_gradients(grid_sample, np.zeros((2, 40, 0, 31)), IMAGE, GRID[:, :0])
+    assert_close(results, (np.zeros((2, 40, 0, 31)), 0 * IMAGE, GRID[:, :0]), 0)
+
+
+def attention_by_scipy(value, locations, weights):
+    result = np.zeros((2, 7, 3, 5))
+    maps = np.split(value, np.cumsum(np.prod(LEVELS, axis=1))[:-1], axis=1)
+    for level, head in np.ndindex(3, 3):
+        image = np.moveaxis(maps[level][:, :, head].reshape(2, *LEVELS[level], 5), -1, 1)
+        samples = by_scipy(image, 2 * locations[:, :, head, level] - 1)
+        result[:, :, head] += np.einsum("bcqp,bqp->bqc", samples, weights[:, :, head, level])
+    return result.reshape(2, 7, 15)
+
+
+def attend(value, locations, weights):
+    return multi_scale_deformable_attention(value, LEVELS, locations, weights)
+
+
+def test_attention_equals_scipy():
+    for result in three_ways(attend, VALUE, LOCATIONS, WEIGHTS):
+        assert_close([result], [attention_by_scipy(VALUE, LOCATIONS, WEIGHTS)])
+
+
+def test_attention_gradients(x64):
+    check_grads(
+        attend, [a.astype(float) for a in (VALUE, LOCATIONS, WEIGHTS)], order=1, modes=["rev"], eps=1e-7
+    )
+
+
+def test_traced_level_shapes():
+    function = jax.jit(multi_scale_deformable_attention)
+    assert_close(
+        [function(VALUE, LEVELS, LOCATIONS, WEIGHTS)], [attention_by_scipy(VALUE, LOCATIONS, WEIGHTS)]
+    )
+    assert np.isnan(function(VALUE, ((4, 6), (3, 2), (1, 2)), LOCATIONS, WEIGHTS)).all()
+
+
+def test_shard_map_sums_the_gradient_of_a_shared_value():
+    function = on_two_devices(lambda value, locations: attend(value, locations, WEIGHTS))
+    result, d_value, _ = with_gradients(
+        function, np.ones((2, 2, 7, 15)), VALUE, np.stack([LOCATIONS, 1 - LOCATIONS])
+    )
+    expected = np.stack([attention_by_scipy(VALUE, at, WEIGHTS) for at in (LOCATIONS, 1 - LOCATIONS)])
+    # The result is linear in the value, so the gradient of its sum gives that sum back.
+    assert_close((result, np.vdot(d_value, VALUE)), (expected, expected.sum()), 1e-4)
+
+
+def test_the_accelerator_schedule_agrees():
+    rng = np.random.default_rng(0)
+    table, index, weights = rng.random((9, 5)), rng.integers(0, 9, (6, 3, 4)), rng.random((6, 3, 4))
+    sums = jax.jit(xla.forward, static_argnums=3)(table, index, weights, False)
+    assert_close([sums], [np.einsum("qskc,qsk->qc", table[index], weights)])
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("input", IMAGE[0]),
+        ("input", IMAGE[:, :, :0]),
+        ("grid", GRID[:1]),
+        ("grid", GRID[..., :1]),
+        ("mode", "nearest"),
+        ("padding_mode", "reflection"),
+        ("align_corners", "no"),
+    ],
+)
+def test_bad_grid_sample(name, value):
+    with pytest.raises((ValueError, TypeError), match=f"^{name}"):
+        grid_sample(**{"input": IMAGE, "grid": GRID, name: value})
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("value", VALUE[0]),
+        ("value_spatial_shapes", [4, 6]),
+        ("value_spatial_shapes", [(4, 6), (3, 2), (1, 2)]),
+        ("value_spatial_shapes", [(4, 6), (3, 2), (-1, -1)]),
+        ("sampling_locations", LOCATIONS[:, :, :, :2]),
+        ("attention_weights", WEIGHTS[:, 1:]),
+    ],
+)
+def test_bad_attention(name, value):
+    good = {"value": VALUE, "value_spatial_shapes": LEVELS, "sampling_locations": LOCATIONS}
+    with pytest.raises((ValueError, TypeError), match=f"^{name} "):
+        multi_scale_deformable_attention(**good | {"attention_weights": WEIGHTS, name: value})
