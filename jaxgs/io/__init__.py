@@ -1,5 +1,5 @@
 """Scene formats."""
 
-from jaxgs.io.scenes import load, save
+from jaxgs.io.scenes import FormatWarning, load, save
 
-__all__ = ["load", "save"]
+__all__ = ["FormatWarning", "load", "save"]

@@ -19,14 +19,17 @@ def rest_names(element: Element) -> list[str]:
     return numbered("f_rest", count)
 
 
-def read(tables: Tables) -> Gaussians:
+def read(tables: Tables, notes: list[str]) -> Gaussians:
     _refuse_other_geometry(tables)
     rest = rest_names(tables.require("vertex", []))
     count = tables.require("vertex", rest).count
     per_channel = len(rest) // 3
     sh = _COLORS + [rest[channel * per_channel + k] for k in range(per_channel) for channel in range(3)]
     groups = [_MEANS, _QUATS, _SCALES, ["opacity"], sh]
-    fields = [np.empty((count, len(names)), np.float32) for names in groups]
+    known = {name for names in [*groups, _NORMALS] for name in names}
+    if others := [name for name in tables.elements["vertex"].properties if name not in known]:
+        notes.append(f"ignored the properties {', '.join(others)!r:.200}")
+    fields = [_aligned(count * len(names)).reshape(count, len(names)) for names in groups]
     start = 0
     for block in tables.blocks("vertex"):
         for field, names in zip(fields, groups, strict=True):
@@ -34,6 +37,12 @@ def read(tables: Tables) -> Gaussians:
         start += len(block)
     shapes = [(3,), (4,), (3,), (), (per_channel + 1, 3)]
     return Gaussians(*(field.reshape(count, *shape) for field, shape in zip(fields, shapes, strict=True)))
+
+
+def _aligned(size: int) -> np.ndarray:
+    """Uninitialized floats on a 64-byte boundary, which JAX's CPU back end adopts without a copy."""
+    spare = np.empty(size + 16, np.float32)
+    return spare[-spare.ctypes.data % 64 // 4 :][:size]
 
 
 def _refuse_other_geometry(tables: Tables) -> None:

@@ -101,7 +101,9 @@ class Tables:
         else:
             needed = sum(element.count * element.dtype.itemsize for element in elements)
         if needed > self._size:
-            raise ValueError(f"truncated: the header promises {needed} bytes of data, but {self._size} follow")
+            raise ValueError(
+                f"truncated: the header promises {needed} bytes of data, but {self._size} follow"
+            )
         exact = self._format != "ascii" and not any(element.has_lists for element in elements)
         # Less than a row is padding. More means a wrong count, or binary data that was saved as text.
         if exact and self._size - needed >= max(element.dtype.itemsize for element in elements):
@@ -152,9 +154,9 @@ def write_header(file: BinaryIO, elements: dict[str, tuple[int, str, Iterable[st
     file.write("\n".join([*lines, "end_header", ""]).encode())
 
 
-def columns(table: np.ndarray, names: Iterable[str]) -> np.ndarray:
-    """The named columns of a table side by side, in float32."""
-    return np.stack([table[name] for name in names], axis=1, dtype=np.float32, casting="unsafe")
+def columns(table: np.ndarray, names: Iterable[str], dtype: type = np.float32) -> np.ndarray:
+    """The named columns of a table side by side."""
+    return np.stack([table[name] for name in names], axis=1, dtype=dtype, casting="unsafe")
 
 
 def numbered(prefix: str, count: int) -> list[str]:

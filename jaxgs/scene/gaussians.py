@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxgs import checks, extras
-from jaxgs.scene import harmonics
+from jaxgs.scene import harmonics, transforms
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -62,6 +63,30 @@ class Gaussians:
             index = index.reshape(-1) if isinstance(index, Array) else np.atleast_1d(index)
         return jax.tree.map(lambda field: field[index], self)
 
+    def transform(self, rotation: Any = None, translation: Any = None, scale: Any = 1.0) -> Gaussians:
+        """Moves the scene by x → scale · R x + translation. View-dependent colour turns with it.
+
+        `rotation` is a `[3,3]` matrix or a wxyz quaternion, and `scale` is one positive number.
+        """
+        check_gaussians(self)
+        motion = transforms.checked_motion(rotation, translation, scale)
+        means, quats, log_scales, sh = transforms.move(
+            self.means, self.quats, self.log_scales, self.sh, motion
+        )
+        return self.replace(means=means, quats=quats, log_scales=log_scales, sh=sh)
+
+    @staticmethod
+    def concatenate(scenes: Iterable[Gaussians]) -> Gaussians:
+        """Joins scenes in order. Lower SH degrees are padded with zeros, which changes no colour."""
+        if isinstance(scenes, Gaussians):
+            raise TypeError("scenes must be a list of Gaussians, got one Gaussians")
+        scenes = list(scenes)
+        if not scenes:
+            raise ValueError("scenes must hold at least one Gaussians, got none")
+        for scene in scenes:
+            check_gaussians(scene)
+        return _concatenate(scenes)
+
     @classmethod
     def from_activated(cls, means: Any, quats: Any, scales: Any, opacities: Any, colors: Any) -> Gaussians:
         """From positive scales, opacities in [0, 1], and RGB `[N,3]` or SH coefficients `[N,K,3]`."""
@@ -111,6 +136,16 @@ class Gaussians:
         )
 
 
+@jax.jit
+def _concatenate(scenes: list[Gaussians]) -> Gaussians:
+    size = max(scene.sh.shape[1] for scene in scenes)
+    padded = [
+        scene.replace(sh=jnp.pad(scene.sh, ((0, 0), (0, size - scene.sh.shape[1]), (0, 0))))
+        for scene in scenes
+    ]
+    return jax.tree.map(lambda *fields: jnp.concatenate(fields), *padded)
+
+
 def _spacing(points: np.ndarray) -> np.ndarray:
     """Each point's RMS distance to its three nearest neighbours; 1 for a lone point."""
     if len(points) < 2:
@@ -132,3 +167,13 @@ def check_gaussians(gaussians: Gaussians) -> checks.Shapes:
     shapes.check("sh", gaussians.sh, "N K 3")
     harmonics.degree_of(shapes["K"])
     return shapes
+
+
+def is_drawable(gaussians: Gaussians) -> np.ndarray:
+    """An `[N]` mask, on the host, that is false for the broken Gaussians that every camera culls."""
+    means, quats, log_scales, logits, sh = (np.asarray(field) for field in jax.tree.leaves(gaussians))
+    finite = (
+        np.isfinite(means).all(axis=1) & np.isfinite(quats).all(axis=1) & np.isfinite(sh).all(axis=(1, 2))
+    )
+    sized = (log_scales < np.log(np.finfo(np.float32).max)).all(axis=1)
+    return finite & sized & quats.any(axis=1) & ~np.isnan(logits)

@@ -1,0 +1,38 @@
+"""Axis conventions, named by where x, y and z point: Right or Left, Up or Down, Front or Back."""
+
+import numpy as np
+
+from jaxgs.scene import Gaussians, harmonics, transforms
+
+PLY = "RDF"
+# In the order in which SPZ numbers them, from 1.
+NAMES = tuple(
+    [x + y + z for z in "BF" for y in "DU" for x in "LR"]
+    + [x + y + z for y in "FB" for z in "DU" for x in "LR"]
+)
+
+
+def _to_ply(name: str) -> np.ndarray:
+    directions = dict(zip("RDFLUB", np.r_[np.eye(3), -np.eye(3)], strict=True))
+    return np.stack([directions[letter] for letter in name], axis=1, dtype=np.float32)
+
+
+def convert(scene: Gaussians, source: str, target: str) -> Gaussians:
+    """The same scene in other axes, which may have the other handedness. Its values must be finite."""
+    if source == target:
+        return scene
+    matrix = _to_ply(target).T @ _to_ply(source)
+    order = abs(matrix).argmax(axis=1)
+    signs = matrix.sum(axis=1)
+    handedness = float(np.sign(np.linalg.det(matrix)))
+    sh = scene.sh
+    if degree := harmonics.degree_of(sh.shape[1]):
+        # Rounded, so that a plain change of sign is exact.
+        mixing = np.round(np.asarray(transforms.sh_rotation(matrix, degree)), 5)
+        sh = mixing @ sh
+    return scene.replace(
+        means=scene.means[:, order] * signs,
+        quats=np.c_[scene.quats[:, :1], scene.quats[:, 1:][:, order] * signs * handedness],
+        log_scales=scene.log_scales[:, order],
+        sh=sh,
+    )
