@@ -1,5 +1,39 @@
 """Differentiable Gaussian splatting and bird's-eye-view perception operators for JAX."""
 
+from jaxgs import io, perception, tiles
+from jaxgs.io import load, save
+from jaxgs.perception import (
+    Voxelization,
+    bev_pool_v2,
+    bilinear_interpolation,
+    dynamic_scatter,
+    voxelization,
+)
 from jaxgs.scene import Camera, Gaussians, spherical_harmonics
+from jaxgs.splatting import Projection, Rendering, project, rasterize, render
+from jaxgs.tiles import calc_render, gaussian_sort, get_render_schedule, get_render_schedule_cpp
 
-__all__ = ["Camera", "Gaussians", "spherical_harmonics"]
+__all__ = [
+    "Camera",
+    "Gaussians",
+    "Projection",
+    "Rendering",
+    "Voxelization",
+    "bev_pool_v2",
+    "bilinear_interpolation",
+    "calc_render",
+    "dynamic_scatter",
+    "gaussian_sort",
+    "get_render_schedule",
+    "get_render_schedule_cpp",
+    "io",
+    "load",
+    "perception",
+    "project",
+    "rasterize",
+    "render",
+    "save",
+    "spherical_harmonics",
+    "tiles",
+    "voxelization",
+]

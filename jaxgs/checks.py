@@ -30,9 +30,7 @@ class Shapes:
         ):
             return
         sizes = " and ".join(f"{axis} = {size} as in {source}" for axis, (size, source) in known.items())
-        raise ValueError(
-            f"{name} must have shape {wanted}{' with ' + sizes if sizes else ''}, got {list(array.shape)}"
-        )
+        raise ValueError(f"{name} must have shape {wanted}{' with ' + sizes if sizes else ''}, got {list(array.shape)}")
 
 
 def static_int(name: str, value: Any, low: int, high: int | None = None) -> int:
@@ -61,6 +59,13 @@ def static_fraction(name: str, value: Any) -> float:
     if not 0 <= number < 1:
         raise ValueError(f"{name} must be at least 0 and under 1, got {number}")
     return number
+
+
+def flag(name: str, value: Any) -> bool:
+    """Returns `value` as a Python bool."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be a static True or False, got {value!r}")
+    return bool(value)
 
 
 def one_of(name: str, value: Any, choices: Collection[Any]) -> None:

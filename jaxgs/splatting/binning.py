@@ -1,0 +1,184 @@
+"""Lists the Gaussians of each tile, one pass of `capacity` (tile, Gaussian) pairs at a time.
+
+Pairs are numbered Gaussian by Gaussian in depth order, and row by row within a Gaussian's box of
+tiles. Pass k holds the pairs from k · capacity on. `capacity` is a power of two.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxgs.kernels.blend import SPLAT, Splat
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int, UInt
+
+NEVER = 2**31 - 1  # a pass that is not reached
+
+# Culling must keep every pixel that a kernel's own rounding lets through.
+_EXPONENT_SLACK = 1e-3
+_ROUNDING = 1e-6  # relative; bounds the error of a few float32 operations
+
+
+class Grid(NamedTuple):
+    """An image cut into square tiles. Tiles are row-major in the image, and pixels in a tile."""
+
+    width: int
+    height: int
+    tile: int
+
+    @property
+    def columns(self) -> int:
+        return -(-self.width // self.tile)
+
+    @property
+    def rows(self) -> int:
+        return -(-self.height // self.tile)
+
+    @property
+    def count(self) -> int:
+        return self.columns * self.rows
+
+    def split(self, image: Float[Array, "h w c"]) -> Float[Array, "tiles c pixels"]:
+        """Cuts an image into tiles, with zeros past its edges."""
+        padding = ((0, -self.height % self.tile), (0, -self.width % self.tile), (0, 0))
+        blocks = jnp.pad(image, padding).reshape(self.rows, self.tile, self.columns, self.tile, image.shape[2])
+        return blocks.transpose(0, 2, 4, 1, 3).reshape(self.count, image.shape[2], self.tile**2)
+
+    def join(self, tiles: Float[Array, "tiles c pixels"]) -> Float[Array, "h w c"]:
+        blocks = tiles.reshape(self.rows, self.columns, -1, self.tile, self.tile).transpose(0, 3, 1, 4, 2)
+        return blocks.reshape(self.rows * self.tile, self.columns * self.tile, -1)[: self.height, : self.width]
+
+    def centres(self, dtype: np.dtype) -> Float[Array, "tiles 2 pixels"]:
+        tile, pixel = jnp.arange(self.count)[:, None], jnp.arange(self.tile**2)[None]
+        x = tile % self.columns * self.tile + pixel % self.tile
+        y = tile // self.columns * self.tile + pixel // self.tile
+        return jnp.stack([x, y], axis=1).astype(dtype) + 0.5
+
+
+class Boxes(NamedTuple):
+    """Where each Gaussian's pairs are, for Gaussians in depth order."""
+
+    corners: Int[Array, "n 3"]  # the box's first column, first row and number of columns
+    starts: UInt[Array, "n"]  # the number of its first pair, modulo 2³²
+    first_pass: Int[Array, "n"]  # the pass of that pair; NEVER for a Gaussian with no pair
+    passes: Int[Array, ""]
+    last_size: Int[Array, ""]  # how many pairs the last pass holds
+
+
+def tile_boxes(splats: Float[Array, "n 6"], grid: Grid, alpha_min: float) -> Int[Array, "n 4"]:
+    """First column, first row, columns and rows of the tiles where alpha may reach `alpha_min`."""
+    splat = Splat(*splats.T)
+    room = _room(splat, alpha_min)
+    determinant = splat.xx * splat.yy * (4 - 4 * _ROUNDING) - splat.xy * splat.xy
+    bounded = (determinant > 0) & (splat.xx < 0)
+    lows, spans = [], []
+    for centre, other, size in ((splat.x, splat.yy, grid.width), (splat.y, splat.xx, grid.height)):
+        radius = jnp.sqrt(-4 * other * room / determinant)
+        radius = jnp.where(bounded & (radius >= 0), radius + _ROUNDING * (radius + jnp.abs(centre)), jnp.inf)
+        first = jnp.ceil(jnp.clip(centre - radius - 0.5, 0, size)).astype(jnp.int32)
+        last = jnp.floor(jnp.clip(centre + radius - 0.5, -1, size - 1)).astype(jnp.int32)
+        seen = (first <= last) & (splat.level > -jnp.inf) & ((room > 0) | ~bounded)
+        lows.append(first // grid.tile)
+        spans.append(jnp.where(seen, last // grid.tile - lows[-1] + 1, 0))
+    return jnp.stack(lows + spans, axis=1)
+
+
+def depth_order(depths: Float[Array, "n"], boxes: Int[Array, "n 4"]) -> Int[Array, "n"]:
+    """Near to far, ties by index, and the Gaussians that have no tile last."""
+    integer = jnp.int64 if depths.dtype == jnp.float64 else jnp.int32  # integers sort twice as fast
+    magnitude = lax.bitcast_convert_type(jnp.abs(depths), integer)
+    keys = jnp.where(depths < 0, -magnitude, magnitude)
+    keys = jnp.where(boxes[:, 2] * boxes[:, 3] > 0, keys, jnp.iinfo(integer).max)
+    return lax.sort_key_val(keys, jnp.arange(len(depths), dtype=jnp.int32))[1]
+
+
+def number_pairs(boxes: Int[Array, "n 4"], capacity: int) -> Boxes:
+    """Numbers the pairs of boxes in depth order. There may be far more than 2³² of them."""
+    counts = (boxes[:, 2] * boxes[:, 3]).astype(jnp.uint32)
+    totals = jnp.pad(jnp.cumsum(counts, dtype=jnp.uint32), (1, 0))
+    wraps = jnp.pad(jnp.cumsum(totals[1:] < totals[:-1], dtype=jnp.uint32), (1, 0))
+    bits = capacity.bit_length() - 1
+    in_pass = ((wraps << (32 - bits)) | (totals >> bits)).astype(jnp.int32)
+    in_pass = jnp.where(wraps < capacity // 2, jnp.minimum(in_pass, NEVER - 1), NEVER - 1)
+    rest = (totals[-1] & (capacity - 1)).astype(jnp.int32)
+    return Boxes(
+        boxes[:, :3],
+        totals[:-1],
+        jnp.where(counts > 0, in_pass[:-1], NEVER),
+        passes=in_pass[-1] + (rest > 0).astype(jnp.int32),
+        last_size=jnp.where(rest > 0, rest, capacity),
+    )
+
+
+def list_pass(
+    index: Array, table: Array, boxes: Boxes, grid: Grid, alpha_min: float, capacity: int
+) -> tuple[Int[Array, "capacity"], Int[Array, "tiles+1"]]:
+    """The Gaussians of pass `index`, by tile and then by depth, and where each tile's list starts."""
+    # A pass starts inside one Gaussian, and at most `capacity` more start inside the pass.
+    window = min(len(table), capacity)
+    first = jnp.searchsorted(boxes.first_pass, index).astype(jnp.int32)
+    following = first + jnp.arange(window, dtype=jnp.int32)
+    origin = index.astype(jnp.uint32) * capacity
+    begins = (boxes.starts.at[following].get(mode="clip") - origin).astype(jnp.int32)
+    here = boxes.first_pass.at[following].get(mode="fill", fill_value=NEVER) == index
+    marks = jnp.zeros(capacity, jnp.int32).at[jnp.where(here, begins, capacity)].set(1, mode="drop")
+    base = first - 1 + marks[0]
+    rank = jnp.cumsum(marks, dtype=jnp.int32) - marks[0]
+    owner = base + rank
+
+    slot = jnp.arange(capacity, dtype=jnp.int32)
+    within = slot + (origin - _take(boxes.starts, owner)).astype(jnp.int32)
+    left, top, columns = _take(boxes.corners, owner).T
+    down = lax.div(within, jnp.maximum(columns, 1))
+    column, row = left + within - down * columns, top + down
+    wanted = slot < jnp.where(index < boxes.passes - 1, capacity, boxes.last_size)
+    if alpha_min:
+        wanted &= _touches(Splat(*_take(table[:, :SPLAT], owner).T), column, row, grid.tile, alpha_min)
+    tile, rank = _sort_by_tile(jnp.where(wanted, row * grid.columns + column, grid.count), rank, grid.count, window)
+    offsets = jnp.searchsorted(tile, jnp.arange(grid.count + 1, dtype=jnp.int32), method="scan_unrolled")
+    return base + rank, offsets.astype(jnp.int32)
+
+
+def _take(array: Array, rows: Array) -> Array:
+    return array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _sort_by_tile(tile: Array, rank: Array, tiles: int, ranks: int) -> tuple[Array, Array]:
+    """A stable sort. Packed into one key it is four times faster on a CPU."""
+    bits = (ranks - 1).bit_length()
+    if bits + tiles.bit_length() > 32:
+        return lax.sort_key_val(tile, rank)
+    keys = lax.sort(tile.astype(jnp.uint32) << bits | rank.astype(jnp.uint32))
+    return (keys >> bits).astype(jnp.int32), (keys & (2**bits - 1)).astype(jnp.int32)
+
+
+def _room(splat: Splat, alpha_min: float) -> Array:
+    """How far the exponent may fall from its peak before alpha is under `alpha_min`."""
+    return splat.level + (_EXPONENT_SLACK - math.log2(alpha_min) if alpha_min else jnp.inf)
+
+
+def _touches(splat: Splat, column: Array, row: Array, tile: int, alpha_min: float) -> Array:
+    """Whether the ellipse where alpha reaches `alpha_min` meets the rectangle of a tile's pixel centres.
+
+    From outside a rectangle, a concave exponent peaks on one of the two sides that face the mean.
+    """
+    left = (column * tile).astype(splat.x.dtype) + 0.5 - splat.x
+    top = (row * tile).astype(splat.x.dtype) + 0.5 - splat.y
+    right, bottom = left + (tile - 1), top + (tile - 1)
+    near_x, near_y = jnp.clip(0.0, left, right), jnp.clip(0.0, top, bottom)
+
+    def exponent(dx: Array, dy: Array) -> Array:
+        return (splat.xx * dx * dx + splat.yy * dy * dy) * (1 - _ROUNDING) + splat.xy * dx * dy
+
+    peak = jnp.maximum(
+        exponent(near_x, jnp.clip(-0.5 * splat.xy * near_x / splat.yy, top, bottom)),
+        exponent(jnp.clip(-0.5 * splat.xy * near_y / splat.xx, left, right), near_y),
+    )
+    concave = (splat.xx < 0) & (4 * splat.xx * splat.yy > splat.xy * splat.xy)
+    return ~(concave & (peak < -_room(splat, alpha_min)))

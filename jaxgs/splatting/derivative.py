@@ -1,0 +1,99 @@
+"""The rasterizer's `custom_vjp`, around the choice of platform."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
+
+from jaxgs.kernels import blend, choice
+from jaxgs.kernels.blend import SPLAT
+from jaxgs.kernels.choice import Backend, Plan
+from jaxgs.kernels.transforms import one_at_a_time, vary_like
+from jaxgs.splatting import passes
+from jaxgs.splatting.passes import Job
+
+Images = tuple[list[Array], Array]  # an image for each array of values, and alpha
+
+
+def draw(plan: Plan, job: Job, splats: Array, depths: Array, values: Sequence[Array], probe: Array | None) -> Images:
+    """Rasterizes with no `custom_vjp`, which leaves forward-mode autodiff possible."""
+    return _draw_and_save(plan, job, splats, depths, values)[0]
+
+
+# The values come as several arrays so that the backward pass can skip those that the loss ignores.
+draw_reversible = jax.custom_vjp(draw, nondiff_argnums=(0, 1))
+
+
+def _draw_and_save(plan: Plan, job: Job, splats: Array, depths: Array, values: Sequence[Array]) -> tuple[Images, Any]:
+    table = jnp.concatenate([splats, *values], axis=1)
+    image, saved = one_at_a_time(functools.partial(_forward, plan, job))(table, depths)
+    *images, alpha = jnp.split(image, _ends(values), axis=2)
+    return (images, alpha[..., 0]), saved
+
+
+def _forward_rule(plan: Plan, job: Job, *primals: Any) -> tuple[Images, Any]:
+    splats, depths, values, probe = custom_vjp_primal_tree_values(primals)
+    images, saved = _draw_and_save(plan, job, splats, depths, values)
+    probed = probe is not None and primals[-1].perturbed
+    return images, (splats, values, probe if probed else None, saved)
+
+
+def _backward_rule(plan: Plan, job: Job, residuals: Any, cotangents: Images) -> tuple[Any, ...]:
+    splats, values, probe, saved = residuals
+    of_images, of_alpha = cotangents
+    if isinstance(of_alpha, SymbolicZero):
+        of_alpha = jnp.zeros(of_alpha.shape, of_alpha.dtype)
+    used = [i for i, of_image in enumerate(of_images) if not isinstance(of_image, SymbolicZero)]
+    table = jnp.concatenate([splats, *(values[i] for i in used)], axis=1)
+    cotangent = jnp.concatenate([*(of_images[i] for i in used), vary_like(of_alpha, splats)[..., None]], axis=2)
+
+    sums = one_at_a_time(functools.partial(_backward, plan, job, probe is not None))(table, saved, cotangent)
+    of_splats = blend.splat_gradient(splats, sums)
+    *parts, absolute = jnp.split(sums[:, SPLAT:], _ends([values[i] for i in used]), axis=1)
+    of_values = [parts[used.index(i)] if i in used else jnp.zeros_like(part) for i, part in enumerate(values)]
+    of_probe = None if probe is None else jnp.concatenate([of_splats[:, :2], absolute], axis=1)
+    return of_splats, None, of_values, of_probe
+
+
+draw_reversible.defvjp(_forward_rule, _backward_rule, symbolic_zeros=True)
+
+
+def _ends(values: Sequence[Array]) -> list[int]:
+    return np.cumsum([part.shape[1] for part in values], dtype=int).tolist()
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _forward(plan: Plan, job: Job, table: Array, depths: Array) -> tuple[Array, list[Any]]:
+    """The image, and residuals for each back end of the plan.
+
+    Platforms differ in their tiles, but branches must agree in shapes. So each branch fills its own
+    slot, and the compiler removes the zeros in the others.
+    """
+    shapes = [jax.eval_shape(functools.partial(_forward_on, backend, job), table, depths)[1] for backend in plan]
+
+    def run(backend: Backend, table: Array, depths: Array) -> tuple[Array, list[Any]]:
+        slots = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
+        image, slots[plan.index(backend)] = _forward_on(backend, job, table, depths)
+        return vary_like((image, slots))
+
+    return choice.dispatch(plan, run, table, depths)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _forward_on(backend: Backend, job: Job, table: Array, depths: Array) -> tuple[Array, Any]:
+    return passes.forward(backend, job, table, depths)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _backward(plan: Plan, job: Job, absolute: bool, table: Array, saved: list[Any], cotangent: Array) -> Array:
+    def run(backend: Backend, table: Array, saved: list[Any], cotangent: Array) -> Array:
+        return passes.backward(backend, job, absolute, table, saved[plan.index(backend)], cotangent)
+
+    return choice.dispatch(plan, run, table, saved, cotangent)

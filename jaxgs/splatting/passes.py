@@ -1,0 +1,140 @@
+"""Exact rasterization in fixed memory: bin and composite one pass after another, and back again."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxgs.kernels.blend import SPLAT, Rule, Tiles, Trail
+from jaxgs.kernels.choice import Backend
+from jaxgs.kernels.compositors import compositor
+from jaxgs.kernels.transforms import vary_like
+from jaxgs.splatting import binning
+from jaxgs.splatting.binning import NEVER, Boxes, Grid
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+
+MIN_CAPACITY = 2
+MAX_CAPACITY = 2**28  # positions in a pass stay far from the int32 limit
+_PAIRS_PER_GAUSSIAN = 16  # ample for trained scenes; it sizes what is kept for the backward pass
+_MAX_KEPT_PASSES = 8  # their lists take about as much memory as making one pass does
+
+
+class Job(NamedTuple):
+    """The static part of a rasterization."""
+
+    width: int
+    height: int
+    rule: Rule
+    capacity: int | None
+
+
+class Residuals(NamedTuple):
+    """What the backward pass needs. The first passes' lists are kept, and later ones made again."""
+
+    order: Int[Array, "n"]
+    boxes: Boxes
+    ids: Int[Array, "kept capacity"]
+    offsets: Int[Array, "kept tiles+1"]
+    transmittance: Float[Array, "tiles pixels"]
+    last_pass: Int[Array, "tiles pixels"]  # the last pass that the pixel entered, or -1
+    taken: Int[Array, "tiles pixels"]  # how far it came in that pass's list
+
+
+def forward(backend: Backend, job: Job, table: Array, depths: Array) -> tuple[Array, Residuals]:
+    """The image `[H, W, channels + 1]` of a table of Gaussians in any order. Alpha comes last."""
+    kernels, grid, capacity = _layout(backend, job, len(table))
+    splats, rule = lax.stop_gradient(table[:, :SPLAT]), job.rule
+    boxes = binning.tile_boxes(splats, grid, rule.alpha_min)
+    order = binning.depth_order(depths, boxes)
+    numbered, splats = binning.number_pairs(boxes[order], capacity), splats[order]
+    # Alpha is summed as a channel of ones: 1 − T would lose faint pixels, and their depth with them.
+    table = jnp.pad(table[order], ((0, 0), (0, 1)), constant_values=1)
+    coords = grid.centres(table.dtype)
+
+    def unfinished(state: tuple[Array, Array, Residuals]) -> Array:
+        index, _, saved = state
+        return (index < numbered.passes) & (saved.transmittance.max() >= rule.pixel_stop)
+
+    def one_pass(state: tuple[Array, Array, Residuals]) -> tuple[Array, Array, Residuals]:
+        index, image, saved = state
+        ids, offsets = binning.list_pass(index, splats, numbered, grid, rule.alpha_min, capacity)
+        tiles = _tiles(coords, ids, offsets)
+        image, transmittance, taken = kernels.forward(backend, rule, tiles, table, image, saved.transmittance)
+        entered = saved.transmittance >= rule.pixel_stop
+        saved = saved._replace(
+            ids=saved.ids.at[index].set(ids, mode="drop"),
+            offsets=saved.offsets.at[index].set(offsets, mode="drop"),
+            transmittance=transmittance,
+            last_pass=jnp.where(entered, index, saved.last_pass),
+            taken=jnp.where(entered, taken, saved.taken),
+        )
+        return index + 1, image, saved
+
+    kept = min(-(-_PAIRS_PER_GAUSSIAN * max(len(table), grid.count) // capacity), _MAX_KEPT_PASSES)
+    # Pixels past the image's edge start opaque, so that they hold up no tile.
+    clear = grid.split(jnp.ones((job.height, job.width, 1), table.dtype))[:, 0]
+    start = Residuals(
+        order,
+        numbered,
+        ids=jnp.zeros((kept, capacity), jnp.int32),
+        offsets=jnp.zeros((kept, grid.count + 1), jnp.int32),
+        transmittance=clear,
+        last_pass=jnp.full(clear.shape, -1, jnp.int32),
+        taken=jnp.zeros(clear.shape, jnp.int32),
+    )
+    image = jnp.zeros((grid.count, table.shape[1] - SPLAT, grid.tile**2), table.dtype)
+    _, image, saved = lax.while_loop(unfinished, one_pass, vary_like((jnp.int32(0), image, start), table))
+    return grid.join(image), saved
+
+
+def backward(backend: Backend, job: Job, absolute: bool, table: Array, saved: Residuals, cotangent: Array) -> Array:
+    """The sums that `jaxgs.kernels.blend` describes. Channels with no cotangent may be left out."""
+    kernels, grid, capacity = _layout(backend, job, len(table))
+    table = table[saved.order]
+    splats, coords = lax.stop_gradient(table[:, :SPLAT]), grid.centres(table.dtype)
+    of_values, of_alpha = grid.split(cotangent[..., :-1]), grid.split(cotangent[..., -1:])[:, 0]
+
+    def one_pass(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        index, transmittance, behind, sums = state
+        ids, offsets = lax.cond(
+            index < len(saved.ids),
+            lambda: (saved.ids[index], saved.offsets[index]),
+            lambda: binning.list_pass(index, splats, saved.boxes, grid, job.rule.alpha_min, capacity),
+        )
+        tiles = _tiles(coords, ids, offsets)
+        taken = jnp.where(index < saved.last_pass, NEVER, jnp.where(index == saved.last_pass, saved.taken, 0))
+        trail = Trail(transmittance, behind, jnp.minimum(taken, (tiles.ends - tiles.starts)[:, None]))
+        trail, sums = kernels.backward(backend, job.rule, tiles, table, of_values, trail, sums)
+        return index - 1, trail.transmittance, trail.behind, sums
+
+    # Alpha is 1 − T: as if a background with the value −1 showed behind the last Gaussian.
+    sums = jnp.zeros((len(table), table.shape[1] + 2 * absolute), table.dtype)
+    start = vary_like((saved.last_pass.max(), saved.transmittance, -of_alpha, sums), table)
+    sums = lax.while_loop(lambda state: state[0] >= 0, one_pass, start)[-1]
+    return jnp.zeros_like(sums).at[saved.order].set(sums, unique_indices=True)
+
+
+def _tiles(coords: Array, ids: Array, offsets: Array) -> Tiles:
+    """The longest lists start first, so that none of them is left to run alone at the end."""
+    starts, ends = offsets[:-1], offsets[1:]
+    return Tiles(coords, ids, starts, ends, lax.sort_key_val(starts - ends, lax.iota(jnp.int32, len(starts)))[1])
+
+
+def _layout(backend: Backend, job: Job, count: int) -> tuple[Any, Grid, int]:
+    kernels = compositor(backend)
+    grid = Grid(job.width, job.height, kernels.TILE)
+    if job.capacity is not None:
+        wanted = 1 << (job.capacity.bit_length() - 1)
+    elif backend.on_cpu:
+        # A pass costs its whole capacity, and is the cheaper the better it fits in the cache. But it
+        # also visits every tile, and should bring each a few chunks of work.
+        wanted = min(max(8 * count, 4 * grid.count), max(48 * grid.count, 2**17))
+    else:
+        # Each pass waits for the one before, so most views should need only one or two.
+        wanted = min(max(4 * count, 16 * grid.count), 2**24)
+    wanted = max(min(wanted, count * grid.count), MIN_CAPACITY)
+    return kernels, grid, 1 << (wanted - 1).bit_length()

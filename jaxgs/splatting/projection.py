@@ -1,0 +1,198 @@
+"""From 3D Gaussians to 2D Gaussians on the screen.
+
+Vectors and matrices are lists of `[N]` arrays here. Every product is then elementwise, which
+fuses well and is in full precision on every platform.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxgs import checks
+from jaxgs.kernels.culling import finite_rows, keep_rows
+from jaxgs.scene import rotations
+from jaxgs.scene.camera import Camera, check_camera
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+Vector = list[Array]
+
+_BLUR = 0.3  # pixels², added to the covariance so that no Gaussian falls between pixel centres
+_MARGIN = 0.15  # of the image size: how far outside the image the pinhole Jacobian still varies
+_FISHEYE_SERIES_LIMIT = 0.01  # tan² of the angle under which the closed forms cancel in float32
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Projection:
+    """Gaussians on the screen. Every field of a culled Gaussian is 0."""
+
+    means2d: Float[Array, "n 2"]  # x and y in pixels
+    conics: Float[Array, "n 3"]  # xx, xy and yy of the inverse covariance
+    depths: Float[Array, "n"]  # camera z
+    opacities: Float[Array, "n"]  # with the antialiasing factor, if asked for
+    radii: Float[Array, "n 2"]  # half-extents in pixels of where alpha reaches alpha_min; no gradient
+
+    def replace(self, **fields: Any) -> Projection:
+        return dataclasses.replace(self, **fields)
+
+
+def project(
+    means: Float[Array, "n 3"],
+    quats: Float[Array, "n 4"],
+    scales: Float[Array, "n 3"],
+    opacities: Float[Array, "n"],
+    camera: Camera,
+    *,
+    antialias: bool = False,
+    alpha_min: float = 1 / 255,
+) -> Projection:
+    """Projects Gaussians, given with activated scales and opacities.
+
+    A Gaussian is culled if it is outside the depth range, cannot reach `alpha_min` in the image,
+    has a value that is not finite, or has a zero quaternion. It then gets a zero gradient.
+    """
+    shapes = checks.Shapes()
+    shapes.check("means", means, "N 3")
+    shapes.check("quats", quats, "N 4")
+    shapes.check("scales", scales, "N 3")
+    shapes.check("opacities", opacities, "N")
+    check_camera(camera)
+    alpha_min = checks.static_fraction("alpha_min", alpha_min)
+    return _project(means, quats, scales, opacities, camera, checks.flag("antialias", antialias), alpha_min)
+
+
+@functools.partial(jax.jit, static_argnames=("antialias", "alpha_min"))
+def _project(
+    means: Array,
+    quats: Array,
+    scales: Array,
+    opacities: Array,
+    camera: Camera,
+    antialias: bool,
+    alpha_min: float,
+) -> Projection:
+    dtype = checks.float_dtype(means, quats, scales, opacities, camera.viewmat, camera.K)
+    means, quats, scales, opacities, camera = jax.tree.map(
+        lambda array: array.astype(dtype), (means, quats, scales, opacities, camera)
+    )
+    radii = screen_radii(means, quats, scales, opacities, camera, antialias, alpha_min)
+    return project_kept(radii, means, quats, scales, opacities, camera, antialias)
+
+
+def screen_radii(
+    means: Array,
+    quats: Array,
+    scales: Array,
+    opacities: Array,
+    camera: Camera,
+    antialias: bool,
+    alpha_min: float,
+) -> Float[Array, "n 2"]:
+    """Half-extents in pixels, 0 for the Gaussians to cull.
+
+    This is a trial projection with no gradient. Whatever overflows in it is culled, and so never
+    meets a zero cotangent, which would make a NaN.
+    """
+    means, quats, scales, opacities, camera = lax.stop_gradient((means, quats, scales, opacities, camera))
+    point = _camera_space(means, camera)
+    centre, variance, conic, fade = _footprint(point, quats, scales, camera)
+    opacities = opacities * fade if antialias else opacities
+    reach_squared = 2 * jnp.log(opacities / alpha_min) if alpha_min else jnp.inf
+    radii = [jnp.sqrt(reach_squared * along_axis) for along_axis in variance]
+
+    kept = (camera.near < point[2]) & (point[2] < camera.far) & (opacities > alpha_min)
+    kept &= (quats != 0).any(axis=1) & finite_rows(*point, *centre, *variance, *conic, opacities)
+    kept &= (conic[0] > 0) & (conic[2] > 0)  # 0 if the determinant overflowed
+    for middle, radius, size in zip(centre, radii, (camera.width, camera.height), strict=True):
+        kept &= (middle + radius > 0) & (middle - radius < size)
+    return keep_rows(kept, jnp.stack(radii, axis=1))
+
+
+def project_kept(
+    radii: Array, means: Array, quats: Array, scales: Array, opacities: Array, camera: Camera, antialias: bool
+) -> Projection:
+    """Projects the Gaussians that have a radius. The others go through as a harmless stand-in."""
+    kept = radii[:, 0] > 0
+    point = [keep_rows(kept, axis, 1.0) for axis in _camera_space(keep_rows(kept, means), camera)]
+    centre, _, conic, fade = _footprint(point, keep_rows(kept, quats, 1.0), keep_rows(kept, scales, 1.0), camera)
+    opacities = keep_rows(kept, opacities) * (fade if antialias else 1.0)
+    fields = (jnp.stack(centre, axis=1), jnp.stack(conic, axis=1), point[2], opacities, radii)
+    return Projection(*(keep_rows(kept, field) for field in fields))
+
+
+def _camera_space(means: Array, camera: Camera) -> Vector:
+    return [_dot(list(row[:3]), list(means.T)) + row[3] for row in camera.viewmat[:3]]
+
+
+def _footprint(point: Vector, quats: Array, scales: Array, camera: Camera) -> tuple[Vector, Vector, Vector, Array]:
+    """The centre in pixels, the variances along x and y, the conic, and the antialiasing factor."""
+    normalized, jacobian = _LENSES[camera.model](point, camera)
+    focal, principal = camera.K.diagonal()[:2], camera.K[:2, 2]
+    centre = [focal[i] * normalized[i] + principal[i] for i in range(2)]
+
+    # The covariance is M Mᵀ, where the rows u and v of M = J W R S are the axes as the screen sees them.
+    axes = list(zip(*rotations.rotation_rows(*quats.T), strict=True))
+    rows = []
+    for i in range(2):
+        in_world = [focal[i] * _dot(jacobian[i], list(column)) for column in camera.viewmat[:3, :3].T]
+        rows.append([_dot(in_world, list(axis)) * scale for axis, scale in zip(axes, scales.T, strict=True)])
+    u, v = rows
+    xx, xy, yy = _dot(u, u), _dot(u, v), _dot(v, v)
+    # As a sum of squares the determinant does not cancel for long, thin Gaussians; xx·yy − xy² does.
+    cross = [u[i - 2] * v[i - 1] - u[i - 1] * v[i - 2] for i in range(3)]
+    sharp = _dot(cross, cross)
+    inverse = lax.reciprocal(sharp + _BLUR * (xx + yy) + _BLUR**2)
+    ratio = sharp * inverse
+    fade = jnp.where(ratio > 0, jnp.sqrt(jnp.where(ratio > 0, ratio, 1.0)), 0.0)
+    xx, yy = xx + _BLUR, yy + _BLUR
+    return centre, [xx, yy], [yy * inverse, -xy * inverse, xx * inverse], fade
+
+
+def _pinhole(point: Vector, camera: Camera) -> tuple[Vector, list[Vector]]:
+    """Image coordinates at a focal length of 1, and their Jacobian."""
+    x, y, z = point
+    inverse, zero = 1 / z, jnp.zeros_like(z)
+    normalized = [x * inverse, y * inverse]
+    slopes = []
+    for i, size in enumerate((camera.width, camera.height)):
+        edges = [(edge * size - camera.K[i, 2]) / camera.K[i, i] for edge in (-_MARGIN, 1 + _MARGIN)]
+        slopes.append(-inverse * jnp.clip(normalized[i], jnp.minimum(*edges), jnp.maximum(*edges)))
+    return normalized, [[inverse, zero, slopes[0]], [zero, inverse, slopes[1]]]
+
+
+def _fisheye(point: Vector, camera: Camera) -> tuple[Vector, list[Vector]]:
+    """The pinhole's coordinates (a, b), shrunk by atan(t) / t with t² = a² + b²."""
+    x, y, z = point
+    a, b = x / z, y / z
+    t2 = a * a + b * b
+    central = t2 < _FISHEYE_SERIES_LIMIT
+    small, large = jnp.where(central, t2, 0.0), jnp.where(central, 1.0, t2)
+    series = [(-small) ** k / (2 * k + 3) for k in range(8)]
+    shrink = jnp.where(central, 1 - small * sum(series), jnp.arctan(jnp.sqrt(large)) * lax.rsqrt(large))
+    along = 1 / (1 + t2)  # the derivative of atan(t)
+    bend = jnp.where(central, sum(series) - along, (along - shrink) / large)  # (along − shrink) / t²
+    jacobian = [
+        [shrink + a * a * bend, a * b * bend, -a * along],
+        [a * b * bend, shrink + b * b * bend, -b * along],
+    ]
+    return [a * shrink, b * shrink], [[entry / z for entry in row] for row in jacobian]
+
+
+def _ortho(point: Vector, camera: Camera) -> tuple[Vector, list[Vector]]:
+    one, zero = jnp.ones_like(point[2]), jnp.zeros_like(point[2])
+    return point[:2], [[one, zero, zero], [zero, one, zero]]
+
+
+_LENSES = {"pinhole": _pinhole, "fisheye": _fisheye, "ortho": _ortho}
+
+
+def _dot(a: Vector, b: Vector) -> Array:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]

@@ -1,0 +1,141 @@
+"""From Gaussians on the screen to an image."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
+
+import jax
+from jax import Array, lax
+
+from jaxgs import checks
+from jaxgs.kernels import blend, choice
+from jaxgs.kernels.choice import Implementation, Plan
+from jaxgs.kernels.compositors import COMPOSITORS
+from jaxgs.kernels.culling import finite_rows, keep_rows
+from jaxgs.kernels.transforms import vary_like
+from jaxgs.splatting import derivative, passes, reference
+from jaxgs.splatting.passes import Job
+from jaxgs.splatting.projection import Projection
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+Autodiff = Literal["reverse", "forward"]
+
+IMPLEMENTATIONS = (*COMPOSITORS, "reference")
+MAX_SIDE = 2**15  # pixels; tile and pixel indices then fit in int32
+
+
+class Settings(NamedTuple):
+    """The checked static arguments of a rasterization."""
+
+    job: Job
+    plan: Plan
+    autodiff: Autodiff
+
+
+def check_settings(
+    width: int,
+    height: int,
+    dtype: Any,
+    *,
+    probe: Any,
+    alpha_min: float,
+    transmittance_min: float,
+    capacity: int | None,
+    implementation: Implementation | None,
+    autodiff: Autodiff,
+) -> Settings:
+    rule = blend.Rule(
+        checks.static_fraction("alpha_min", alpha_min),
+        checks.static_fraction("transmittance_min", transmittance_min),
+    )
+    if capacity is not None:
+        capacity = checks.static_int("capacity", capacity, 1, passes.MAX_CAPACITY)
+    job = Job(
+        checks.static_int("width", width, 1, MAX_SIDE),
+        checks.static_int("height", height, 1, MAX_SIDE),
+        rule,
+        capacity,
+    )
+    checks.one_of("autodiff", autodiff, get_args(Autodiff))
+    checks.one_of("implementation", implementation, (None, *IMPLEMENTATIONS))
+    if autodiff == "forward":
+        if implementation not in (None, "xla", "reference"):
+            raise ValueError(f'implementation="{implementation}" has no autodiff="forward"; use implementation="xla"')
+        if probe is not None:
+            raise ValueError('probe is read in the backward pass, so it needs autodiff="reverse"')
+        implementation = implementation or "xla"
+    return Settings(job, choice.choose(implementation, IMPLEMENTATIONS, dtype), autodiff)
+
+
+def rasterize(
+    projection: Projection,
+    features: Float[Array, "n f"],
+    width: int,
+    height: int,
+    *,
+    probe: Float[Array, "n 4"] | None = None,
+    alpha_min: float = 1 / 255,
+    transmittance_min: float = 1e-4,
+    capacity: int | None = None,
+    implementation: Implementation | None = None,
+    autodiff: Autodiff = "reverse",
+) -> tuple[Float[Array, "h w f"], Float[Array, "h w"]]:
+    """Composites `features` front to back, and returns their image and alpha. See `render` for the options.
+
+    A Gaussian with a radius of 0 or a value that is not finite is culled. Otherwise the radii are not
+    read: its reach follows from its conic and opacity, so an edited projection is drawn in full.
+    """
+    if not isinstance(projection, Projection):
+        raise TypeError(f"projection must be a jaxgs.Projection, got {type(projection).__name__}")
+    shapes = checks.Shapes()
+    for name, pattern in {
+        "means2d": "N 2",
+        "conics": "N 3",
+        "depths": "N",
+        "opacities": "N",
+        "radii": "N 2",
+    }.items():
+        shapes.check(f"projection.{name}", getattr(projection, name), pattern)
+    shapes.check("features", features, "N F")
+    if probe is not None:
+        shapes.check("probe", probe, "N 4")
+    settings = check_settings(
+        width,
+        height,
+        checks.float_dtype(*jax.tree.leaves(projection), features),
+        probe=probe,
+        alpha_min=alpha_min,
+        transmittance_min=transmittance_min,
+        capacity=capacity,
+        implementation=implementation,
+        autodiff=autodiff,
+    )
+    return _rasterize(settings, projection, features, probe)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _rasterize(settings: Settings, projection: Projection, features: Array, probe: Array | None) -> tuple[Array, Array]:
+    dtype = checks.float_dtype(*jax.tree.leaves(projection), features)
+    projection, features, probe = jax.tree.map(lambda array: array.astype(dtype), (projection, features, probe))
+    kept = (projection.radii > 0).all(axis=1) & (projection.opacities > 0)
+    kept &= finite_rows(projection.means2d, projection.conics, projection.depths, projection.opacities, features)
+    projection, features = jax.tree.map(lambda array: keep_rows(kept, array), (projection, features))
+    (image,), alpha = composite(settings, projection, [features], probe)
+    return image, alpha
+
+
+def composite(
+    settings: Settings, projection: Projection, values: Sequence[Array], probe: Array | None
+) -> tuple[list[Array], Array]:
+    """An image for each array of values, and alpha. Culled Gaussians must be all zeros already."""
+    job, plan, autodiff = settings
+    projection, values, probe = vary_like((projection, list(values), probe))
+    if plan[0].implementation == "reference" or not len(projection.depths):
+        return reference.draw(job, projection, values, probe)
+    splats = blend.splat_columns(*projection.means2d.T, list(projection.conics.T), projection.opacities)
+    draw = derivative.draw_reversible if autodiff == "reverse" else derivative.draw
+    return draw(plan, job, splats, lax.stop_gradient(projection.depths), values, probe)

@@ -1,0 +1,129 @@
+"""`calc_render`: the library's compositor with two more clips, on lists that the caller brings."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxgs import checks
+from jaxgs.kernels import blend, choice
+from jaxgs.kernels.blend import SPLAT, Rule, Tiles, Trail
+from jaxgs.kernels.choice import Backend, Implementation, Plan
+from jaxgs.kernels.compositors import COMPOSITORS, compositor
+from jaxgs.kernels.culling import finite_rows, keep_rows
+from jaxgs.kernels.transforms import one_at_a_time, vary_like
+from jaxgs.tiles import render_reference
+from jaxgs.tiles.grid import TILE_SIZES
+from jaxgs.tiles.indices import as_int32, is_concrete
+from jaxgs.tiles.schedule import check_schedule, split_schedule
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+
+IMPLEMENTATIONS = (*COMPOSITORS, "reference")
+_CLIP = 0.01  # of alpha in a strip, and of the transmittance in a tile
+_UNCLIPPED_PIXELS = 64 * 64  # such tiles have no transmittance clip
+
+
+def calc_render(
+    means: Float[Array, "2 n"],
+    conic0: Float[Array, "n"],
+    conic1: Float[Array, "n"],
+    conic2: Float[Array, "n"],
+    opacities: Float[Array, "n"],
+    colors: Float[Array, "3 n"],
+    depths: Float[Array, "1 n"] | None,
+    tile_coords: Float[Array, "t 2 p"],
+    lb_sched: Int[Array, "bins+2t"],
+    sorted_gs_ids: Int[Array, "m"],
+    *,
+    implementation: Implementation | None = None,
+) -> Float[Array, "3 t p"] | tuple[Float[Array, "3 t p"], Float[Array, "1 t p"]]:
+    """Composites sorted 2D Gaussians tile by tile, to colour and, if `depths` is given, summed depth.
+
+    A Gaussian is left out of each strip of 64 pixels in which its alpha is all under 0.01. A tile
+    stops before a group of four entries, or before one of the last n mod 4, once its transmittance
+    is all under 0.01; tiles of 64×64 never stop. Gradients treat both clips as constants.
+
+    A Gaussian with a value that is not finite has alpha 0 and no gradient. So has an entry whose id
+    is out of range, which raises if the ids and the schedule are concrete.
+    """
+    shapes = checks.Shapes()
+    shapes.check("means", means, "2 N")
+    for name, array in {"conic0": conic0, "conic1": conic1, "conic2": conic2, "opacities": opacities}.items():
+        shapes.check(name, array, "N")
+    shapes.check("colors", colors, "3 N")
+    if depths is not None:
+        shapes.check("depths", depths, "1 N")
+    shapes.check("tile_coords", tile_coords, "T 2 P")
+    checks.one_of("the last axis of tile_coords", shapes["P"], [side * side for side in TILE_SIZES])
+    shapes.check("lb_sched", lb_sched, "L")
+    shapes.check("sorted_gs_ids", sorted_gs_ids, "M")
+    lb_sched = check_schedule(lb_sched, shapes["T"], shapes["M"])
+    sorted_gs_ids = as_int32("sorted_gs_ids", sorted_gs_ids)
+    if shapes["T"] and is_concrete(lb_sched, sorted_gs_ids):
+        listed = np.asarray(sorted_gs_ids)[: np.asarray(lb_sched)[-1]]
+        if (wrong := listed[(listed < 0) | (listed >= shapes["N"])]).size:
+            raise ValueError(f"sorted_gs_ids must be at least 0 and under N = {shapes['N']}, got {wrong[0]}")
+
+    fields = (means, conic0, conic1, conic2, opacities, colors, depths)
+    plan = choice.choose(implementation, IMPLEMENTATIONS, checks.float_dtype(*fields))
+    color, depth = _calc_render(plan, fields, tile_coords, lb_sched, sorted_gs_ids)
+    return color if depths is None else (color, depth)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _calc_render(plan: Plan, fields: tuple[Any, ...], coords: Array, lb_sched: Array, ids: Array) -> list[Array]:
+    dtype = checks.float_dtype(*fields)
+    rows = jnp.vstack([field.astype(dtype) for field in fields if field is not None]).T
+    count, _, pixels = coords.shape
+    if not count:
+        return jnp.split(jnp.zeros((rows.shape[1] - SPLAT, 0, pixels), dtype), [3])
+
+    # A last row with no opacity stands in for ids that are out of range.
+    work = split_schedule(lb_sched, count, len(ids))
+    ids = jnp.pad(jnp.where((ids >= 0) & (ids < len(rows)), ids, len(rows)), (0, 1))
+    rows = jnp.pad(keep_rows(finite_rows(rows), rows), ((0, 1), (0, 0)))
+    tiles = Tiles(lax.stop_gradient(coords.astype(dtype)), ids, work.starts, work.ends, work.order)
+    rows, tiles = vary_like((rows, tiles))
+    rule = Rule(strip_alpha_min=_CLIP, tile_transmittance_min=0.0 if pixels == _UNCLIPPED_PIXELS else _CLIP)
+
+    if plan[0].implementation == "reference":
+        image = render_reference.composite(rule, tiles, rows)
+    else:
+        splats = blend.splat_columns(rows[:, 0], rows[:, 1], list(rows[:, 2:5].T), rows[:, 5])
+        image = _composite(plan, rule, tiles, jnp.concatenate([splats, rows[:, SPLAT:]], axis=1))
+    return jnp.split(image.swapaxes(0, 1), [3])
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _composite(plan: Plan, rule: Rule, tiles: Tiles, table: Array) -> Array:
+    return _forward_rule(plan, rule, tiles, table)[0]
+
+
+def _forward_rule(plan: Plan, rule: Rule, tiles: Tiles, table: Array) -> tuple[Array, Any]:
+    def run(backend: Backend, tiles: Tiles, table: Array) -> tuple[Array, Array, Array]:
+        count, _, pixels = tiles.coords.shape
+        image = jnp.zeros((count, table.shape[1] - SPLAT, pixels), table.dtype)
+        return compositor(backend).forward(backend, rule, tiles, table, image, jnp.ones_like(tiles.coords[:, 0]))
+
+    image, transmittance, taken = one_at_a_time(functools.partial(choice.dispatch, plan, run))(tiles, table)
+    return image, (tiles, table, transmittance, taken)
+
+
+def _backward_rule(plan: Plan, rule: Rule, residuals: Any, cotangent: Array) -> tuple[None, Array]:
+    def run(backend: Backend, tiles: Tiles, table: Array, trail: Trail, cotangent: Array) -> Array:
+        return compositor(backend).backward(backend, rule, tiles, table, cotangent, trail, jnp.zeros_like(table))[1]
+
+    tiles, table, transmittance, taken = residuals
+    trail = Trail(transmittance, jnp.zeros_like(transmittance), taken)
+    sums = one_at_a_time(functools.partial(choice.dispatch, plan, run))(tiles, table, trail, cotangent)
+    return None, jnp.concatenate([blend.splat_gradient(table[:, :SPLAT], sums), sums[:, SPLAT:]], axis=1)
+
+
+_composite.defvjp(_forward_rule, _backward_rule)
