@@ -19,7 +19,7 @@ from jaxgs.kernels.transforms import one_at_a_time, vary_like
 from jaxgs.splatting import passes
 from jaxgs.splatting.passes import Job
 
-Images = tuple[list[Array], Array]  # an image for each array of values, and alpha
+Images = list[Array]  # one for each array of values, then alpha and T; all with a channel axis
 
 
 def draw(plan: Plan, job: Job, splats: Array, depths: Array, values: Sequence[Array], probe: Array | None) -> Images:
@@ -34,8 +34,7 @@ draw_reversible = jax.custom_vjp(draw, nondiff_argnums=(0, 1))
 def _draw_and_save(plan: Plan, job: Job, splats: Array, depths: Array, values: Sequence[Array]) -> tuple[Images, Any]:
     table = jnp.concatenate([splats, *values], axis=1)
     image, saved = one_at_a_time(functools.partial(_forward, plan, job))(table, depths)
-    *images, alpha = jnp.split(image, _ends(values), axis=2)
-    return (images, alpha[..., 0]), saved
+    return jnp.split(image, [*_ends(values), image.shape[2] - 1], axis=2), saved
 
 
 def _forward_rule(plan: Plan, job: Job, *primals: Any) -> tuple[Images, Any]:
@@ -47,12 +46,14 @@ def _forward_rule(plan: Plan, job: Job, *primals: Any) -> tuple[Images, Any]:
 
 def _backward_rule(plan: Plan, job: Job, residuals: Any, cotangents: Images) -> tuple[Any, ...]:
     splats, values, probe, saved = residuals
-    of_images, of_alpha = cotangents
-    if isinstance(of_alpha, SymbolicZero):
-        of_alpha = jnp.zeros(of_alpha.shape, of_alpha.dtype)
+    of_images = cotangents[:-2]
+    of_alpha, of_transmittance = (
+        jnp.zeros(part.shape, part.dtype) if isinstance(part, SymbolicZero) else part for part in cotangents[-2:]
+    )
     used = [i for i, of_image in enumerate(of_images) if not isinstance(of_image, SymbolicZero)]
     table = jnp.concatenate([splats, *(values[i] for i in used)], axis=1)
-    cotangent = jnp.concatenate([*(of_images[i] for i in used), vary_like(of_alpha, splats)[..., None]], axis=2)
+    # Alpha is 1 − T, so one channel serves both.
+    cotangent = vary_like(jnp.concatenate([*(of_images[i] for i in used), of_transmittance - of_alpha], axis=2), table)
 
     sums = one_at_a_time(functools.partial(_backward, plan, job, probe is not None))(table, saved, cotangent)
     of_splats = blend.splat_gradient(splats, sums)

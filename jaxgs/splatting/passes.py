@@ -45,7 +45,7 @@ class Residuals(NamedTuple):
 
 
 def forward(backend: Backend, job: Job, table: Array, depths: Array) -> tuple[Array, Residuals]:
-    """The image `[H, W, channels + 1]` of a table of Gaussians in any order. Alpha comes last."""
+    """The image `[H, W, channels + 2]` of a table of Gaussians in any order: its values, alpha and T."""
     kernels, grid, capacity = _layout(backend, job, len(table))
     splats, rule = lax.stop_gradient(table[:, :SPLAT]), job.rule
     boxes = binning.tile_boxes(splats, grid, rule.alpha_min)
@@ -88,15 +88,18 @@ def forward(backend: Backend, job: Job, table: Array, depths: Array) -> tuple[Ar
     )
     image = jnp.zeros((grid.count, table.shape[1] - SPLAT, grid.tile**2), table.dtype)
     _, image, saved = lax.while_loop(unfinished, one_pass, vary_like((jnp.int32(0), image, start), table))
-    return grid.join(image), saved
+    return grid.join(jnp.concatenate([image, saved.transmittance[:, None]], axis=1)), saved
 
 
 def backward(backend: Backend, job: Job, absolute: bool, table: Array, saved: Residuals, cotangent: Array) -> Array:
-    """The sums that `jaxgs.kernels.blend` describes. Channels with no cotangent may be left out."""
+    """The sums that `jaxgs.kernels.blend` describes, for a `cotangent` of the table's values and then of T.
+
+    The table may have fewer channels than it had in `forward`.
+    """
     kernels, grid, capacity = _layout(backend, job, len(table))
     table = table[saved.order]
     splats, coords = lax.stop_gradient(table[:, :SPLAT]), grid.centres(table.dtype)
-    of_values, of_alpha = grid.split(cotangent[..., :-1]), grid.split(cotangent[..., -1:])[:, 0]
+    of_values, of_transmittance = grid.split(cotangent[..., :-1]), grid.split(cotangent[..., -1:])[:, 0]
 
     def one_pass(state: tuple[Array, ...]) -> tuple[Array, ...]:
         index, transmittance, behind, sums = state
@@ -111,9 +114,8 @@ def backward(backend: Backend, job: Job, absolute: bool, table: Array, saved: Re
         trail, sums = kernels.backward(backend, job.rule, tiles, table, of_values, trail, sums)
         return index - 1, trail.transmittance, trail.behind, sums
 
-    # Alpha is 1 − T: as if a background with the value −1 showed behind the last Gaussian.
     sums = jnp.zeros((len(table), table.shape[1] + 2 * absolute), table.dtype)
-    start = vary_like((saved.last_pass.max(), saved.transmittance, -of_alpha, sums), table)
+    start = vary_like((saved.last_pass.max(), saved.transmittance, of_transmittance, sums), table)
     sums = lax.while_loop(lambda state: state[0] >= 0, one_pass, start)[-1]
     return jnp.zeros_like(sums).at[saved.order].set(sums, unique_indices=True)
 

@@ -124,14 +124,14 @@ def _rasterize(settings: Settings, projection: Projection, features: Array, prob
     kept = (projection.radii > 0).all(axis=1) & (projection.opacities > 0)
     kept &= finite_rows(projection.means2d, projection.conics, projection.depths, projection.opacities, features)
     projection, features = jax.tree.map(lambda array: keep_rows(kept, array), (projection, features))
-    (image,), alpha = composite(settings, projection, [features], probe)
-    return image, alpha
+    image, alpha, _ = composite(settings, projection, [features], probe)
+    return image, alpha[..., 0]
 
 
 def composite(
     settings: Settings, projection: Projection, values: Sequence[Array], probe: Array | None
-) -> tuple[list[Array], Array]:
-    """An image for each array of values, and alpha. Culled Gaussians must be all zeros already."""
+) -> derivative.Images:
+    """Draws a projection in which the culled Gaussians are all zeros already."""
     job, plan, autodiff = settings
     projection, values, probe = vary_like((projection, list(values), probe))
     if plan[0].implementation == "reference" or not len(projection.depths):

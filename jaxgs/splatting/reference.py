@@ -15,8 +15,8 @@ from jaxgs.splatting.projection import Projection
 MAX_ELEMENTS = 2**31  # Gaussians × pixels; each of several arrays then takes 8 GB
 
 
-def draw(job: Job, projection: Projection, values: Sequence[Array], probe: Array | None) -> tuple[list[Array], Array]:
-    """An image for each array of values, and alpha."""
+def draw(job: Job, projection: Projection, values: Sequence[Array], probe: Array | None) -> list[Array]:
+    """An image for each array of values, then alpha and T; all with a channel axis."""
     if (elements := len(projection.depths) * job.height * job.width) > MAX_ELEMENTS:
         raise ValueError(
             f'implementation="reference" takes at most {MAX_ELEMENTS} Gaussians × pixels, got {elements}; '
@@ -31,9 +31,10 @@ def draw(job: Job, projection: Projection, values: Sequence[Array], probe: Array
     alpha = dense_alpha(offsets[:, 0], offsets[:, 1], conic, projection.opacities[order, None, None])
     alpha = jnp.where(alpha >= job.rule.alpha_min, alpha, 0.0)
     transmittance = dense_transmittance(alpha)
-    weights = jnp.where(transmittance >= job.rule.transmittance_min, alpha * transmittance, 0.0)
+    alpha = jnp.where(transmittance >= job.rule.transmittance_min, alpha, 0.0)
+    weights = alpha * transmittance
     images = [jnp.einsum("nhw,nc->hwc", weights, part[order], precision=lax.Precision.HIGHEST) for part in values]
-    return images, weights.sum(axis=0)
+    return [*images, weights.sum(axis=0)[..., None], jnp.prod(1 - alpha, axis=0)[..., None]]
 
 
 @jax.custom_vjp

@@ -132,11 +132,11 @@ def _render(
     projection = project_kept(radii, *_activated(gaussians), camera, antialias)
 
     values = [_colors(gaussians, camera, sh_degree), projection.depths[:, None], *extra]
-    (image, depth, *extra), alpha = composite(settings, projection, values, probe)
+    image, depth, *extra, alpha, transmittance = composite(settings, projection, values, probe)
     if background is not None:
-        image += (1 - alpha[..., None]) * jnp.broadcast_to(background, image.shape)
-    depth = depth[..., 0] / jnp.maximum(alpha, _MIN_ALPHA_FOR_DEPTH)
-    return Rendering(image, alpha, depth, extra[0] if extra else None, projection.radii)
+        image += transmittance * jnp.broadcast_to(background, image.shape)
+    depth /= jnp.maximum(alpha, _MIN_ALPHA_FOR_DEPTH)
+    return Rendering(image, alpha[..., 0], depth[..., 0], extra[0] if extra else None, projection.radii)
 
 
 def _activated(gaussians: Gaussians) -> tuple[Array, Array, Array, Array]:

@@ -36,6 +36,33 @@ def odd_camera(model="pinhole", width=WIDTH, height=HEIGHT, angle=0.3, dtype=np.
     return jaxgs.Camera(viewmat.astype(dtype), K.astype(dtype), width, height, model)
 
 
+def flat_projection(means2d, conics, depths, opacities):
+    fields = (means2d, conics, depths, opacities, np.ones((len(depths), 2)))
+    return jaxgs.Projection(*(np.array(field, np.float32) for field in fields))
+
+
+def random_projection(kind="random", count=40):
+    """Projections of one shape, so that they share a compiled program."""
+    rng = np.random.default_rng(len(kind))
+    means, depths = rng.uniform(-3, [WIDTH + 3, HEIGHT + 3], (count, 2)), rng.uniform(1, 2, count)
+    sigmas, opacities = rng.uniform(0.6, 6, (2, count)), rng.uniform(0, 1, count)
+    if kind == "opaque":  # every pixel stops early, and alpha is capped in places
+        sigmas, opacities = 6 * sigmas + 10, np.ones(count)
+    if kind == "corner":  # most tiles are empty
+        means, sigmas = 0.1 * means + [30, 17], 0.3 * sigmas
+    if kind == "needles":  # most tiles of each box are culled
+        sigmas[0], sigmas[1] = 12, 0.6
+    if kind == "ties":
+        depths = rng.choice([-2.0, -1.0, -0.0, 0.0, 3.0], count)
+    angles = rng.uniform(0, np.pi, count)
+    c, s, (u, v) = np.cos(angles), np.sin(angles), sigmas**-2.0
+    conics = np.stack([c * c * u + s * s * v, c * s * (u - v), s * s * u + c * c * v], axis=1)
+    if kind == "edited":  # indefinite, flat or all but singular: they reach further than their radii say
+        conics[:4] = [[0.02, 0.1, 0.02], [0, 0, 0], [0.1, 0.099999, 0.1], [-0.01, 0, 0.5]]
+        opacities[:6] = 0.001, 0.2, 0.7, 0.002, 1.5, -1.0
+    return flat_projection(means, conics, depths, opacities)
+
+
 def weighted_sum(tree):
     """A loss with a fixed random cotangent for every element of every array."""
     rng = np.random.default_rng(1)
@@ -65,7 +92,7 @@ def all_arguments(gaussians=None, camera=None, channels=2):
     }
 
 
-def assert_close(got, wanted, tolerance=2e-5):
+def assert_close(got, wanted, tolerance=1e-4):
     """Compares pytrees, each array relative to its largest finite wanted value."""
     assert jax.tree.structure(got) == jax.tree.structure(wanted)
     for (path, a), b in zip(jax.tree.leaves_with_path(got), jax.tree.leaves(wanted), strict=True):

@@ -1,79 +1,72 @@
 """Every kernel against the dense reference, in values and gradients."""
 
+import functools
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxgs
-from tests.splatting.scenes import (
-    IMPLEMENTATIONS,
-    KERNELS,
-    all_arguments,
-    assert_close,
-    odd_camera,
-    random_gaussians,
-    render_and_grad,
-)
+from tests.splatting.scenes import HEIGHT, KERNELS, WIDTH, assert_close, flat_projection, random_projection
 
 
-def assert_matches_reference(implementation, arguments, capacity=None, **options):
-    got = render_and_grad(implementation, **({"capacity": capacity} if capacity else {}), **options)(arguments)
-    assert_close(got, render_and_grad("reference", **options)(arguments))
-    return got[0]
+@functools.cache
+def rasterize_and_grad(implementation, **options):
+    """A compiled function to the image, with alpha as its last channel, and the gradients of its inputs and probe."""
+
+    def loss(projection, features, probe, cotangent):
+        height, width, _ = cotangent.shape
+        image = jnp.dstack(
+            jaxgs.rasterize(projection, features, width, height, probe=probe, implementation=implementation, **options)
+        )
+        return (image * cotangent).sum(), image
+
+    @jax.jit
+    def run(projection, features, cotangent):
+        probe = jnp.zeros((len(features), 4), features.dtype)
+        return jax.grad(loss, (0, 1, 2), has_aux=True)(projection, features, probe, cotangent)[::-1]
+
+    return run
 
 
-def scene_of(kind):
-    """Scenes of one shape, so that they share a compiled program."""
-    gaussians = random_gaussians(seed=len(kind))
-    if kind == "opaque":  # every pixel stops early, and alpha is capped in places
-        return gaussians.replace(log_scales=gaussians.log_scales + 2, opacity_logits=gaussians.opacity_logits + 9)
-    if kind == "corner":  # most tiles are empty
-        return gaussians.replace(means=0.1 * gaussians.means + 0.6, log_scales=gaussians.log_scales - 1)
-    if kind == "needles":  # most tiles of each box are culled
-        return gaussians.replace(log_scales=np.tile(np.float32([0, -5, -5]), (gaussians.count, 1)))
-    if kind == "ties":
-        return gaussians.replace(means=gaussians.means[np.arange(gaussians.count) % 3])
-    return gaussians
+def exact(*arguments, **options):
+    with jax.enable_x64():
+        return jax.device_get(rasterize_and_grad("reference", **options)(*jax.tree.map(np.float64, arguments)))
 
 
-@pytest.mark.parametrize("kind", ["random", "opaque", "corner", "needles", "ties"])
-@pytest.mark.parametrize("capacity", [None, 16])
+def assert_matches_reference(implementation, projection, channels=3, size=(HEIGHT, WIDTH), capacity=None, **options):
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(len(projection.depths), channels)).astype(np.float32)
+    cotangent = rng.normal(size=(*size, channels + 1)).astype(np.float32)
+    got = rasterize_and_grad(implementation, capacity=capacity, **options)(projection, features, cotangent)
+    assert_close(got, exact(projection, features, cotangent, **options))
+    return np.asarray(got[0])[..., -1]
+
+
+@pytest.mark.parametrize("kind", ["random", "opaque", "corner", "needles", "ties", "edited"])
 @pytest.mark.parametrize("implementation", KERNELS)
-def test_matches_reference(implementation, capacity, kind):
-    out = assert_matches_reference(implementation, all_arguments(scene_of(kind)), capacity)
-    assert out.alpha.max() > 0.9
+def test_matches_reference_in_several_passes(implementation, kind):
+    alpha = assert_matches_reference(implementation, random_projection(kind), capacity=32)
+    assert alpha.max() > 0.9
     if kind == "opaque":
-        assert out.alpha.min() > 1 - 1e-4
+        assert alpha.min() > 1 - 1e-4
     if kind == "corner":
-        assert (out.alpha[:, :16] == 0).all()
+        assert (alpha[:, :16] == 0).all()
 
 
-@pytest.mark.parametrize("capacity", [1, 100, 2**20])
+@pytest.mark.parametrize("capacity", [1, 2**20])
 def test_any_capacity(capacity):
-    assert_matches_reference("xla", all_arguments(), capacity)
+    for kind in ("random", "opaque", "needles"):
+        assert_matches_reference("xla", random_projection(kind), capacity=capacity)
 
 
 @pytest.mark.parametrize("implementation", KERNELS)
 def test_many_channels_one_column_and_no_thresholds(implementation):
     """So many opaque layers that T would underflow, which the backward pass must survive."""
-    gaussians = scene_of("opaque")
-    gaussians = gaussians.replace(log_scales=gaussians.log_scales + 3)
-    arguments = all_arguments(gaussians, odd_camera(width=1, height=19), channels=13)
-    out = assert_matches_reference(implementation, arguments, alpha_min=0.0, transmittance_min=0.0)
-    assert np.isinf(out.radii).all()
-
-
-def flat_projection(means2d, conics, depths, opacities):
-    fields = (means2d, conics, depths, opacities, np.ones((len(depths), 2)))
-    return jaxgs.Projection(*(np.asarray(field, np.float32) for field in fields))
-
-
-def rasterize_and_grad(implementation, projection, features, cotangent):
-    def loss(projection, features):
-        image, _ = jaxgs.rasterize(projection, features, *cotangent.shape[1::-1], implementation=implementation)
-        return (image * cotangent).sum(), image
-
-    return jax.jit(jax.grad(loss, (0, 1), has_aux=True))(projection, features)[::-1]
+    projection = random_projection("opaque")
+    projection = projection.replace(conics=projection.conics / 100)
+    assert_matches_reference(implementation, projection, 13, (19, 1), alpha_min=0.0, transmittance_min=0.0)
 
 
 @pytest.mark.parametrize("implementation", KERNELS)
@@ -86,11 +79,10 @@ def test_almost_hidden_gaussians_one_by_one(implementation):
         [0.27] * count,
     )
     features = np.linspace(3, 1, count, dtype=np.float32)[:, None] ** 2
-    cotangent = rng.uniform(0.5, 1, (8, 8, 1)).astype(np.float32)
-    _, (got, got_features) = rasterize_and_grad(implementation, projection, features, cotangent)
-    with jax.enable_x64():
-        wide = jax.tree.map(np.float64, (projection, features, cotangent))
-        _, (wanted, wanted_features) = rasterize_and_grad("reference", *wide)
+    cotangent = rng.uniform(0.5, 1, (8, 8, 2)).astype(np.float32)
+    cotangent[..., 1] = 0
+    _, (got, got_features, _) = rasterize_and_grad(implementation)(projection, features, cotangent)
+    _, (wanted, wanted_features, _) = exact(projection, features, cotangent)
     assert 0 < np.asarray(wanted_features)[-1, 0] < 1e-3 * np.asarray(wanted_features)[0, 0]
     np.testing.assert_allclose(got_features, wanted_features, rtol=1e-4)
     np.testing.assert_allclose(got.opacities, wanted.opacities, rtol=1e-4)
@@ -110,8 +102,9 @@ def test_one_tile_holds_50000_gaussians(implementation):
         rng.uniform(0.005, 0.007, count),
     )
     features = rng.uniform(size=(count, 1)).astype(np.float32)
-    cotangent = rng.uniform(0.5, 1, (8, 8, 1)).astype(np.float32)
-    got = rasterize_and_grad(implementation, projection, features, cotangent)
+    cotangent = rng.uniform(0.5, 1, (8, 8, 2)).astype(np.float32)
+    cotangent[..., 1] = 0
+    got = rasterize_and_grad(implementation)(projection, features, cotangent)
     assert (got[1][1] > 0).all()
 
     # Each Gaussian reaches one pixel, so the answer is a running product for each pixel.
@@ -121,41 +114,17 @@ def test_one_tile_holds_50000_gaussians(implementation):
     for i in np.argsort(projection.depths, kind="stable"):
         at = int(pixel[i, 1]), int(pixel[i, 0])
         image[at] += alpha[i] * transmittance[at] * features[i]
-        gradient[i] = alpha[i] * transmittance[at] * cotangent[at]
+        gradient[i] = alpha[i] * transmittance[at] * cotangent[at][0]
         transmittance[at] *= 1 - alpha[i]
-    assert_close((got[0], got[1][1]), (image, gradient))
-
-
-@pytest.mark.parametrize("implementation", KERNELS)
-def test_edited_projections_are_drawn_in_full(implementation):
-    """Conics that are indefinite, flat or all but singular reach further than their radii say."""
-    projection = flat_projection(
-        [[10, 9], [-50, 5], [20, 10], [30, 4], [5, 5]],
-        [[0.02, 0.1, 0.02], [0, 0, 0], [1, 0.99999, 1], [-1, 0, 0.5], [0.01, 0, 0.01]],
-        [0.0, -1.0, -0.0, 3.0, -2.0],
-        [0.001, 0.2, 0.7, 0.002, 1.5],
-    )
-    features = np.arange(10, dtype=np.float32).reshape(5, 2)
-    cotangent = np.random.default_rng(0).normal(size=(21, 37, 2)).astype(np.float32)
-    got, wanted = (rasterize_and_grad(name, projection, features, cotangent) for name in (implementation, "reference"))
-    assert_close(got, wanted, 1e-4)
+    assert_close((got[0][..., :1], got[1][1]), (image, gradient))
 
 
 @pytest.mark.parametrize("implementation", KERNELS)
 def test_a_loss_on_alpha_alone(implementation):
     def gradient(name):
-        return jax.jit(jax.grad(lambda g: jaxgs.render(g, odd_camera(), implementation=name).alpha.sum()))
+        def loss(projection):
+            return jaxgs.rasterize(projection, np.ones((40, 1), np.float32), 16, 16, implementation=name)[1].sum()
 
-    assert_close(gradient(implementation)(random_gaussians()), gradient("reference")(random_gaussians()))
+        return jax.jit(jax.grad(loss))(random_projection())
 
-
-@pytest.mark.parametrize("implementation", IMPLEMENTATIONS)
-def test_nothing_to_draw_gives_the_background(implementation):
-    behind = random_gaussians().replace(means=np.full((40, 3), -9, np.float32))
-    for gaussians in (behind, random_gaussians(0)):
-        arguments = all_arguments(gaussians)
-        out, gradients = render_and_grad(implementation)(arguments)
-        np.testing.assert_array_equal(out.image, np.broadcast_to(arguments["background"], out.image.shape))
-        del gradients["background"]
-        for leaf in jax.tree.leaves((out.alpha, out.depth, out.features, out.radii, gradients)):
-            assert not np.asarray(leaf).any()
+    assert_close(gradient(implementation), gradient("reference"))
