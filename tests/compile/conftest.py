@@ -1,0 +1,47 @@
+"""The compile check runs only if JAXGS_COMPILERS names the compilers' folder, as `.ci/compilers` does."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+COMPILERS = os.environ.get("JAXGS_COMPILERS")
+collect_ignore_glob = [] if COMPILERS else ["*"]
+
+# libtpu asks a cloud metadata server unless it is told not to, so it also gets no network.
+LAUNCH = [
+    *["unshare", "-n", "env", "JAX_PLATFORMS=cpu", "TPU_SKIP_MDS_QUERY=1"],
+    *["TPU_ACCELERATOR_TYPE=v5litepod-4", "TPU_WORKER_HOSTNAMES=localhost", "TPU_WORKER_ID=0"],
+    *["TPU_LOG_DIR=disabled", "ALLOW_MULTIPLE_LIBTPU_LOAD=1", f"PYTHONPATH={COMPILERS}"],
+    *[sys.executable, str(Path(__file__).with_name("worker.py"))],
+]
+
+
+@pytest.fixture(scope="session")
+def compile_for(tmp_path_factory):
+    """A function from a case's name and a chip to the worker's report.
+
+    The compilers can crash, so they run in another process, which is started again if it dies.
+    """
+    log = tmp_path_factory.mktemp("compile") / "worker.log"
+    worker = None
+
+    def request(case, chip):
+        nonlocal worker
+        if worker is None or worker.poll() is not None:
+            with log.open("w") as errors:
+                pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
+                worker = workers.enter_context(subprocess.Popen(LAUNCH, text=True, **pipes))
+        print(json.dumps([case, chip]), file=worker.stdin, flush=True)
+        if reply := worker.stdout.readline():
+            return json.loads(reply)
+        cause = "took too long" if worker.wait() == -signal.SIGPROF else f"exited with status {worker.returncode}"
+        return {"error": f"the compiler {cause}:\n{log.read_text()[-4000:]}"}
+
+    with contextlib.ExitStack() as workers:
+        yield request

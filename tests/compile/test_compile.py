@@ -1,0 +1,42 @@
+import pytest
+
+from tests.compile.cases import CASES, GPUS
+from tests.compile.faults import FAULTS
+
+
+def check(case, chip, report):
+    assert "error" not in report, report["error"]
+    for kernel in case.kernels:
+        found = {implementation for implementation, name in report["calls"] if kernel in name}
+        assert found, f"no Pallas kernel {kernel} among {report['calls']}"
+        assert case.implementation is None or found == {case.implementation}
+    if chip in GPUS:
+        for _, name in report["calls"]:
+            assert any(name in entry["name"] for entry in report["assembled"]), f"found no PTX for {name}"
+        for entry in report["assembled"]:
+            assert entry["arch"].startswith(chip)
+            assert entry["spilled"] == 0, f"{entry['name']} spills {entry['spilled']} bytes"
+    assert report["bytes"] <= case.gigabytes * 1e9
+    if case.implementation is None:
+        assert not report["warnings"], f"a default call warns: {report['warnings']}"
+
+
+@pytest.mark.parametrize(("name", "chip"), [(name, chip) for name in CASES for chip in CASES[name].chips])
+def test_compiles(compile_for, name, chip):
+    report = compile_for(name, chip)
+    print(report)
+    check(CASES[name], chip, report)
+
+
+@pytest.mark.parametrize(
+    ("name", "chip", "message"),
+    [
+        ("misaligned-dma", "v5e", "divisible|multiple of|aligned"),
+        ("unsupported-primitive", "sm_80", "Unimplemented primitive"),
+        ("spill", "sm_80", "planted.* spills"),
+        ("no-kernel", "v5e", "no Pallas kernel"),
+    ],
+)
+def test_a_planted_fault_is_caught(compile_for, name, chip, message):
+    with pytest.raises(AssertionError, match=message):
+        check(FAULTS[name], chip, compile_for(name, chip))

@@ -1,0 +1,140 @@
+"""Compiles cases with the real compilers and no device. Only conftest.py starts it.
+
+It reads one JSON line `[case, chip]` at a time, and answers with one JSON line.
+"""
+
+import contextlib
+import functools
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import jax
+import numpy as np
+from jax.experimental import topologies
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+
+from tests.compile.cases import CASES, GPUS, TPUS
+from tests.compile.faults import FAULTS
+
+CPU_SECONDS = 120  # for one case; a compiler that takes longer is ended, and the case fails
+PALLAS_TARGETS = {"tpu_custom_call": "mosaic_tpu", "triton": "triton", "mosaic_gpu": "mosaic_gpu"}
+
+
+@functools.cache
+def device(chip):
+    if chip in TPUS:
+        return topologies.get_topology_desc(TPUS[chip], "tpu").devices[0]
+    name, major, cores, shared = GPUS[chip]
+    features = "feature_extension: ACCELERATED_FEATURES" if major >= 9 else ""
+    config = f"""
+        platform_name: "CUDA"  device_description_str: "{name}"  dnn_version_info {{ major: 9 minor: 10 }}
+        gpu_device_info {{
+            cuda_compute_capability {{ major: {major} minor: 0 {features} }}
+            core_count: {cores}  fpus_per_core: 128  clock_rate_ghz: 1.5
+            threads_per_warp: 32  threads_per_block_limit: 1024  threads_per_core_limit: 2048
+            registers_per_block_limit: 65536  registers_per_core_limit: 65536
+            block_dim_limit_x: {2**31 - 1}  block_dim_limit_y: 65535  block_dim_limit_z: 65535
+            shared_memory_per_block: 49152  shared_memory_per_block_optin: {shared}
+            shared_memory_per_core: {shared + 1024}
+            device_memory_size: {80 * 10**9}  l2_cache_size: {40 * 10**6}  memory_bandwidth: {2 * 10**12}
+        }}"""
+    return topologies.get_topology_desc("", "cuda", target_config=config, topology="1x1x1").devices[0]
+
+
+@contextlib.contextmanager
+def gpu_options(chip, folder):
+    """Makes both GPU compilers leave their PTX in `folder`."""
+    from jax.experimental.mosaic.gpu import utils
+
+    # Without a device, Mosaic GPU would lower for sm_90 whatever the topology says.
+    with (
+        mock.patch.object(utils, "_infer_arch", lambda: (GPUS[chip].major, 0)),
+        mock.patch.dict(os.environ, MOSAIC_GPU_DUMP_TO=folder, MOSAIC_GPU_DUMP_PTX="1"),
+    ):
+        yield {"xla_dump_to": folder, "xla_dump_emitter_re": "llvm-gpu|ptx"}
+
+
+def pallas_calls(hlo):
+    """The (implementation, name) of each Pallas kernel in a compiled program."""
+    calls = set()
+    for line in hlo.splitlines():
+        if target := re.search(r'custom_call_target="([^"]+)"', line):
+            for mark, implementation in PALLAS_TARGETS.items():
+                if mark in target[1]:
+                    name = re.search(r'(?:kernel_name|\bname) = \\?"(\w+)', line) or re.search(r"%(\w+)", line)
+                    calls.add((implementation, name[1]))
+    return sorted(calls)
+
+
+def assemble(folder, names):
+    """What ptxas reports for each of the named kernels."""
+    ptxas = Path(os.environ["PYTHONPATH"]) / "nvidia" / "cu13" / "bin" / "ptxas"
+    for path in Path(folder).glob("*.ptx"):
+        ptx = path.read_text()
+        entries = [entry for entry in re.findall(r"\.entry (\w+)", ptx) if any(n in entry for n in names)]
+        if not entries:
+            continue
+        arch = re.search(r"\.target (\w+)", ptx)[1]
+        command = [ptxas, "-v", f"-arch={arch}", "-e", ",".join(entries), path, "-o", f"{folder}/cubin"]
+        output = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        pattern = r"entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers"
+        for name, spilled, registers in re.findall(pattern, output, re.DOTALL):
+            yield {"name": name, "arch": arch, "spilled": int(spilled), "registers": int(registers)}
+
+
+def report(case, chip):
+    mesh = jax.sharding.Mesh(np.array([device(chip)]), ("chip",))
+    sharding = jax.NamedSharding(mesh, jax.P())
+    with (
+        jax.enable_x64(case.x64),
+        tempfile.TemporaryDirectory() as folder,
+        gpu_options(chip, folder) if chip in GPUS else contextlib.nullcontext() as options,
+        warnings.catch_warnings(record=True) as caught,
+    ):
+        function, arguments = case.build()
+        arguments = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments)
+        start = time.perf_counter()
+        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):  # tells Pallas which chip it lowers for
+            lowered = jax.jit(function).lower(*arguments)
+        compiled = lowered.compile(options)
+        seconds = time.perf_counter() - start
+        calls, memory = pallas_calls(compiled.as_text()), compiled.memory_analysis()
+        return {
+            "seconds": round(seconds, 1),
+            "bytes": memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes,
+            "calls": calls,
+            "assembled": list(assemble(folder, [name for _, name in calls])),
+            "warnings": [str(warning.message) for warning in caught],
+        }
+
+
+def main():
+    if os.environ.get("TPU_SKIP_MDS_QUERY") != "1":
+        sys.exit("Run .ci/compilers, which keeps libtpu off the network.")
+    jax.config.update("jax_enable_compilation_cache", False)
+    jax.config.update("jax_numpy_rank_promotion", "raise")
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # the compilers print too
+    for line in sys.stdin:
+        name, chip = json.loads(line)
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+        try:
+            reply = report((CASES | FAULTS)[name], chip)
+        except Exception:
+            reply = {"error": traceback.format_exc()}
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()
