@@ -21,11 +21,13 @@ columns wider than the table, the sums of `absolute_pulls`.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+
+from jaxgs.columns import stage
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -87,10 +89,13 @@ class Trail(NamedTuple):
     taken: Int[Array, "tiles pixels"]
 
 
-def splat_columns(x: Array, y: Array, conic: Sequence[Array], opacity: Array) -> Float[Array, "n 6"]:
+def splat_columns(
+    means: Float[Array, "n 2"], conics: Float[Array, "n 3"], opacities: Float[Array, "n"]
+) -> Float[Array, "n 6"]:
     """The table's first columns. An opacity of 0 or less gives alpha 0 and gets no gradient."""
-    level = jnp.where(opacity > 0, jnp.log2(jnp.where(opacity > 0, opacity, 1.0)), -jnp.inf)
-    return jnp.stack([x, y, conic[0] * (-0.5 / LN2), conic[1] * (-1 / LN2), conic[2] * (-0.5 / LN2), level], 1)
+    level = jnp.where(opacities > 0, jnp.log(jnp.where(opacities > 0, opacities, 1.0)), -jnp.inf)
+    factors = jnp.array([[-0.5, -1.0, -0.5]], conics.dtype)
+    return jnp.concatenate(stage([means, conics * (factors / LN2), level[:, None] / LN2]), axis=1)
 
 
 def exp2(exponent: Array) -> Array:

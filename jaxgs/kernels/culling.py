@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 if TYPE_CHECKING:
     from jaxtyping import Bool
 
+T = TypeVar("T")
 
-def keep_rows(kept: Bool[Array, "n"], array: Array, other: float = 0.0) -> Array:
-    """Replaces the rows that are not kept. Neither their values nor their gradients get through."""
-    return jnp.where(jnp.expand_dims(kept, tuple(range(1, array.ndim))), array, other)
+
+def keep_rows(kept: Bool[Array, "n"], arrays: T, other: float = 0.0) -> T:
+    """Replaces the rows that are not kept, in a pytree. Neither their values nor their gradients get through."""
+    return jax.tree.map(lambda array: jnp.where(kept.reshape(-1, *[1] * (array.ndim - 1)), array, other), arrays)
 
 
 def finite_rows(*arrays: Array) -> Bool[Array, "n"]:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxgs import checks
+from jaxgs.columns import join, split, stage
 from jaxgs.scene.rotations import unit
 
 if TYPE_CHECKING:
@@ -59,6 +60,13 @@ def spherical_harmonics(
 @functools.partial(jax.jit, static_argnames="degree")
 def _spherical_harmonics(sh: Array, directions: Array, degree: int) -> Array:
     dtype = checks.float_dtype(sh, directions)
-    x, y, z = unit(*directions.astype(dtype).T)
-    harmonics = jnp.stack(basis(x, y, z, degree), axis=1)
-    return jnp.sum(harmonics[:, :, None] * sh[:, : harmonics.shape[1]].astype(dtype), axis=1)
+    return evaluate(sh.astype(dtype), split(directions.astype(dtype)), degree)
+
+
+def evaluate(sh: Float[Array, "n k c"], directions: list[Array], degree: int) -> Float[Array, "n c"]:
+    """`spherical_harmonics` for directions given as three columns."""
+    if degree == 0:
+        return Y00 * sh[:, 0]
+    x, y, z = stage(unit(*directions))
+    harmonics = stage(join(basis(x, y, z, degree)))
+    return jnp.sum(harmonics[:, :, None] * sh[:, : harmonics.shape[1]], axis=1)

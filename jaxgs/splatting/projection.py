@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgs import checks
+from jaxgs.columns import join, split, stage
 from jaxgs.kernels.culling import finite_rows, keep_rows
 from jaxgs.scene import rotations
 from jaxgs.scene.camera import Camera, check_camera
@@ -42,6 +43,15 @@ class Projection:
 
     def replace(self, **fields: Any) -> Projection:
         return dataclasses.replace(self, **fields)
+
+
+class Columns(NamedTuple):
+    """Activated Gaussians, one `[N]` array a number."""
+
+    means: Vector
+    quats: Vector
+    scales: Vector
+    opacities: Array
 
 
 def project(
@@ -83,25 +93,17 @@ def _project(
     means, quats, scales, opacities, camera = jax.tree.map(
         lambda array: array.astype(dtype), (means, quats, scales, opacities, camera)
     )
-    radii = screen_radii(means, quats, scales, opacities, camera, antialias, alpha_min)
-    return project_kept(radii, means, quats, scales, opacities, camera, antialias)
+    columns = Columns(split(means), split(quats), split(scales), opacities)
+    return project_kept(screen_radii(columns, camera, antialias, alpha_min), columns, camera, antialias)
 
 
-def screen_radii(
-    means: Array,
-    quats: Array,
-    scales: Array,
-    opacities: Array,
-    camera: Camera,
-    antialias: bool,
-    alpha_min: float,
-) -> Float[Array, "n 2"]:
+def screen_radii(gaussians: Columns, camera: Camera, antialias: bool, alpha_min: float) -> Vector:
     """Half-extents in pixels, 0 for the Gaussians to cull.
 
     This is a trial projection with no gradient. Whatever overflows in it is culled, and so never
     meets a zero cotangent, which would make a NaN.
     """
-    means, quats, scales, opacities, camera = lax.stop_gradient((means, quats, scales, opacities, camera))
+    (means, quats, scales, opacities), camera = lax.stop_gradient((gaussians, camera))
     point = _camera_space(means, camera)
     centre, variance, conic, fade = _footprint(point, quats, scales, camera)
     opacities = opacities * fade if antialias else opacities
@@ -109,42 +111,39 @@ def screen_radii(
     radii = [jnp.sqrt(reach_squared * along_axis) for along_axis in variance]
 
     kept = (camera.near < point[2]) & (point[2] < camera.far) & (opacities > alpha_min)
-    kept &= (quats != 0).any(axis=1) & finite_rows(*point, *centre, *variance, *conic, opacities)
+    kept &= functools.reduce(jnp.logical_or, [component != 0 for component in quats])
+    kept &= finite_rows(*point, *centre, *variance, *conic, opacities)
     kept &= (conic[0] > 0) & (conic[2] > 0)  # 0 if the determinant overflowed
     for middle, radius, size in zip(centre, radii, (camera.width, camera.height), strict=True):
         kept &= (middle + radius > 0) & (middle - radius < size)
-    return keep_rows(kept, jnp.stack(radii, axis=1))
+    return keep_rows(stage(kept), radii)
 
 
-def project_kept(
-    radii: Array, means: Array, quats: Array, scales: Array, opacities: Array, camera: Camera, antialias: bool
-) -> Projection:
+def project_kept(radii: Vector, gaussians: Columns, camera: Camera, antialias: bool) -> Projection:
     """Projects the Gaussians that have a radius. The others go through as a harmless stand-in."""
-    kept = radii[:, 0] > 0
-    point = [keep_rows(kept, axis, 1.0) for axis in _camera_space(keep_rows(kept, means), camera)]
-    centre, _, conic, fade = _footprint(point, keep_rows(kept, quats, 1.0), keep_rows(kept, scales, 1.0), camera)
-    opacities = keep_rows(kept, opacities) * (fade if antialias else 1.0)
-    fields = (jnp.stack(centre, axis=1), jnp.stack(conic, axis=1), point[2], opacities, radii)
-    return Projection(*(keep_rows(kept, field) for field in fields))
+    kept = radii[0] > 0
+    point = keep_rows(kept, _camera_space(keep_rows(kept, gaussians.means), camera), 1.0)
+    centre, _, conic, fade = _footprint(point, *keep_rows(kept, (gaussians.quats, gaussians.scales), 1.0), camera)
+    opacities = keep_rows(kept, gaussians.opacities) * (fade if antialias else 1.0)
+    centre, conic, depths = keep_rows(kept, (centre, conic, point[2]))
+    return Projection(join(centre), join(conic), depths, opacities, join(radii))
 
 
-def _camera_space(means: Array, camera: Camera) -> Vector:
-    return [_dot(list(row[:3]), list(means.T)) + row[3] for row in camera.viewmat[:3]]
+def _camera_space(means: Vector, camera: Camera) -> Vector:
+    return [_dot(list(row[:3]), means) + row[3] for row in camera.viewmat[:3]]
 
 
-def _footprint(point: Vector, quats: Array, scales: Array, camera: Camera) -> tuple[Vector, Vector, Vector, Array]:
+def _footprint(point: Vector, quats: Vector, scales: Vector, camera: Camera) -> tuple[Vector, Vector, Vector, Array]:
     """The centre in pixels, the variances along x and y, the conic, and the antialiasing factor."""
-    normalized, jacobian = _LENSES[camera.model](point, camera)
+    normalized, jacobian = _LENSES[camera.model](stage(point), camera)
     focal, principal = camera.K.diagonal()[:2], camera.K[:2, 2]
     centre = [focal[i] * normalized[i] + principal[i] for i in range(2)]
 
     # The covariance is M Mᵀ, where the rows u and v of M = J W R S are the axes as the screen sees them.
-    axes = list(zip(*rotations.rotation_rows(*quats.T), strict=True))
-    rows = []
-    for i in range(2):
-        in_world = [focal[i] * _dot(jacobian[i], list(column)) for column in camera.viewmat[:3, :3].T]
-        rows.append([_dot(in_world, list(axis)) * scale for axis, scale in zip(axes, scales.T, strict=True)])
-    u, v = rows
+    turn = [list(column) for column in camera.viewmat[:3, :3].T]
+    in_world = [[focal[i] * _dot(jacobian[i], column) for column in turn] for i in range(2)]
+    axes = [list(axis) for axis in zip(*rotations.rotation_rows(*quats), strict=True)]
+    u, v = stage([[_dot(row, axis) * scale for axis, scale in zip(axes, scales, strict=True)] for row in in_world])
     xx, xy, yy = _dot(u, u), _dot(u, v), _dot(v, v)
     # As a sum of squares the determinant does not cancel for long, thin Gaussians; xx·yy − xy² does.
     cross = [u[i - 2] * v[i - 1] - u[i - 1] * v[i - 2] for i in range(3)]

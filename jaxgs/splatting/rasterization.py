@@ -123,7 +123,7 @@ def _rasterize(settings: Settings, projection: Projection, features: Array, prob
     projection, features, probe = jax.tree.map(lambda array: array.astype(dtype), (projection, features, probe))
     kept = (projection.radii > 0).all(axis=1) & (projection.opacities > 0)
     kept &= finite_rows(projection.means2d, projection.conics, projection.depths, projection.opacities, features)
-    projection, features = jax.tree.map(lambda array: keep_rows(kept, array), (projection, features))
+    projection, features = keep_rows(kept, (projection, features))
     image, alpha, _ = composite(settings, projection, [features], probe)
     return image, alpha[..., 0]
 
@@ -136,6 +136,6 @@ def composite(
     projection, values, probe = vary_like((projection, list(values), probe))
     if plan[0].implementation == "reference" or not len(projection.depths):
         return reference.draw(job, projection, values, probe)
-    splats = blend.splat_columns(*projection.means2d.T, list(projection.conics.T), projection.opacities)
+    splats = blend.splat_columns(projection.means2d, projection.conics, projection.opacities)
     draw = derivative.draw_reversible if autodiff == "reverse" else derivative.draw
     return draw(plan, job, splats, lax.stop_gradient(projection.depths), values, probe)

@@ -12,11 +12,12 @@ from jax import Array
 
 from jaxgs import checks
 from jaxgs.kernels.choice import Implementation
+from jaxgs.columns import split, stage
 from jaxgs.kernels.culling import finite_rows, keep_rows
 from jaxgs.scene import harmonics
 from jaxgs.scene.camera import Camera, check_camera
 from jaxgs.scene.gaussians import Gaussians, check_gaussians
-from jaxgs.splatting.projection import project_kept, screen_radii
+from jaxgs.splatting.projection import Columns, Vector, project_kept, screen_radii
 from jaxgs.splatting.rasterization import Autodiff, Settings, check_settings, composite
 
 if TYPE_CHECKING:
@@ -125,13 +126,14 @@ def _render(
     )
     extra = [] if features is None else [features]
 
-    radii = screen_radii(*_activated(gaussians), camera, antialias, settings.job.rule.alpha_min)
-    kept = (radii[:, 0] > 0) & finite_rows(gaussians.sh, *extra)
-    kept = kept if active is None else kept & active
-    gaussians, extra, radii = jax.tree.map(lambda array: keep_rows(kept, array), (gaussians, extra, radii))
-    projection = project_kept(radii, *_activated(gaussians), camera, antialias)
+    fields = split(gaussians.means), split(gaussians.quats), split(gaussians.log_scales), gaussians.opacity_logits
+    radii = screen_radii(_activated(*fields), camera, antialias, settings.job.rule.alpha_min)
+    kept = (radii[0] > 0) & finite_rows(gaussians.sh, *extra)
+    kept = stage(kept if active is None else kept & active)
+    fields, sh, extra, radii = keep_rows(kept, (fields, gaussians.sh, extra, radii))
+    projection = project_kept(radii, _activated(*fields), camera, antialias)
 
-    values = [_colors(gaussians, camera, sh_degree), projection.depths[:, None], *extra]
+    values = [_colors(sh, fields[0], camera, sh_degree), projection.depths[:, None], *extra]
     image, depth, *extra, alpha, transmittance = composite(settings, projection, values, probe)
     if background is not None:
         image += transmittance * jnp.broadcast_to(background, image.shape)
@@ -139,13 +141,13 @@ def _render(
     return Rendering(image, alpha[..., 0], depth[..., 0], extra[0] if extra else None, projection.radii)
 
 
-def _activated(gaussians: Gaussians) -> tuple[Array, Array, Array, Array]:
-    return gaussians.means, gaussians.quats, gaussians.scales, gaussians.opacities
+def _activated(means: Vector, quats: Vector, log_scales: Vector, opacity_logits: Array) -> Columns:
+    return Columns(means, quats, [jnp.exp(column) for column in log_scales], jax.nn.sigmoid(opacity_logits))
 
 
-def _colors(gaussians: Gaussians, camera: Camera, degree: int) -> Array:
+def _colors(sh: Array, means: Vector, camera: Camera, degree: int) -> Array:
     if camera.model == "ortho":
-        directions = jnp.broadcast_to(camera.viewmat[2, :3], gaussians.means.shape)
+        directions = [jnp.full_like(means[0], component) for component in camera.viewmat[2, :3]]
     else:
-        directions = gaussians.means - camera.position[None]
-    return jnp.maximum(0.5 + harmonics.spherical_harmonics(gaussians.sh, directions, degree=degree), 0.0)
+        directions = [column - origin for column, origin in zip(means, camera.position, strict=True)]
+    return stage(jnp.maximum(0.5 + harmonics.evaluate(sh, directions, degree), 0.0))

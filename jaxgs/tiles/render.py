@@ -96,7 +96,7 @@ def _calc_render(plan: Plan, fields: tuple[Any, ...], coords: Array, lb_sched: A
     if plan[0].implementation == "reference":
         image = render_reference.composite(rule, tiles, rows)
     else:
-        splats = blend.splat_columns(rows[:, 0], rows[:, 1], list(rows[:, 2:5].T), rows[:, 5])
+        splats = blend.splat_columns(rows[:, :2], rows[:, 2:5], rows[:, 5])
         image = _composite(plan, rule, tiles, jnp.concatenate([splats, rows[:, SPLAT:]], axis=1))
     return jnp.split(image.swapaxes(0, 1), [3])
 
