@@ -67,11 +67,9 @@ def assert_match(ours, theirs):
         assert wrong <= 1e-4, f"{wrong:.3%} of the values of shape {a.shape} differ"
 
 
-def both_ways(case, runs):
+def both_ways(case, runs, rounds=9):
     """Table rows for `runs`, whose first entry is the peer that the others are measured against."""
-    times = [
-        interleave({name: functools.partial(run, b) for name, run in runs.items()}) for b in (False, True)
-    ]
+    times = [interleave({name: functools.partial(run, b) for name, run in runs.items()}, rounds) for b in (False, True)]
     peer = next(iter(runs))
     for name, run in runs.items():
         cells = [cell for ms in times for cell in (ms[name], ms[peer] / ms[name])]
@@ -99,9 +97,7 @@ def normal(shape):
 
 
 def pool(depth, feat, ranks, shape, implementation=None):
-    return perception.bev_pool_v2(
-        depth, feat, bev_feat_shape=shape, implementation=implementation, **ranks._asdict()
-    )
+    return perception.bev_pool_v2(depth, feat, bev_feat_shape=shape, implementation=implementation, **ranks._asdict())
 
 
 def segment_sum(depth, feat, ranks_depth, ranks_feat, ranks_bev, shape):
@@ -118,19 +114,15 @@ def bench_pooling(torch):
         # The peers get only the points in the grid; jaxgs gets the padded arrays that `bev_ranks` makes.
         kept = [np.asarray(rank)[ranks.ranks_bev >= 0] for rank in ranks[:3]]
         starts = np.searchsorted(kept[2], np.arange(np.prod(shape[:4]))).astype(np.int32)
-        grid, *gradients = torch.prepare(
-            "bev_pool", arrays, (*kept[:2], starts), cotangent.reshape(-1, shape[4])
-        )
+        grid, *gradients = torch.prepare("bev_pool", arrays, (*kept[:2], starts), cotangent.reshape(-1, shape[4]))
         cotangent = np.moveaxis(cotangent, -1, 1)
-        runs = {
-            "`segment_sum`": Compiled(functools.partial(segment_sum, shape=shape), arrays, kept, cotangent)
-        }
+        runs = {"`segment_sum`": Compiled(functools.partial(segment_sum, shape=shape), arrays, kept, cotangent)}
         for name in tuned(pooling):
             function = functools.partial(pool, shape=shape, implementation=name)
             runs[f"jaxgs, {name}"] = Compiled(function, arrays, [ranks], cotangent)
         for run in runs.values():
             assert_match(run(True), [np.moveaxis(grid.reshape(shape), -1, 1), *gradients])
-        table += both_ways(size, runs | {"PyTorch `embedding_bag`": torch.ask})
+        table += both_ways(size, runs | {"PyTorch `embedding_bag`": torch.ask}, 9 if size == "R50" else 3)
     print_table(HEADER, table)
 
 
@@ -165,16 +157,12 @@ def voxel_rows(case, points, settings):
     peer = extras.require("spconv.utils", "peers").Point2VoxelCPU3d(
         size, bounds, points.shape[1], max_voxels, max_points
     )
-    run_peer = functools.partial(
-        peer.point_to_voxel, extras.require("cumm.tensorview", "peers").from_numpy(points)
-    )
+    run_peer = functools.partial(peer.point_to_voxel, extras.require("cumm.tensorview", "peers").from_numpy(points))
     expected = [tensor.numpy() for tensor in run_peer()]
     caps = [("voxels", len(expected[2]) == max_voxels), ("points", expected[2].max() == max_points)]
     on_device = jax.device_put(points)
     for name in tuned(voxels):
-        ours, seconds = compile_timed(
-            perception.Voxelization(*settings, "ZYX", implementation=name), on_device
-        )
+        ours, seconds = compile_timed(perception.Voxelization(*settings, "ZYX", implementation=name), on_device)
         count, *arrays = ours(on_device)
         for array, wanted in zip(arrays, expected, strict=True):
             np.testing.assert_array_equal(np.asarray(array)[: int(count)], wanted)
@@ -195,9 +183,7 @@ def bench_voxels(lidar):
             settings["tight caps"] = (*settings["pillars"][:2], 5, 3000)
         for name, setting in settings.items():
             table += voxel_rows(f"{cloud}, {name}", points, setting)
-    print_table(
-        ["Case", "Points", "Caps hit", "Code", "spconv, ms", "jaxgs, ms", "Time ratio", "Compile, s"], table
-    )
+    print_table(["Case", "Points", "Caps hit", "Code", "spconv, ms", "jaxgs, ms", "Time ratio", "Compile, s"], table)
 
 
 def scaled_cases(scale):
@@ -212,9 +198,7 @@ def scaled_cases(scale):
     for intervals in (True, False):
 
         def make_ranks(rig, intervals=intervals):
-            points = perception.frustum_points(
-                **rig, depths=depths, image_size=image_size, feature_size=(16, 44)
-            )
+            points = perception.frustum_points(**rig, depths=depths, image_size=image_size, feature_size=(16, 44))
             return perception.bev_ranks(points, (cell, cell, 8), inputs.BEV_RANGE, intervals=intervals)
 
         yield f"rig to ranks, R50, `intervals={intervals}`", make_ranks, (inputs.rig(image_size, scale),)
@@ -249,14 +233,10 @@ def bench_scaling():
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help="pooling, voxels, sampling or scaling (default: all)")
     parser.add_argument("--torch-python", default=sys.executable, help="a Python that has PyTorch")
-    parser.add_argument(
-        "--lidar", type=Path, help="a folder with kitti_000001.bin and nuscenes/LIDAR_TOP.pcd.bin"
-    )
+    parser.add_argument("--lidar", type=Path, help="a folder with kitti_000001.bin and nuscenes/LIDAR_TOP.pcd.bin")
     args = parser.parse_args()
     torch = functools.cache(lambda: Torch(args.torch_python))
     parts = {

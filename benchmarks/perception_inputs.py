@@ -35,9 +35,7 @@ def rig(image_size, batch=1):
         "post_rots": np.diag([scale, scale, 1]),
         "post_trans": np.array([0, image_size[0] - 900 * scale, 0]),
     }
-    return {
-        name: np.broadcast_to(a, (batch, 6, *a.shape[-2:])).astype(np.float32) for name, a in arrays.items()
-    }
+    return {name: np.broadcast_to(a, (batch, 6, *a.shape[-2:])).astype(np.float32) for name, a in arrays.items()}
 
 
 def bev_case(size, batch=1):

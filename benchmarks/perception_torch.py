@@ -25,9 +25,7 @@ def attention(value, locations, weights, sizes):
     batch, _, heads, channels = value.shape
     total, start = 0, 0
     for level, (height, width) in enumerate(sizes):
-        image = (
-            value[:, start : start + height * width].permute(0, 2, 3, 1).reshape(-1, channels, height, width)
-        )
+        image = value[:, start : start + height * width].permute(0, 2, 3, 1).reshape(-1, channels, height, width)
         samples = grid_sample(image, 2 * locations[:, :, :, level].transpose(1, 2).flatten(0, 1) - 1)
         total = total + (samples * weights[:, :, :, level].transpose(1, 2).flatten(0, 1)[:, None]).sum(-1)
         start += height * width

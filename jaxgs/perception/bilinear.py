@@ -133,16 +133,12 @@ def _bad_reads(offsets: Any, size: int) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=4)
-def _bilinear_interpolation(
-    src0: Array, offsets: Array, src1: Array, dst: Array | None, settings: _Settings
-) -> Array:
+def _bilinear_interpolation(src0: Array, offsets: Array, src1: Array, dst: Array | None, settings: _Settings) -> Array:
     steps, lanes = settings.h_repeat * settings.v_repeat, settings.lanes
     offsets = offsets[: BLOCKS * steps].reshape(steps, BLOCKS)
     blocks = jnp.pad(src0.astype(jnp.float32), (0, -len(src0) % LANES)).reshape(-1, LANES)
     values = jnp.where(_bad_reads(offsets, len(src0)), jnp.nan, indexing.take(blocks, offsets // BLOCK_BYTES))
-    weights = (
-        src1[: BLOCKS * steps if settings.repeat_mode else steps].astype(jnp.float32).reshape(steps, -1, 1)
-    )
+    weights = src1[: BLOCKS * steps if settings.repeat_mode else steps].astype(jnp.float32).reshape(steps, -1, 1)
     # A masked lane may hold anything, and must not reach a gradient. XLA may also have skipped the
     # caller's own conversion to float16, so the factors are rounded too.
     values, weights = (_round_half(jnp.where(lanes[None], factor, 0)) for factor in (values, weights))

@@ -69,15 +69,11 @@ def frustum_points(
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
-def _frustum_points(
-    rig: Any, image: tuple[int, ...], features: tuple[int, ...], align_corners: bool
-) -> Array:
+def _frustum_points(rig: Any, image: tuple[int, ...], features: tuple[int, ...], align_corners: bool) -> Array:
     dtype = checks.float_dtype(*rig)
     intrinsics, cam2ego, depths, post_rots, post_trans, bda = jax.tree.map(lambda a: a.astype(dtype), rig)
     v, u = (
-        np.linspace(0, pixels - 1, count)
-        if align_corners
-        else (np.arange(count) + 0.5) * pixels / count - 0.5
+        np.linspace(0, pixels - 1, count) if align_corners else (np.arange(count) + 0.5) * pixels / count - 0.5
         for pixels, count in zip(image, features, strict=True)
     )
     point: list[Any] = [

@@ -85,9 +85,7 @@ def _edges(low: float, size: float, count: int, rounding: Rounding) -> np.ndarra
     for _ in range(32):
         middle = (under + over) >> 1
         with np.errstate(over="ignore", under="ignore"):
-            quotient = (_ordered(middle.astype(np.int32)).view(np.float32) - np.float32(low)) / np.float32(
-                size
-            )
+            quotient = (_ordered(middle.astype(np.int32)).view(np.float32) - np.float32(low)) / np.float32(size)
         reached = (np.floor if rounding == "floor" else np.trunc)(quotient) >= wanted
         under, over = np.where(reached, under, middle), np.where(reached, middle, over)
     return over.astype(np.int32)

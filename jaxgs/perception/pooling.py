@@ -122,9 +122,7 @@ def _pool_backward(
     plan: choice.Plan, shape: tuple[int, ...], inputs: tuple[Array, Array, Ranks], d_bev: Array
 ) -> tuple[Array, Array, None]:
     def run(backend: choice.Backend, depth: Array, feat: Array, ranks: Ranks, d_bev: Array) -> Any:
-        return xla.backward(
-            depth, feat, ranks, jnp.moveaxis(d_bev, 1, -1).reshape(-1, shape[4]), backend.on_cpu
-        )
+        return xla.backward(depth, feat, ranks, jnp.moveaxis(d_bev, 1, -1).reshape(-1, shape[4]), backend.on_cpu)
 
     depth, feat, ranks = inputs
     d_depth, d_feat = choice.dispatch(plan, run, depth.reshape(-1), feat.reshape(-1, shape[4]), ranks, d_bev)

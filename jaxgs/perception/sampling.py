@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 Padding = Literal["zeros", "border"]
+Autodiff = Literal["reverse", "forward"]
 
 
 def grid_sample(
@@ -28,11 +29,14 @@ def grid_sample(
     mode: Literal["bilinear"] = "bilinear",
     padding_mode: Padding = "zeros",
     align_corners: bool = False,
+    *,
+    autodiff: Autodiff = "reverse",
 ) -> Float[Array, "n c h_out w_out"]:
     """Samples `input` at the (x, y) positions in `grid`, as `torch.nn.functional.grid_sample` does.
 
     -1 and 1 are the outer edges of the image, or with `align_corners` the centres of its outer pixels.
-    An infinite position is far outside, and a NaN gives NaN.
+    An infinite position is far outside, and a NaN gives NaN. `autodiff="forward"` leaves out the
+    `custom_vjp`, for `jvp` and `jacfwd`.
     """
     shapes = checks.Shapes()
     shapes.check("input", input, "N C H W")
@@ -42,11 +46,12 @@ def grid_sample(
     arguments.check_count("input", shapes["N"] * shapes["H"] * shapes["W"], "pixels")
     checks.one_of("mode", mode, ["bilinear"])
     checks.one_of("padding_mode", padding_mode, get_args(Padding))
-    return _grid_sample(input, grid, padding_mode, checks.flag("align_corners", align_corners))
+    checks.one_of("autodiff", autodiff, get_args(Autodiff))
+    return _grid_sample(input, grid, padding_mode, checks.flag("align_corners", align_corners), autodiff)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _grid_sample(image: Array, grid: Array, padding: Padding, align_corners: bool) -> Array:
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def _grid_sample(image: Array, grid: Array, padding: Padding, align_corners: bool, autodiff: Autodiff) -> Array:
     dtype = checks.float_dtype(image, grid)
     batch, channels, height, width = image.shape
 
@@ -63,7 +68,7 @@ def _grid_sample(image: Array, grid: Array, padding: Padding, align_corners: boo
     x, y = to_pixels(grid[..., 0], width), to_pixels(grid[..., 1], height)
     index, weights = _corners(x, y, width, height, first, 1)
     table = jnp.moveaxis(image.astype(dtype), 1, -1).reshape(batch * height * width, channels)
-    samples = _weighted_sums(table, index.reshape(x.size, 1, 4), weights.reshape(x.size, 1, 4))
+    samples = _weighted_sums(table, index.reshape(x.size, 1, 4), weights.reshape(x.size, 1, 4), autodiff)
     return jnp.moveaxis(samples.reshape(*x.shape, channels), -1, 1)
 
 
@@ -72,6 +77,8 @@ def multi_scale_deformable_attention(
     value_spatial_shapes: Any,
     sampling_locations: Float[Array, "b queries heads levels points 2"],
     attention_weights: Float[Array, "b queries heads levels points"],
+    *,
+    autodiff: Autodiff = "reverse",
 ) -> Float[Array, "b queries heads*c"]:
     """The weighted sum of each query's samples, head by head (Zhu et al., Deformable DETR, 2021).
 
@@ -96,11 +103,12 @@ def multi_scale_deformable_attention(
                 f"value_spatial_shapes must be positive, with areas that sum to the {shapes['keys']} keys "
                 f"of value, got {known.tolist()}"
             )
-    return _attend(value, sizes, sampling_locations, attention_weights)
+    checks.one_of("autodiff", autodiff, get_args(Autodiff))
+    return _attend(value, sizes, sampling_locations, attention_weights, autodiff)
 
 
-@jax.jit
-def _attend(value: Array, sizes: Array, locations: Array, attention: Array) -> Array:
+@functools.partial(jax.jit, static_argnums=4)
+def _attend(value: Array, sizes: Array, locations: Array, attention: Array, autodiff: Autodiff) -> Array:
     dtype = checks.float_dtype(value, locations, attention)
     batch, keys, heads, channels = value.shape
     _, queries, _, levels, points = attention.shape
@@ -116,7 +124,7 @@ def _attend(value: Array, sizes: Array, locations: Array, attention: Array) -> A
     weights *= jnp.where(fits, attention.astype(dtype), jnp.nan)[..., None]
     shape = batch * queries * heads, levels * points, 4
     table = value.astype(dtype).reshape(batch * keys * heads, channels)
-    sums = _weighted_sums(table, index.reshape(shape), weights.reshape(shape))
+    sums = _weighted_sums(table, index.reshape(shape), weights.reshape(shape), autodiff)
     return sums.reshape(batch, queries, heads * channels)
 
 
@@ -146,13 +154,12 @@ def _per_corner(size: Any) -> Any:
     return size if isinstance(size, int) else size[..., None]
 
 
-def _weighted_sums(table: Array, index: Array, weights: Array) -> Array:
+def _weighted_sums(table: Array, index: Array, weights: Array, autodiff: Autodiff) -> Array:
     """`(table[index] * weights[..., None]).sum((1, 2))`, where row -1 is zeros."""
     table, index, weights = vary_like((table, index, weights))
     if 0 in (index.size, table.size):
         return jnp.zeros_like(table, shape=(len(index), table.shape[1]))
-    # A weight of 0 on a real row would not do for the padding: that row may hold an infinity.
-    return _sums(jnp.pad(table, ((1, 0), (0, 0))), index + 1, weights)
+    return (_sums if autodiff == "reverse" else _plain_sums)(table, index, weights)
 
 
 def _dispatch(kernel: Any, *args: Array) -> Any:
@@ -160,13 +167,12 @@ def _dispatch(kernel: Any, *args: Array) -> Any:
     return choice.dispatch(plan, lambda backend, *args: kernel(*args, backend.on_cpu), *args)
 
 
-@jax.custom_vjp
-def _sums(table: Array, index: Array, weights: Array) -> Array:
+def _plain_sums(table: Array, index: Array, weights: Array) -> Array:
     return _dispatch(xla.forward, table, index, weights)
 
 
 def _sums_forward(*inputs: Array) -> tuple[Array, tuple[Array, ...]]:
-    return _dispatch(xla.forward, *inputs), inputs
+    return _plain_sums(*inputs), inputs
 
 
 def _sums_backward(inputs: tuple[Array, ...], d_sums: Array) -> tuple[Array, None, Array]:
@@ -174,4 +180,5 @@ def _sums_backward(inputs: tuple[Array, ...], d_sums: Array) -> tuple[Array, Non
     return d_table, None, d_weights
 
 
+_sums = jax.custom_vjp(_plain_sums)
 _sums.defvjp(_sums_forward, _sums_backward)

@@ -35,7 +35,7 @@ def dynamic_scatter(
 
     Voxels come in lexicographic order, so a leading batch column keeps clouds apart. Under `"max"` the
     first maximal point takes the gradient. `size`, the number of rows returned, defaults to N. If it is
-    too small, concrete `coors` raise; traced ones lose their last voxels, and `voxel_num` exceeds `size`.
+    too small, a plain call raises; a traced one loses the last voxels, and `voxel_num` exceeds `size`.
     """
     shapes = checks.Shapes()
     shapes.check("feats", feats, "N C")
@@ -68,18 +68,14 @@ def _dynamic_scatter(feats: Array, coors: Array, reduce: Reduce, size: int) -> S
     if reduce == "max":
         values = lax.stop_gradient(feats)
         best = jax.ops.segment_max(values, voxel, rows)
-        winners = first(
-            jnp.where((values == indexing.take(best, voxel)) | jnp.isnan(values), index[:, None], count)
-        )
+        winners = first(jnp.where((values == indexing.take(best, voxel)) | jnp.isnan(values), index[:, None], count))
         reduced = jnp.take_along_axis(feats, winners, axis=0)
     else:
         floating = jnp.issubdtype(feats.dtype, jnp.floating)
         wide = checks.float_dtype(feats) if floating or reduce == "mean" else feats.dtype
         reduced = jax.ops.segment_sum(feats.astype(wide), voxel, rows)[:size]
         if reduce == "mean":
-            reduced /= jnp.maximum(jax.ops.segment_sum(jnp.ones_like(voxel), voxel, size), 1)[:, None].astype(
-                wide
-            )
+            reduced /= jnp.maximum(jax.ops.segment_sum(jnp.ones_like(voxel), voxel, size), 1)[:, None].astype(wide)
         reduced = reduced.astype(feats.dtype if floating else wide)
     return ScatteredVoxels(reduced, indexing.take(coors, first(index)), voxel_num, voxel[:count])
 

@@ -112,9 +112,7 @@ def _dynamic(points: Array, grid: Grid) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3, 4, 5))
-def _hard(
-    points: Array, grid: Grid, max_points: int, max_voxels: int, layout: Layout, plan: choice.Plan
-) -> Voxels:
+def _hard(points: Array, grid: Grid, max_points: int, max_voxels: int, layout: Layout, plan: choice.Plan) -> Voxels:
     def assign(backend: choice.Backend, cells: Array) -> xla.Assignment:
         if backend.implementation == "reference":
             return _reference(cells, max_points, max_voxels)

@@ -40,9 +40,7 @@ def in_numpy_halves(src0, offsets, src1, settings, dst):
 
 def assert_same_bits(actual, expected):
     assert actual.dtype == np.float16
-    actual, expected = (
-        np.where(np.isnan(a), np.float16("nan"), a).view(np.uint16) for a in (actual, expected)
-    )
+    actual, expected = (np.where(np.isnan(a), np.float16("nan"), a).view(np.uint16) for a in (actual, expected))
     np.testing.assert_array_equal(actual, expected)
 
 
@@ -71,6 +69,7 @@ def test_known_files(data, name):
         (3, 255, True, 1, 128, 1),
     ],
 )
+@pytest.mark.usefixtures("optimized")
 def test_bit_exact_from_subnormals_to_overflow(settings):
     rng = np.random.default_rng(0)
     steps = 8 * settings[1] * settings[5]
@@ -82,13 +81,12 @@ def test_bit_exact_from_subnormals_to_overflow(settings):
         assert_same_bits(actual, in_numpy_halves(src0, offsets, src1, settings, dst))
 
 
+@pytest.mark.usefixtures("optimized")
 def test_every_float16_times_a_few_weights():
     src0 = np.arange(2**16, dtype=np.uint16).view(np.float16)
     for half in src0.reshape(4, -1):
         for weight in np.float16([1, 0.5, 1.5, 1.001, -0.3333, 6e-8, 65504]):
-            dst = bilinear_interpolation(
-                half, np.arange(1024) * 32, np.full(128, weight), 128, 1, False, 1, 128, 128
-            )
+            dst = bilinear_interpolation(half, np.arange(1024) * 32, np.full(128, weight), 128, 1, False, 1, 128, 128)
             with np.errstate(all="ignore"):
                 assert_same_bits(dst, np.float16(0) + half * weight)
 
@@ -116,9 +114,7 @@ def test_gradients_ignore_masked_lanes(repeat_mode):
 def test_bad_traced_offsets_give_nan_under_shard_map(x64):
     offsets = np.tile(np.arange(0, 1024, 32), (2, 1))
     offsets[1, [0, 2, 3, 4]] = 16, -32, 1024, 2**32
-    function = on_two_devices(
-        lambda shared, own: bilinear_interpolation(shared[0], own, shared[1], *SETTINGS)
-    )
+    function = on_two_devices(lambda shared, own: bilinear_interpolation(shared[0], own, shared[1], *SETTINGS))
     good, bad = np.asarray(jax.jit(function)(ARRAYS[::2], offsets)).reshape(2, 16, 16)
     assert good[0, 0] == 389
     good = good.copy()

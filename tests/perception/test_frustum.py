@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from jaxgs.perception import bev_pool_v2, bev_ranks, frustum_points, grid_shape, voxelization
-from tests.perception.support import assert_close, assert_equal, on_two_devices, three_ways
+from tests.perception.support import assert_close, assert_equal, on_two_devices
 
 GRID = (2.0, 1.0, 4.0), (-7, -5, -4, 7, 5, 4)
 DEPTHS = np.float32([1, 2.5, 4, 9])
@@ -74,8 +74,8 @@ def without_padding(ranks):
 def test_ranks_equal_numpy(rounding):
     points = np.array(lift(random_rig(0)))
     points[0, 0, 0, 0, 0, 1] = np.nan
-    for ranks in three_ways(lambda p: bev_ranks(p, *GRID, rounding=rounding), points):
-        assert_equal(without_padding(ranks), ranks_by_numpy(points, rounding))
+    batch = jax.vmap(lambda p: bev_ranks(p, *GRID, rounding=rounding))(np.stack([-points, points]))
+    assert_equal(without_padding([np.asarray(array)[1] for array in batch]), ranks_by_numpy(points, rounding))
 
 
 @pytest.mark.parametrize(("rounding", "expected"), [("floor", [-1, -1, 0]), ("trunc", [-1, 0, 0])])
@@ -121,9 +121,7 @@ def test_shard_map():
 def test_lidar_points_as_one_hot_depths_pool_into_their_own_voxels(data):
     folder = data / "lidar/nuscenes"
     cameras = json.loads((folder / "calibration.json").read_text())["cameras"].values()
-    intrinsics, lidar2cam = (
-        np.array([camera[key] for camera in cameras]) for key in ("cam2img", "lidar2cam")
-    )
+    intrinsics, lidar2cam = (np.array([camera[key] for camera in cameras]) for key in ("cam2img", "lidar2cam"))
     points = np.fromfile(folder / "LIDAR_TOP.pcd.bin", np.float32).reshape(-1, 5)[:, :3]
     grid = (0.8, 0.8, 8), (-51.2, -40, -5, 51.2, 40, 3)
     depths, (height, width), scale, crop = np.arange(1, 60, 0.5), (32, 88), 0.44, 140
@@ -140,12 +138,8 @@ def test_lidar_points_as_one_hot_depths_pool_into_their_own_voxels(data):
     # Each feature pixel keeps one lidar point, which is well inside the grid.
     points = points[(abs(points - [0, 0, -1]) < [50, 39, 3]).all(axis=1)]
     x, y, z = np.moveaxis(intrinsics @ (lidar2cam[:, :3, :3] @ points.T + lidar2cam[:, :3, 3:]), 1, 0)
-    bins = np.rint(
-        [(z - 1) * 2, (y / z * scale - crop) * (height - 1) / 255, x / z * scale * (width - 1) / 703]
-    )
-    camera, point = np.nonzero(
-        ((bins >= 0) & (bins < np.reshape([118, height, width], (3, 1, 1)))).all(axis=0)
-    )
+    bins = np.rint([(z - 1) * 2, (y / z * scale - crop) * (height - 1) / 255, x / z * scale * (width - 1) / 703])
+    camera, point = np.nonzero(((bins >= 0) & (bins < np.reshape([118, height, width], (3, 1, 1)))).all(axis=0))
     d, h, w = bins[:, camera, point].astype(int)
     _, first = np.unique([camera, h, w], axis=1, return_index=True)
     camera, point, d, h, w = (array[first] for array in (camera, point, d, h, w))
@@ -163,12 +157,8 @@ def test_lidar_points_as_one_hot_depths_pool_into_their_own_voxels(data):
     assert abs(bev[1:, occupied] / bev[0, occupied] - np.nonzero(occupied)).max() <= 1
 
     # A point moves by at most half a bin, so one further than that from a cell's edges stays in that cell.
-    rays = np.linalg.norm(
-        np.linalg.inv(intrinsics)[camera] @ np.stack([x, y, z], -1)[camera, point, :, None], axis=1
-    )
-    reach = 0.25 * rays[:, 0] / z[camera, point] + depths[d] * np.hypot(4.2, 4.2) / (
-        scale * intrinsics[camera, 0, 0]
-    )
+    rays = np.linalg.norm(np.linalg.inv(intrinsics)[camera] @ np.stack([x, y, z], -1)[camera, point, :, None], axis=1)
+    reach = 0.25 * rays[:, 0] / z[camera, point] + depths[d] * np.hypot(4.2, 4.2) / (scale * intrinsics[camera, 0, 0])
     assert (np.linalg.norm(np.asarray(frustum)[0, camera, d, h, w] - points[point], axis=1) <= reach).all()
     clear = (0.4 - abs((points[point, :2] - grid[1][:2]) % 0.8 - 0.4) > reach[:, None]).all(axis=1)
     assert clear.sum() > 50 and occupied[tuple(voxel[clear].T)].all()

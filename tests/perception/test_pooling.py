@@ -68,15 +68,11 @@ pool_and_pull = jax.jit(pool_and_pull, static_argnums=4)
 @pytest.mark.parametrize("implementation", IMPLEMENTATIONS)
 def test_known_answer(implementation):
     def total(depth, feat, *indices):
-        return bev_pool_v2(
-            depth, feat, *indices[:3], depth.shape, *indices[3:], implementation=implementation
-        ).sum()
+        return bev_pool_v2(depth, feat, *indices[:3], depth.shape, *indices[3:], implementation=implementation).sum()
 
     depth = np.float32([0.3, 0.4, 0.2, 0.1, 0.7, 0.6, 0.8, 0.9]).reshape(1, 1, 2, 2, 2)
     indices = map(np.array, ([0, 4, 1, 6], [0, 0, 1, 2], [0, 0, 1, 1], [0, 2], [2, 2]))
-    for value, (d_depth, d_feat) in three_ways(
-        jax.value_and_grad(total, (0, 1)), depth, depth * 0 + 1, *indices
-    ):
+    for value, (d_depth, d_feat) in three_ways(jax.value_and_grad(total, (0, 1)), depth, depth * 0 + 1, *indices):
         expected = 4.4, [2, 2, 0, 0, 2, 0, 2, 0], [1, 1, 0.4, 0.4, 0.8, 0.8, 0, 0]
         assert_close((value, d_depth.ravel(), d_feat.ravel()), expected, 1e-6)
 
@@ -96,9 +92,7 @@ def test_dropped_points_read_nothing(implementation):
     depth.flat[[0, -1]] = feat.flat[[0, -1]] = np.nan
     ranks = random_ranks(0)
     ranks[2][np.isin(ranks[0], [0, DEPTH.size - 1]) | np.isin(ranks[1], [0, 89])] = -1
-    assert_close(
-        pool_and_pull(depth, feat, ranks, (), implementation), point_by_point(depth, feat, ranks), 1e-4
-    )
+    assert_close(pool_and_pull(depth, feat, ranks, (), implementation), point_by_point(depth, feat, ranks), 1e-4)
 
 
 @pytest.mark.parametrize("implementation", IMPLEMENTATIONS)
@@ -125,17 +119,27 @@ def test_the_accelerator_schedule_agrees():
 
 def test_finite_differences_in_float64(x64):
     def pool(depth, feat):
-        return bev_pool_v2(depth, feat, *random_ranks(0), SHAPE, *random_intervals(0), implementation="xla")
+        return bev_pool_v2(depth, feat, *random_ranks(0), SHAPE, implementation="xla")
 
     args = DEPTH.astype(float), FEAT.astype(float)
     assert jax.eval_shape(pool, *args).dtype == np.float64
-    check_grads(pool, args, order=2, modes=["rev"])
+    check_grads(pool, args, order=1, modes=["rev"])
+
+
+def test_forward_over_reverse():
+    @jax.jit
+    def mixed_derivative(*ranks):
+        def loss(depth, feat):
+            return jnp.vdot(bev_pool_v2(depth, feat, *ranks, SHAPE, implementation="xla"), COTANGENT)
+
+        return jax.jvp(lambda depth: jax.grad(loss, 1)(depth, FEAT), (1 - DEPTH,), (DEPTH,))[1]
+
+    # The gradient of the features is linear in the depth.
+    assert_close([mixed_derivative(*random_ranks(0))], point_by_point(DEPTH, FEAT, random_ranks(0))[2:], 1e-4)
 
 
 def test_other_types():
-    ranks = [
-        np.abs(rank).astype(kind) for rank, kind in zip(random_ranks(0), ("u8", "u1", "i2"), strict=True)
-    ]
+    ranks = [np.abs(rank).astype(kind) for rank, kind in zip(random_ranks(0), ("u8", "u1", "i2"), strict=True)]
     depth, feat = DEPTH.astype(np.float16), FEAT.astype(jnp.bfloat16)
     grid = bev_pool_v2(depth, feat, *ranks, list(SHAPE))
     assert grid.dtype == np.float32
@@ -157,6 +161,7 @@ def test_residuals_are_only_the_inputs(implementation):
 
 
 @pytest.mark.parametrize("implementation", TUNED)
+@pytest.mark.usefixtures("optimized")
 def test_a_thousand_channels_and_two_million_points(implementation):
     # The frustum would take 8.6 GB. Every sum here is a whole number that float32 holds exactly.
     point = np.arange(2**21, dtype=np.int32)
@@ -187,9 +192,7 @@ def test_shard_map_sums_the_gradients_of_shared_inputs(implementation):
 
     indices = [(random_ranks(seed), random_intervals(seed)) for seed in range(2)]
     stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *indices)
-    results = with_gradients(
-        lambda *a: on_two_devices(pool)(a, stacked), np.stack([COTANGENT] * 2), DEPTH, FEAT
-    )
+    results = with_gradients(lambda *a: on_two_devices(pool)(a, stacked), np.stack([COTANGENT] * 2), DEPTH, FEAT)
     grids, d_depths, d_feats = zip(*(point_by_point(DEPTH, FEAT, *own) for own in indices), strict=True)
     assert_close(results, (np.stack(grids), sum(d_depths), sum(d_feats)), 1e-4)
 

@@ -34,9 +34,7 @@ def test_equals_numpy(reduce):
 
 @pytest.mark.parametrize("reduce", ["max", "mean"])
 def test_gradients(x64, reduce):
-    check_grads(
-        lambda f: dynamic_scatter(f, COORS, reduce).feats, (FEATS.astype(float),), 1, ["rev"], eps=1e-6
-    )
+    check_grads(lambda f: dynamic_scatter(f, COORS, reduce).feats, (FEATS.astype(float),), 1, ["rev"], eps=1e-6)
 
 
 def test_the_first_maximum_takes_the_gradient_and_special_values_survive():
@@ -48,9 +46,7 @@ def test_the_first_maximum_takes_the_gradient_and_special_values_survive():
 
 
 def test_half_precision_is_summed_in_float32():
-    result = dynamic_scatter(
-        np.full((4096, 1), 30, np.float16), np.zeros((4096, 1), np.uint8), "mean", size=1
-    )
+    result = dynamic_scatter(np.full((4096, 1), 30, np.float16), np.zeros((4096, 1), np.uint8), "mean", size=1)
     assert (result.feats.dtype, result.feats.tolist()) == (np.float16, [[30]])
 
 

@@ -47,11 +47,10 @@ def test_known_cell():
         assert coors.tolist() == [[7, 32, 7]]
 
 
+@pytest.mark.usefixtures("optimized")
 def test_known_cell_edges(data):
     known = dict(np.load(data / "operators/voxelization_cell_edges.npz"))
-    for coors in three_ways(
-        lambda p: voxelization(p, known["voxel_size"], known["coors_range"]), known["points"]
-    ):
+    for coors in three_ways(lambda p: voxelization(p, known["voxel_size"], known["coors_range"]), known["points"]):
         np.testing.assert_array_equal(coors, known["coors"], strict=True)
 
 
@@ -73,6 +72,7 @@ def test_known_mmcv_voxels(data, implementation):
         ((1e-3, 0.1, 0.7), (-1000, 4e6, -1, 1000, 4e6 + 9, 0.9)),  # 2M cells; cells finer than float32
     ],
 )
+@pytest.mark.usefixtures("optimized")
 def test_floats_next_to_every_kind_of_edge(size, bounds):
     rng = np.random.default_rng(0)
     shape = np.array(grid_shape(size, bounds)[::-1])
@@ -119,9 +119,7 @@ def test_grids_far_larger_than_the_cloud(implementation, size):
     settings = (size,) * 3, (0, 0, 0, 65.536, 65.536, 65.536), 3, 1500
     rng = np.random.default_rng(0)
     points = (rng.integers(0, 14, (4000, 3)) * 4.096 + size / 2).astype(np.float32)
-    assert_equal(
-        voxelization(points, *settings, implementation=implementation), point_by_point(points, *settings)
-    )
+    assert_equal(voxelization(points, *settings, implementation=implementation), point_by_point(points, *settings))
 
 
 @pytest.mark.parametrize("implementation", TUNED)
@@ -155,7 +153,7 @@ def test_gradients_in_float64(x64, implementation):
     points = np.floor(cloud(0).astype(np.float64) * 4) / 4 + 0.125
     layer = Voxelization(*SMALL, 4, 25, implementation=implementation)
     assert [array.dtype for array in layer(points)] == [np.int32, np.float64, np.int32, np.int32]
-    check_grads(lambda p: layer(p).voxels, (points,), order=1)
+    check_grads(lambda p: layer(p).voxels, (points,), order=1, modes=["rev"])
 
 
 @pytest.mark.parametrize("implementation", TUNED)

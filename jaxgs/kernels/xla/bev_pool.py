@@ -42,9 +42,7 @@ def _targets(ranks: Ranks, depths: int, pixels: int, cells: int, on_cpu: bool) -
         ends = ranks.starts + jnp.minimum(ranks.lengths, len(cell) - ranks.starts)
         steps = indexing.add(indexing.add(jnp.zeros_like(cell), ranks.starts, rise), ends, -rise)
         cell = indexing.running_total(steps, on_cpu) - 1
-    return jnp.where(
-        _within(cell, cells) & _within(ranks.depth, depths) & _within(ranks.feat, pixels), cell, -1
-    )
+    return jnp.where(_within(cell, cells) & _within(ranks.depth, depths) & _within(ranks.feat, pixels), cell, -1)
 
 
 def _within(index: Array, size: int) -> Array:

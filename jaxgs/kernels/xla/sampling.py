@@ -1,6 +1,7 @@
 """Weighted sums of table rows, the inner loop of bilinear sampling.
 
 `table` is `[R,C]`. `index` and `weights` are `[Q,S,4]`: each of Q results sums the corners of S samples.
+An index of -1 stands for a row of zeros.
 """
 
 import jax.numpy as jnp
@@ -10,6 +11,9 @@ from jaxgs.kernels.xla import indexing
 
 
 def forward(table: Array, index: Array, weights: Array, on_cpu: bool) -> Array:
+    # A weight of 0 on a real row would not do: that row may hold an infinity.
+    table, index = jnp.pad(table, ((1, 0), (0, 0))), index + 1
+
     def blend(index: Array, weights: Array) -> Array:
         # Spelled out, the four gathers and their sum fuse into one loop.
         a, b, c, d = (weights[..., k, None] * indexing.take(table, index[..., k]) for k in range(4))
@@ -23,13 +27,12 @@ def forward(table: Array, index: Array, weights: Array, on_cpu: bool) -> Array:
         samples = index.swapaxes(0, 1), weights.swapaxes(0, 1)
         return None, lax.scan(lambda sums, sample: (sums + blend(*sample), None), zeros, samples)[0]
 
-    return indexing.fold(
-        step, None, (index, weights), table.shape[1] * (1 if on_cpu else index.shape[1]), on_cpu
-    )[1]
+    return indexing.fold(step, None, (index, weights), table.shape[1] * (1 if on_cpu else index.shape[1]), on_cpu)[1]
 
 
 def backward(table: Array, index: Array, weights: Array, d_sums: Array, on_cpu: bool) -> tuple[Array, Array]:
     """The gradients of `table` and `weights`."""
     result = lax.broadcasted_iota(jnp.int32, index.shape, 0).reshape(-1)
     d_table = indexing.spread(d_sums, result, weights.reshape(-1), index.reshape(-1), len(table), on_cpu)
-    return d_table, indexing.dots(table, index.reshape(-1), d_sums, result, on_cpu).reshape(index.shape)
+    d_weights = indexing.dots(table, index.reshape(-1), d_sums, result, on_cpu).reshape(index.shape)
+    return d_table, jnp.where(index >= 0, d_weights, 0)

@@ -28,9 +28,7 @@ class Assignment(NamedTuple):
     num_points: Array  # [max_voxels]
 
 
-def assign(
-    cells: Array, shape: tuple[int, ...], max_points: int, max_voxels: int, on_cpu: bool
-) -> Assignment:
+def assign(cells: Array, shape: tuple[int, ...], max_points: int, max_voxels: int, on_cpu: bool) -> Assignment:
     """`cells` is `[3,N]` with N ≥ 1, in a grid of `shape`. An invalid point has -1 on every axis."""
     index = jnp.arange(cells.shape[1], dtype=jnp.int32)
     leader = _leaders(cells, shape)
@@ -42,9 +40,7 @@ def assign(
     slot = jnp.where((voxel < max_voxels) & (place < max_points), voxel * max_points + place, -1)
     return Assignment(
         slots=indexing.add(jnp.zeros_like(leader), point, slot),
-        leaders=indexing.add(
-            jnp.full_like(leader, -1, shape=max_voxels), jnp.where(leads, number, -1), index + 1
-        ),
+        leaders=indexing.add(jnp.full_like(leader, -1, shape=max_voxels), jnp.where(leads, number, -1), index + 1),
         num_points=jnp.minimum(counts[:max_voxels], max_points),
     )
 
