@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 INT32_MAX = 2**31 - 1
+MAX_ENTRIES = 2**30  # of all lists together: a start plus a row's width then fits int32
 
 
 def is_concrete(*arrays: Any) -> bool:
@@ -39,6 +40,12 @@ def check_counts(name: str, counts: Any) -> None:
         raise ValueError(f"{name} must not be negative, got {least}")
     if (total := values.sum(axis=-1, dtype=np.int64).max(initial=0)) > INT32_MAX:
         raise ValueError(f"{name} must have a sum that fits int32, got {total}")
+
+
+def round_up(length: int) -> int:
+    """`length` with at most 25% added, so that calls with similar lengths share a compiled program."""
+    step = 1 << max(length.bit_length() - 3, 0)
+    return -(-length // step) * step
 
 
 def running_total(counts: Array) -> Array:

@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgs import checks
-from jaxgs.kernels.network import depth_keys
+from jaxgs.kernels.rows import depth_keys, owners
 from jaxgs.tiles.grid import Grid
-from jaxgs.tiles.indices import INT32_MAX, is_concrete, running_total
+from jaxgs.tiles.indices import MAX_ENTRIES, is_concrete, round_up, running_total
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -61,15 +61,17 @@ def tile_lists(
     shapes.check("radii", radii, "N")
     shapes.check("depths", depths, "1 N" if getattr(depths, "ndim", 1) == 2 else "N")
     if size is not None:
-        size = checks.static_int("size", size, 0, INT32_MAX - 1)
+        size = checks.static_int("size", size, 0, MAX_ENTRIES)
     boxes, counts = _cover(lax.stop_gradient(means), lax.stop_gradient(radii), grid)
     if is_concrete(counts):
         needed = int(np.asarray(counts).sum(dtype=np.int64))
-        if needed >= INT32_MAX:
-            raise ValueError(f"radii give lists of {needed} entries in all, which int32 cannot index")
+        if needed > MAX_ENTRIES:
+            raise ValueError(f"radii give lists of {needed} entries in all, over the limit of {MAX_ENTRIES}")
         if size is not None and size < needed:
             raise ValueError(f"size must be at least {needed}, the length of the lists, got {size}")
-        size = needed if size is None else size
+        if size is None:
+            lists = _tile_lists(boxes, counts, lax.stop_gradient(depths), grid, round_up(needed))
+            return lists._replace(sorted_gs_ids=lax.slice_in_dim(lists.sorted_gs_ids, 0, needed))
     elif size is None:
         raise ValueError("size must be given under jit or vmap, where the length of the lists is unknown")
     return _tile_lists(boxes, counts, lax.stop_gradient(depths), grid, size)
@@ -118,9 +120,9 @@ def _pairs(boxes: _Boxes, tiles: Array, grid: Grid, size: int) -> tuple[Array, A
     part = jnp.clip(tiles % grid.columns - boxes.left, 0, boxes.across)
     areas = jnp.clip(rows * boxes.across + part, 0, boxes.down * boxes.across)
     ends = jnp.cumsum(areas, dtype=jnp.int32)
-    owners = jnp.cumsum(jnp.zeros(size, jnp.int32).at[ends[:-1]].add(1, mode="drop"), dtype=jnp.int32)
+    box = owners(ends - areas, size)
     slots = jnp.arange(size, dtype=jnp.int32)
-    steps, across = slots - (ends - areas)[owners], jnp.maximum(boxes.across, 1)[owners]
-    corners = (boxes.top * grid.columns + boxes.left)[owners]
+    steps, across = slots - (ends - areas)[box], jnp.maximum(boxes.across, 1)[box]
+    corners = (boxes.top * grid.columns + boxes.left)[box]
     ids = corners + lax.div(steps, across) * grid.columns + lax.rem(steps, across)
-    return jnp.where(slots < ends[-1], ids, grid.tiles), owners
+    return jnp.where(slots < ends[-1], ids, grid.tiles), box
