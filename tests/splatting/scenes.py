@@ -10,6 +10,7 @@ from jaxgs.kernels.compositors import COMPOSITORS
 
 KERNELS = list(COMPOSITORS)
 IMPLEMENTATIONS = [*KERNELS, "reference"]
+COMPILED = [name for name in COMPOSITORS if name in ("native", "xla")]  # no interpreter, so fit for large jobs
 WIDTH, HEIGHT = 37, 21  # no multiple of a tile
 
 
