@@ -7,8 +7,7 @@ from jaxgs.scene import Gaussians, harmonics, transforms
 PLY = "RDF"
 # In the order in which SPZ numbers them, from 1.
 NAMES = tuple(
-    [x + y + z for z in "BF" for y in "DU" for x in "LR"]
-    + [x + y + z for y in "FB" for z in "DU" for x in "LR"]
+    [x + y + z for z in "BF" for y in "DU" for x in "LR"] + [x + y + z for y in "FB" for z in "DU" for x in "LR"]
 )
 
 

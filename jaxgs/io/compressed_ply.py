@@ -35,9 +35,7 @@ def read(tables: Tables) -> Gaussians:
     _check_type(vertex.properties, _WORDS, "uint32")
     chunk = tables.require("chunk", _POSITION_BOUNDS + _SCALE_BOUNDS)
     if chunk.count != -(-vertex.count // _CHUNK):
-        raise ValueError(
-            f"{vertex.count} vertices need {-(-vertex.count // _CHUNK)} chunks, not {chunk.count}"
-        )
+        raise ValueError(f"{vertex.count} vertices need {-(-vertex.count // _CHUNK)} chunks, not {chunk.count}")
     chunks, vertices = tables.read("chunk"), tables.read("vertex")
 
     def spread(levels: np.ndarray, widths: tuple[int, ...], names: list[str]) -> np.ndarray:
@@ -47,9 +45,7 @@ def read(tables: Tables) -> Gaussians:
 
     position, rotation, scale, color = (
         packing.unpack_bits(vertices[name], widths)
-        for name, widths in zip(
-            _WORDS, [_VECTOR_BITS, _ROTATION_BITS, _VECTOR_BITS, _COLOR_BITS], strict=True
-        )
+        for name, widths in zip(_WORDS, [_VECTOR_BITS, _ROTATION_BITS, _VECTOR_BITS, _COLOR_BITS], strict=True)
     )
     if any(name in chunk.properties for name in _COLOR_BOUNDS):
         tables.require("chunk", _COLOR_BOUNDS)

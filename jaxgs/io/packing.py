@@ -20,24 +20,18 @@ _OTHERS = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])
 
 def check_count(count: int) -> None:
     if count > MAX_COMPRESSED_COUNT:
-        raise ValueError(
-            f"it would expand to {count:,} Gaussians, past the limit of {MAX_COMPRESSED_COUNT:,}"
-        )
+        raise ValueError(f"it would expand to {count:,} Gaussians, past the limit of {MAX_COMPRESSED_COUNT:,}")
 
 
 def storable(scene: Gaussians, max_degree: int, notes: list[str]) -> Gaussians:
     """The scene without its broken Gaussians, which integers cannot hold, or SH above `max_degree`."""
     keep = is_drawable(scene)
     if not keep.all():
-        notes.append(
-            f"dropped {np.sum(~keep):,} Gaussians with a NaN, an infinite value or a zero quaternion"
-        )
+        notes.append(f"dropped {np.sum(~keep):,} Gaussians with a NaN, an infinite value or a zero quaternion")
         scene = scene[keep]
     degree = degree_of(scene.sh.shape[1])
     if degree > max_degree:
-        notes.append(
-            f"dropped view-dependent colour above SH degree {max_degree}; the scene has degree {degree}"
-        )
+        notes.append(f"dropped view-dependent colour above SH degree {max_degree}; the scene has degree {degree}")
     return scene.replace(sh=scene.sh[:, : (max_degree + 1) ** 2])
 
 

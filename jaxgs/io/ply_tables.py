@@ -101,9 +101,7 @@ class Tables:
         else:
             needed = sum(element.count * element.dtype.itemsize for element in elements)
         if needed > self._size:
-            raise ValueError(
-                f"truncated: the header promises {needed} bytes of data, but {self._size} follow"
-            )
+            raise ValueError(f"truncated: the header promises {needed} bytes of data, but {self._size} follow")
         exact = self._format != "ascii" and not any(element.has_lists for element in elements)
         # Less than a row is padding. More means a wrong count, or binary data that was saved as text.
         if exact and self._size - needed >= max(element.dtype.itemsize for element in elements):

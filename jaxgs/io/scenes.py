@@ -113,9 +113,7 @@ def _read(path: Path, spz_axes: str | None, notes: list[str]) -> Gaussians:
         match extension:
             case ".ply":
                 tables = Tables(file)
-                return (
-                    compressed_ply.read(tables) if compressed_ply.matches(tables) else ply.read(tables, notes)
-                )
+                return compressed_ply.read(tables) if compressed_ply.matches(tables) else ply.read(tables, notes)
             case ".splat":
                 return splat.read(file)
             case ".spz":
@@ -126,12 +124,8 @@ def _read(path: Path, spz_axes: str | None, notes: list[str]) -> Gaussians:
 def _check_extension(extension: str, start: bytes) -> None:
     for signatures, kind, fitting in _SIGNATURES:
         if start.startswith(signatures) and extension not in fitting:
-            raise ValueError(
-                f"wrong extension: it is {kind}, so needs {fitting[0]}" if fitting else f"it is {kind}"
-            )
+            raise ValueError(f"wrong extension: it is {kind}, so needs {fitting[0]}" if fitting else f"it is {kind}")
     if extension not in _READABLE:
-        raise ValueError(
-            f"unknown extension {extension!r}: jaxgs reads {', '.join(_READABLE)} and SOG folders"
-        )
+        raise ValueError(f"unknown extension {extension!r}: jaxgs reads {', '.join(_READABLE)} and SOG folders")
     if not start:
         raise ValueError("the file is empty")

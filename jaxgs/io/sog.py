@@ -91,7 +91,7 @@ class _Source:
         return names
 
     def image(self, name: str, needed: int) -> np.ndarray:
-        """An image of at least `needed` pixels, as `[H,W,4]` bytes. Its size is checked before it is decoded."""
+        """An image of at least `needed` pixels, as `[H,W,4]` bytes. Its size is checked before decoding."""
         pillow = extras.require("PIL.Image")
         content = io.BytesIO(self._fetch(name))
         errors = (OSError, ValueError, SyntaxError, EOFError, pillow.DecompressionBombError)

@@ -21,7 +21,7 @@ Fetch = Callable[[str], bytes]
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[tuple[bytes, Fetch]]:
-    """The text of the scene's `meta.json`, and a function that returns the content of a file that it names."""
+    """The text of the scene's `meta.json`, and a function that reads a file that it names."""
     if path.is_dir() or path.suffix.lower() == ".json":
         meta = path / META if path.is_dir() else path
         if not meta.is_file():
@@ -41,9 +41,7 @@ def opened(path: Path) -> Iterator[tuple[bytes, Fetch]]:
         folder = posixpath.dirname(metas[0])
 
         def fetch(name: str) -> bytes:
-            return _from_zip(
-                archive, posixpath.normpath(posixpath.join(folder, _inside(name))), MAX_IMAGE_BYTES
-            )
+            return _from_zip(archive, posixpath.normpath(posixpath.join(folder, _inside(name))), MAX_IMAGE_BYTES)
 
         yield _from_zip(archive, metas[0], MAX_META_BYTES), fetch
 

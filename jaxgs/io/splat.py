@@ -10,9 +10,7 @@ from jaxgs.scene.harmonics import Y00
 
 PRECISION = "rounds rotations, colours and opacities to 8 bits"
 
-_ROW = np.dtype(
-    [("mean", "<f4", 3), ("scale", "<f4", 3), ("rgb", "u1", 3), ("alpha", "u1"), ("quat", "u1", 4)]
-)
+_ROW = np.dtype([("mean", "<f4", 3), ("scale", "<f4", 3), ("rgb", "u1", 3), ("alpha", "u1"), ("quat", "u1", 4)])
 
 
 def read(file: BinaryIO) -> Gaussians:

@@ -12,9 +12,7 @@ from jaxgs import extras
 from jaxgs.io import axes, packing
 from jaxgs.scene import Gaussians, harmonics
 
-PRECISION = (
-    "rounds positions to fixed point, rotations to 10 bits, and scales, colours, opacities and SH to 8"
-)
+PRECISION = "rounds positions to fixed point, rotations to 10 bits, and scales, colours, opacities and SH to 8"
 MAGIC = b"NGSP"
 STANDARD_AXES = "RUB"
 
@@ -89,9 +87,7 @@ def _read_gzip(file: BinaryIO) -> tuple[_Header, list[bytearray], bytes]:
     except (gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(f"damaged, or no SPZ file: {error}") from None
     if len(extensions) > (_MAX_EXTENSION_BYTES if header.flags & _HAS_EXTENSIONS else 0):
-        raise ValueError(
-            f"damaged: it expands past the {header.gaussians} Gaussians that its header promises"
-        )
+        raise ValueError(f"damaged: it expands past the {header.gaussians} Gaussians that its header promises")
     return header, streams, extensions
 
 
@@ -157,18 +153,14 @@ def _decode(header: _Header, streams: list[bytearray]) -> Gaussians:
     sh -= 1
     sh[:, 0] = (color / 255 - 0.5) / _COLOR_SCALE
     means = fixed.astype(np.float32) / 2**header.fractional_bits
-    return Gaussians(
-        means, quats, scale.astype(np.float32) / 16 - 10, packing.opacity_logits(alpha[:, 0]), sh
-    )
+    return Gaussians(means, quats, scale.astype(np.float32) / 16 - 10, packing.opacity_logits(alpha[:, 0]), sh)
 
 
 def write(file: BinaryIO, scene: Gaussians, stored_axes: str | None, notes: list[str]) -> None:
     """Writes version 3, which more programs read than 4."""
     scene = packing.storable(scene, harmonics.MAX_DEGREE, notes)
     packing.check_count(scene.count)
-    scene = scene.replace(
-        log_scales=packing.clamped(scene.log_scales, -10, 255 / 16 - 10, "log scales", notes)
-    )
+    scene = scene.replace(log_scales=packing.clamped(scene.log_scales, -10, 255 / 16 - 10, "log scales", notes))
     scene = axes.convert(scene, axes.PLY, stored_axes or STANDARD_AXES)
     bits = _fractional_bits(scene, notes)
     fixed = np.rint(np.asarray(scene.means, np.float64) * 2**bits).astype("<i4", order="C")
@@ -181,9 +173,7 @@ def write(file: BinaryIO, scene: Gaussians, stored_axes: str | None, notes: list
         packing.to_bytes((color * _COLOR_SCALE + 0.5) * 255),
         packing.to_bytes((scene.log_scales + 10) * 16),
         packing.pack_bits(np.c_[largest, np.rint(abs(others) * 511) + 512 * (others < 0)], _ROTATION_BITS),
-        packing.to_bytes(
-            (packing.clamped(scene.sh[:, 1:], -1, 1, "higher SH coefficients", notes) + 1) * 128
-        ),
+        packing.to_bytes((packing.clamped(scene.sh[:, 1:], -1, 1, "higher SH coefficients", notes) + 1) * 128),
     ]
     with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as stream:
         stream.write(_HEADER.pack(MAGIC, 3, scene.count, harmonics.degree_of(scene.sh.shape[1]), bits, 0, 0))

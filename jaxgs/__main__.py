@@ -1,0 +1,5 @@
+import sys
+
+from jaxgs.cli import main
+
+sys.exit(main())

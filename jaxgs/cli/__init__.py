@@ -1,0 +1,57 @@
+"""The `jaxgs` command. Each subcommand is the function of its own name in the module of that name."""
+
+import importlib
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from jaxgs import extras
+from jaxgs.io import FormatWarning
+
+COMMANDS = (
+    "demo",
+    "render",
+    "view",
+    "convert",
+)
+
+# What bad input, a missing extra or a full machine raises. Anything else is a bug, and keeps its traceback.
+_EXPECTED = (ValueError, OSError, ImportError, MemoryError, jax.errors.JaxRuntimeError)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command, and returns the exit status: the command's own if it returns one."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        tyro = extras.require("tyro")
+        commands = {name: getattr(importlib.import_module(f"{__name__}.{name}"), name) for name in COMMANDS}
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", FormatWarning)
+            warnings.showwarning = _show_warning
+            status = tyro.extras.subcommand_cli_from_dict(
+                commands,
+                prog="jaxgs",
+                description="Differentiable Gaussian splatting for JAX.",
+                args=list(arguments) or ["--help"],
+                config=(tyro.conf.FlagCreatePairsOff,),
+            )
+    except KeyboardInterrupt:
+        return 130
+    except _EXPECTED as error:
+        named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
+        _report("error", named or str(error) or type(error).__name__)
+        return 1
+    return status or 0
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    _report("note", str(message))
+
+
+def _report(kind: str, message: str) -> None:
+    # Paths and file contents end up here, and must not start a new line or steer the terminal.
+    text = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in message)
+    print(f"jaxgs: {kind}: {text}", file=sys.stderr)

@@ -1,0 +1,22 @@
+"""`jaxgs convert`."""
+
+from pathlib import Path
+
+import jaxgs
+from jaxgs.cli.options import SpzAxes
+from jaxgs.io.scenes import rounding
+
+
+def convert(source: Path, target: Path, /, spz_axes: SpzAxes = None) -> None:
+    """Convert a scene to another format, and say what that loses.
+
+    Args:
+        source: A .ply, .splat, .spz or .sog file, or a SOG folder.
+        target: A .ply, .compressed.ply, .splat or .spz file.
+        spz_axes: The axes of the source if it is an SPZ file, or else of the target.
+    """
+    loss = rounding(target)
+    gaussians = jaxgs.load(source, spz_axes=spz_axes)
+    jaxgs.save(target, gaussians, spz_axes=None if source.suffix.lower() == ".spz" else spz_axes)
+    print(f"Converted {gaussians.count:,} Gaussians to {target} ({target.stat().st_size:,} bytes)")
+    print(f"This format {loss}." if loss else "This format keeps every value.")

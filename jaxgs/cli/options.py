@@ -1,0 +1,20 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import jax.numpy as jnp
+import tyro
+from jax import Array
+
+from jaxgs import extras
+
+Output = Annotated[Path, tyro.conf.arg(aliases=["-o"])]
+SpzAxes = Annotated[str | None, tyro.conf.arg(metavar="AXES")]
+
+
+def parse_color(text: str) -> Array:
+    try:
+        return jnp.array(extras.require("PIL.ImageColor").getrgb(text)[:3]) / 255
+    except ValueError:
+        raise ValueError(f"--background must be a colour such as white or '#203040', got {text!r}") from None
