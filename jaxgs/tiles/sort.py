@@ -22,7 +22,7 @@ from jaxgs.tiles.schedule import check_schedule, split_schedule
 if TYPE_CHECKING:
     from jaxtyping import Float, Int, Real
 
-IMPLEMENTATIONS = ("mosaic_tpu", "triton", "xla", "mosaic_gpu", "reference")
+IMPLEMENTATIONS = ("mosaic_tpu", "triton", "mosaic_gpu", "xla", "reference")
 _PALLAS = {"triton": "gpu.sort_triton", "mosaic_gpu": "gpu.sort_mosaic", "mosaic_tpu": "tpu.sort"}
 
 

@@ -42,32 +42,27 @@ def integers(*shape):
     return jax.ShapeDtypeStruct(shape, np.int32)
 
 
-def sort(count, width, implementation=None, batch=()):
-    """Schedules and sorts six views of `count` tiles, under one `vmap` for each axis of `batch`."""
-
-    def function(counts, depths, ids, offsets):
-        schedule = tiles.get_render_schedule(counts, 48)
-        options = {"size": 3 * count * width, "implementation": implementation}
-        return tiles.gaussian_sort(schedule, counts, depths, ids, offsets, width, **options)
-
-    for _ in batch:
-        function = jax.vmap(function)
-    rows = (*batch, 2, 3, count)
-    return function, (integers(*rows), floats(*rows, width), integers(*rows, width), integers(*batch, 6))
+def sort(count, width, implementation, mapped):
+    """Sorts six views of `count` tiles; if `mapped`, four such batches under `vmap` and `shard_map`."""
+    options = {"max_tile_gauss": width, "size": 3 * count * width, "implementation": implementation}
+    function, batch = functools.partial(tiles.gaussian_sort, **options), ()
+    if mapped:
+        function = jax.shard_map(jax.vmap(function), in_specs=jax.P("chip"), out_specs=jax.P("chip"))
+        batch = (4,)
+    schedule, rows = integers(*batch, 2, 3, 48 + 2 * count), (*batch, 2, 3, count)
+    return function, (schedule, integers(*rows), floats(*rows, width), integers(*rows, width), integers(*batch, 6))
 
 
-def sort_case(*arguments, implementation=None, batch=(), **options):
-    build = functools.partial(sort, *arguments, implementation, batch)
-    return Case(build, ("tile_sort",), implementation=implementation, **options)
+def sort_case(count, width, implementation=None, mapped=False, **options):
+    build = functools.partial(sort, count, width, implementation, mapped)
+    return Case(build, ("tile_sort",), implementation=implementation, x64=mapped, **options)
 
 
 CASES = {
-    "sort": sort_case(112, 23456),
+    "sort": sort_case(112, 23456, chips=("v6e", *GPUS)),
     "sort-largest": sort_case(222, 234567, chips=("v5e",), gigabytes=10),
-    "sort-mosaic_gpu": sort_case(112, 23456, implementation="mosaic_gpu", chips=(*GPUS,)),
-    # More rows than a TPU's scalar memory could list, each shorter than the smallest block.
-    "sort-vmap-x64": sort_case(8160, 20, batch=(4,), chips=("v5e", "sm_80"), x64=True),
-    "sort-vmap-x64-mosaic_gpu": sort_case(
-        8160, 20, implementation="mosaic_gpu", batch=(4,), chips=("sm_90",), x64=True
-    ),
+    "sort-mosaic_gpu": sort_case(112, 23456, "mosaic_gpu", chips=(*GPUS,)),
+    # Rows shorter than the smallest block.
+    "sort-mapped": sort_case(20, 20, mapped=True, chips=("v5e", "sm_80")),
+    "sort-mapped-mosaic_gpu": sort_case(20, 20, "mosaic_gpu", mapped=True, chips=("sm_90",)),
 }

@@ -26,22 +26,24 @@ LAUNCH = [
 def compile_for(tmp_path_factory):
     """A function from a case's name and a chip to the worker's report.
 
-    The compilers can crash, so they run in another process, which is started again if it dies.
+    The compilers can crash, so they run in other processes, which are started again if they die. Each
+    chip has its own, because Mosaic GPU keeps assembling for the first architecture that it met.
     """
-    log = tmp_path_factory.mktemp("compile") / "worker.log"
-    worker = None
+    logs, workers = tmp_path_factory.mktemp("compile"), {}
 
     def request(case, chip):
-        nonlocal worker
-        if worker is None or worker.poll() is not None:
+        log = logs / chip
+        if chip not in workers or workers[chip].poll() is not None:
             with log.open("w") as errors:
                 pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
-                worker = workers.enter_context(subprocess.Popen(LAUNCH, text=True, **pipes))
+                workers[chip] = started.enter_context(subprocess.Popen(LAUNCH, text=True, **pipes))
+        worker = workers[chip]
         print(json.dumps([case, chip]), file=worker.stdin, flush=True)
         if reply := worker.stdout.readline():
             return json.loads(reply)
-        cause = "took too long" if worker.wait() == -signal.SIGPROF else f"exited with status {worker.returncode}"
+        status = worker.wait()
+        cause = "took too long" if status == -signal.SIGPROF else f"exited with status {status}"
         return {"error": f"the compiler {cause}:\n{log.read_text()[-4000:]}"}
 
-    with contextlib.ExitStack() as workers:
+    with contextlib.ExitStack() as started:
         yield request

@@ -28,7 +28,11 @@ from tests.compile.cases import CASES, GPUS, TPUS
 from tests.compile.faults import FAULTS
 
 CPU_SECONDS = 120  # for one case; a compiler that takes longer is ended, and the case fails
-PALLAS_TARGETS = {"tpu_custom_call": "mosaic_tpu", "triton": "triton", "mosaic_gpu": "mosaic_gpu"}
+CALLS = {  # where each back end's custom call keeps the kernel's name
+    "mosaic_tpu": r'%(\w+)\S* = .*custom_call_target="tpu_custom_call"',
+    "triton": r'custom_call_target="[^"]*triton.*\bname = \\?"(\w+)',
+    "mosaic_gpu": r'custom_call_target="mosaic_gpu.*?\\00(?!stable_)(\w+?)_mosaic_gpu',
+}
 
 
 @functools.cache
@@ -67,14 +71,7 @@ def gpu_options(chip, folder):
 
 def pallas_calls(hlo):
     """The (implementation, name) of each Pallas kernel in a compiled program."""
-    calls = set()
-    for line in hlo.splitlines():
-        if target := re.search(r'custom_call_target="([^"]+)"', line):
-            for mark, implementation in PALLAS_TARGETS.items():
-                if mark in target[1]:
-                    name = re.search(r'(?:kernel_name|\bname) = \\?"(\w+)', line) or re.search(r"%(\w+)", line)
-                    calls.add((implementation, name[1]))
-    return sorted(calls)
+    return sorted({(kind, name) for kind, pattern in CALLS.items() for name in re.findall(pattern, hlo)})
 
 
 def assemble(folder, names):

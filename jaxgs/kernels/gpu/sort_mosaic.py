@@ -16,10 +16,10 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from jaxgs.kernels import network
 from jaxgs.kernels.rows import Rows, batch_as_rows, flat, pack_by_gather, padded_keys
-from jaxgs.kernels.transforms import shape_like
+from jaxgs.kernels.transforms import shape_like, vary_like
 
 MIN_BLOCK = 128  # one entry for each thread of a warpgroup
-MAX_BLOCK = 1024  # 16 KB of shared memory, so that several rows share a multiprocessor
+MAX_BLOCK = 512  # at 1024 a thread takes nearly 200 registers, and few rows share a multiprocessor
 
 
 def sort(rows: Rows, size: int, interpret: bool | plgpu.InterpretGPUParams) -> Array:
@@ -54,7 +54,7 @@ def sort(rows: Rows, size: int, interpret: bool | plgpu.InterpretGPUParams) -> A
                 interpret=interpret or None,
                 kernel_name="tile_sort",
             )
-        return launch(order, counts, keys)[1]
+        return vary_like(launch(order, counts, keys)[1], keys)
 
     positions = argsort(rows.order, rows.counts, padded_keys(flat(rows.depths), rows.counts, block))
     return pack_by_gather(rows, positions, size)
@@ -68,7 +68,9 @@ def _kernel(turn: Array, layout: Any, order: Any, counts: Any, unsorted: Any, *r
         index = plgpu.layout_cast(index, layout)
 
     def get(ref: Any) -> Array:
-        return ref[...] if layout is None else plgpu.load(ref, layout=layout, optimized=False)
+        values = ref[...] if layout is None else plgpu.load(ref, layout=layout, optimized=False)
+        # Inside `shard_map` a load keeps varying axes that arithmetic drops, and a loop needs one type.
+        return values + np.int32(0)
 
     def span(number: Array) -> Any:
         return pl.ds(number * np.int32(block), block)

@@ -14,8 +14,8 @@ from jaxgs.kernels.rows import Rows, batch_as_rows, flat, pack_by_gather, padded
 from jaxgs.kernels.transforms import shape_like
 
 MIN_BLOCK = 32  # one warp
-MAX_BLOCK = 1024  # 8 entries a thread: larger blocks take much longer to compile
-ENTRIES_PER_WARP = 256
+MAX_BLOCK = 1024  # larger blocks take much longer to compile
+ENTRIES_PER_WARP = 128  # at 256, JAX 0.11's compiler takes over 220 registers a thread
 
 
 def sort(rows: Rows, size: int, interpret: bool) -> Array:

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxgs.kernels.rows import Rows, flat, pack_by_gather, padded_keys
 
 MIN_WIDTH = 64  # below this, a row's sort costs less than its step of the loop
-MAX_WIDTHS = 6  # each is compiled separately
+NARROWER = ((1, 64), (1, 16), (1, 4), (1, 2), (3, 4))  # fractions of the width; each takes time to compile
 
 
 def sort_at_once(rows: Rows, size: int) -> Array:
@@ -22,8 +22,7 @@ def sort_at_once(rows: Rows, size: int) -> Array:
 def sort_in_turn(rows: Rows, size: int) -> Array:
     """Sorts each row at the narrowest of a few widths that holds it, straight into the result."""
     full = rows.depths.shape[-1]
-    halves = (1 << ((full - 1).bit_length() - step) for step in range(1, MAX_WIDTHS) if full > MIN_WIDTH << step)
-    widths = sorted([full, *halves])
+    widths = [full // step * part for part, step in NARROWER if full // step >= MIN_WIDTH] + [full]
 
     # Under `vmap` every row would otherwise be sorted at every width.
     @jax.custom_batching.sequential_vmap
