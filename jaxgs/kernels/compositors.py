@@ -1,14 +1,53 @@
 """The compositors, by implementation. Each is imported on use, so that JAX may drop a back end."""
 
+import functools
 import importlib
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
+from jax import Array
+
+from jaxgs.kernels.blend import Rule, Tiles, Trail
 from jaxgs.kernels.choice import Backend
+from jaxgs.kernels.deferred import deferred
 
-_MODULES = {"triton": "gpu.composite", "xla": "xla.composite"}
-COMPOSITORS = tuple(_MODULES)  # the preferred ones first
+
+class _Pallas(NamedTuple):
+    """A compositor whose module is imported, and whose kernels are traced, only where they run.
+
+    The module's `forward` and `backward` take Pallas's `interpret` in place of the back end.
+    """
+
+    module: str
+    TILE: int
+
+    def forward(self, backend: Backend, rule: Rule, tiles: Tiles, table: Array, image: Array, clear: Array) -> Any:
+        run = functools.partial(self._run, "forward", backend, rule)
+        return deferred(run, (image, clear, jnp.zeros(clear.shape, jnp.int32)), tiles, table, image, clear)
+
+    def backward(
+        self, backend: Backend, rule: Rule, tiles: Tiles, table: Array, cotangent: Array, trail: Trail, sums: Array
+    ) -> Any:
+        run = functools.partial(self._run, "backward", backend, rule)
+        return deferred(run, (trail, sums), tiles, table, cotangent, trail, sums)
+
+    def _run(self, name: str, backend: Backend, *args: Any) -> Any:
+        return getattr(_load(self.module), name)(backend.on_cpu, *args)
+
+
+_PALLAS = {
+    "mosaic_tpu": _Pallas("tpu.composite", 32),  # one register
+    "triton": _Pallas("gpu.composite_triton", 16),  # one warp
+    "mosaic_gpu": _Pallas("gpu.composite_mosaic", 16),  # one warpgroup
+}
+_MODULES = {"native": "native.composite", "xla": "xla.composite"}
+COMPOSITORS = (*_PALLAS, *_MODULES)  # the preferred ones first
 
 
 def compositor(backend: Backend) -> Any:
-    """The module with `forward`, `backward` and its preferred `TILE` size, as `blend` describes."""
-    return importlib.import_module(f"jaxgs.kernels.{_MODULES[backend.implementation]}")
+    """What has `forward`, `backward` and a preferred `TILE` size, as `blend` describes."""
+    return _PALLAS.get(backend.implementation) or _load(_MODULES[backend.implementation])
+
+
+def _load(module: str) -> Any:
+    return importlib.import_module(f"jaxgs.kernels.{module}")

@@ -4,11 +4,13 @@ import functools
 
 import jax
 import numpy as np
+import pytest
 
 import jaxgs
 from jaxgs.kernels.compositors import COMPOSITORS
 
-KERNELS = list(COMPOSITORS)
+# By default tests/kernels/ covers the Mosaic compositors, which compiles less than a whole operator does.
+KERNELS = [pytest.param(name, marks=pytest.mark.slow) if "mosaic" in name else name for name in COMPOSITORS]
 IMPLEMENTATIONS = [*KERNELS, "reference"]
 COMPILED = [name for name in COMPOSITORS if name in ("native", "xla")]  # no interpreter, so fit for large jobs
 WIDTH, HEIGHT = 37, 21  # no multiple of a tile

@@ -1,0 +1,38 @@
+"""Launches the GPU's compositing kernels with Pallas's Triton back end.
+
+A thread has eight pixels, so a 16×16 tile is a single warp: its sums need shuffles but no barrier,
+and a Gaussian's row is loaded once for eight pixels.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import triton as pltriton
+
+from jaxgs.kernels.gpu import composite
+
+_WARP_PIXELS = 256
+
+
+def forward(interpret: bool, *args: Any) -> Any:
+    return composite.forward(functools.partial(_launch, interpret), *args)
+
+
+def backward(interpret: bool, *args: Any) -> Any:
+    return composite.backward(functools.partial(_launch, interpret), *args)
+
+
+def _launch(
+    interpret: bool, program: Callable[..., None], name: str, count: int, pixels: int, inputs: Any, updated: Any
+) -> tuple[Array, ...]:
+    params = pltriton.CompilerParams(num_warps=pl.cdiv(pixels, _WARP_PIXELS), num_stages=1)
+    options = {"compiler_params": params, "interpret": interpret, "name": name}
+    return composite.call_in_place(program, composite.Threads(_add_sum), count, inputs, updated, **options)
+
+
+def _add_sum(ref: Any, row: Array, column: Any, terms: Array) -> None:
+    pltriton.atomic_add(ref, (row, jnp.int32(column)), jnp.sum(terms))

@@ -1,0 +1,326 @@
+"""Compositing for TPUs. `jaxgs.kernels.blend` describes the interface.
+
+XLA gathers the table's rows into list order, once, and adds the gradients back, once. In between, a
+grid step owns a tile and streams its list in aligned chunks of 128 entries, with the next chunk's
+DMA in flight. The chip has no running product, so a chunk is seen in two ways (see `Sheet`):
+
+- One entry at all pixels. A 32×32 tile is exactly one 8×128 register, so the recurrence along the
+  list is a few elementwise operations an entry, with no traffic between lanes.
+- All entries at a row of 128 pixels. Alpha and the moments are elementwise in this 128×128 matrix,
+  and every product with the channels goes to the matrix unit.
+
+Fast memory holds two chunks and one group of channels, however long the lists or many the channels.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+
+from jaxgs.kernels import blend
+from jaxgs.kernels.blend import GROUP, SPLAT, STRIP, Rule, Splat, Tiles, Trail
+from jaxgs.kernels.tpu.chunks import HEAD, LANES, SUBLANES, Sheet, Stream, Window, block
+from jaxgs.kernels.transforms import shape_like
+
+_GROUP_CHANNELS = 128  # the matrix unit's width
+_NEVER = 2**31 - 1
+_IN_PLACE = pl.BlockSpec(memory_space=pl.ANY)
+
+
+def forward(
+    interpret: Any, rule: Rule, tiles: Tiles, table: Array, image: Array, transmittance: Array
+) -> tuple[Array, Array, Array]:
+    count, channels, pixels = image.shape
+    width, groups = _channel_groups(channels)
+    coords, image, clear = _widen(tiles.coords), _widen(image, width * groups), _fold(transmittance)
+    state = _per_tile(clear.shape)
+    layers = pl.BlockSpec((None, width, image.shape[2]), lambda tile, group: (tile, group, 0))
+    image, clear, taken = pl.pallas_call(
+        functools.partial(_forward_kernel, rule, not interpret),
+        out_shape=(shape_like(image), shape_like(clear), shape_like(clear.astype(jnp.int32))),
+        grid=(count, groups),
+        in_specs=[*_common_specs(coords), layers, state],
+        out_specs=(layers, state, state),
+        scratch_shapes=[*Stream.scratch(width), *[Sheet.scratch(clear.shape[1])] * 2],
+        input_output_aliases={3: 0},
+        compiler_params=pltpu.CompilerParams(dimension_semantics=("parallel", "arbitrary")),
+        interpret=interpret,
+        name="composite_forward",
+    )(_spans(tiles.starts, tiles.ends), _gather(tiles.ids, table, width * groups), coords, image, clear)
+    return image[:, :channels, :pixels], _unfold(clear, pixels), _unfold(taken, pixels)
+
+
+def backward(
+    interpret: Any, rule: Rule, tiles: Tiles, table: Array, cotangent: Array, trail: Trail, sums: Array
+) -> tuple[Trail, Array]:
+    count, channels, pixels = cotangent.shape
+    width, groups = _channel_groups(channels)
+    absolute = blend.wants_absolute(table, sums)
+    coords, cotangent = _widen(tiles.coords), _widen(cotangent, width * groups)
+    entries, (clear, behind, taken) = _gather(tiles.ids, table, width * groups), map(_fold, trail)
+    state = _per_tile(clear.shape)
+    first_group = pl.BlockSpec((None, width, cotangent.shape[2]), lambda tile: (tile, 0, 0))
+    clear, behind, totals = pl.pallas_call(
+        functools.partial(_backward_kernel, rule, not interpret, absolute),
+        out_shape=(shape_like(clear), shape_like(behind), shape_like(entries)),
+        grid=(count,),
+        in_specs=[*_common_specs(coords), first_group, _IN_PLACE, state, state, state, _IN_PLACE],
+        out_specs=(state, state, _IN_PLACE),
+        scratch_shapes=[
+            *Stream.scratch(width),
+            pltpu.VMEM((HEAD + width, LANES), jnp.float32),
+            pltpu.SemaphoreType.DMA(()),
+            pltpu.VMEM((width, LANES), jnp.float32),
+            pltpu.VMEM((width, cotangent.shape[2]), jnp.float32),
+            *[Sheet.scratch(clear.shape[1])] * 4,
+        ],
+        input_output_aliases={8: 2},
+        # Neighbouring lists share a chunk of the totals, so tiles must take turns.
+        compiler_params=pltpu.CompilerParams(dimension_semantics=("arbitrary",)),
+        interpret=interpret,
+        name="composite_backward",
+    )(
+        _spans(tiles.starts, tiles.starts + trail.taken.max(axis=1)),
+        *(entries, coords, cotangent, cotangent, taken, clear, behind, jnp.zeros_like(entries)),
+    )
+    parts = [totals[:SPLAT], totals[HEAD : HEAD + channels], totals[SPLAT : SPLAT + 2 * absolute]]
+    added = jnp.concatenate(parts)[:, : len(tiles.ids)].T
+    sums = sums.at[tiles.ids].add(added, mode="promise_in_bounds", wrap_negative_indices=False)
+    return Trail(_unfold(clear, pixels), _unfold(behind, pixels), trail.taken), sums
+
+
+def _channel_groups(channels: int) -> tuple[int, int]:
+    """The padded width of a group of channels, and the number of groups."""
+    groups = max(pl.cdiv(channels, _GROUP_CHANNELS), 1)
+    return max(pl.cdiv(channels, groups * SUBLANES), 1) * SUBLANES, groups
+
+
+def _gather(ids: Array, table: Array, channels: int) -> Array:
+    """`[HEAD + channels, entries]`, in whole chunks."""
+    rows = table.at[ids].get(mode="promise_in_bounds", wrap_negative_indices=False).T
+    tail = (0, -len(ids) % LANES)
+    splats = jnp.pad(rows[:SPLAT], ((0, HEAD - SPLAT), tail))
+    return jnp.concatenate([splats, jnp.pad(rows[SPLAT:], ((0, SPLAT + channels - len(rows)), tail))])
+
+
+def _spans(starts: Array, ends: Array) -> Array:
+    return jnp.stack([starts, ends], axis=1)[:, None]
+
+
+def _widen(array: Array, channels: int | None = None) -> Array:
+    """Pads `[tiles, channels, pixels]` to whole rows of pixels. The new pixels are opaque."""
+    return jnp.pad(array, ((0, 0), (0, channels - array.shape[1] if channels else 0), (0, -array.shape[2] % LANES)))
+
+
+def _fold(array: Array) -> Array:
+    return _widen(array[:, None]).reshape(len(array), -1, LANES)
+
+
+def _unfold(array: Array, pixels: int) -> Array:
+    return array.reshape(len(array), -1)[:, :pixels]
+
+
+def _common_specs(coords: Array) -> list[pl.BlockSpec]:
+    """For the spans, the entries and the coordinates. Scalar memory holds one span, however many tiles there are."""
+    return [_per_tile((len(coords), 1, 2), pltpu.SMEM), _IN_PLACE, _per_tile(coords.shape)]
+
+
+def _per_tile(shape: tuple[int, ...], memory_space: Any = None) -> pl.BlockSpec:
+    return pl.BlockSpec((None, *shape[1:]), lambda tile, *_: (tile, 0, 0), memory_space=memory_space)
+
+
+def _forward_kernel(rule: Rule, unroll: bool, span: Any, entries: Any, coords: Any, *refs: Any) -> None:
+    image_in, transmittance_in, image, transmittance_out, taken_out, buffers, semaphores, *sheets = refs
+    rows = transmittance_in.shape[0]
+    stream = Stream(entries, pl.program_id(1), buffers, semaphores)
+    alphas, weights = (Sheet(ref, rows) for ref in sheets)
+    start, end = span[0, 0], span[0, 1]
+
+    def listed(chunk: Array) -> Array:
+        return (chunk * LANES < end) & (start < end)
+
+    def unfinished(state: tuple[Array, ...]) -> Array:
+        chunk, stop, transmittance, _ = state
+        return (jnp.maximum(chunk * LANES, start) < stop) & (jnp.max(transmittance) >= rule.pixel_stop)
+
+    def blend_entry(k: Array, inside: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        transmittance, taken = state
+        weight, transmittance, live = blend.blend(rule, jnp.where(inside, alphas.entry(k)[...], 0.0), transmittance)
+        weights.entry(k)[...] = weight
+        return transmittance, taken + jnp.where(live, inside.astype(jnp.int32), 0)
+
+    def blend_chunk(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        chunk, stop, transmittance, taken = state
+        stream.wait(chunk)
+        stream.start(chunk + 1, listed(chunk + 1))
+        splats, values = stream.read(chunk)
+        _fill_alphas(rule, unroll, _spread(splats), coords, alphas)
+        if rule.tile_transmittance_min:
+            stop = _tile_stop(rule, unroll, alphas, transmittance, chunk, start, stop)
+        window = Window.of(chunk, start, stop)
+        transmittance, taken = window.walk(blend_entry, (transmittance, taken), unroll)
+
+        def add_row(row: Array, _: None) -> None:
+            image[:, block(row, LANES)] += _product("ck,kp->cp", values, window.keep(weights.get(row)))
+
+        _over_rows(rows, unroll, add_row)
+        return chunk + 1, stop, transmittance, taken
+
+    first = lax.div(start, LANES)
+    stream.start(first, listed(first))
+    image[...] = image_in[...]
+    state = (first, end, transmittance_in[...], jnp.zeros(taken_out.shape, jnp.int32))
+    chunk, _, transmittance_out[...], taken_out[...] = lax.while_loop(unfinished, blend_chunk, state)
+    pl.when(listed(chunk))(lambda: stream.wait(chunk))  # after an early exit, a copy is still in flight
+
+
+def _tile_stop(
+    rule: Rule, unroll: bool, alphas: Sheet, transmittance: Array, chunk: Array, start: Array, end: Array
+) -> Array:
+    """Where the list ends under `rule.tile_transmittance_min`, as far as this chunk shows.
+
+    A trial run lets each pixel count for itself, so the tile is reduced once a chunk, not once a group.
+    """
+
+    def count_clear(k: Array, inside: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        transmittance, count = state
+        count += jnp.where(transmittance >= rule.tile_stop, inside.astype(jnp.float32), 0.0)
+        return blend.blend(rule, jnp.where(inside, alphas.entry(k)[...], 0.0), transmittance)[1], count
+
+    window = Window.of(chunk, start, end)
+    counts = window.walk(count_clear, (transmittance, jnp.zeros_like(transmittance)), unroll)[1]
+    reached = window.low + jnp.max(counts).astype(jnp.int32)
+    clear = chunk * LANES + reached - start
+    grouped = (clear + GROUP - 1) & -GROUP
+    return jnp.where(reached < window.high, start + jnp.where(start + grouped <= end, grouped, clear), end)
+
+
+def _backward_kernel(rule: Rule, unroll: bool, absolute: bool, span: Any, entries: Any, *refs: Any) -> None:
+    coords, cotangent, all_cotangents, taken, transmittance_in, behind_in, _ = refs[:7]
+    transmittance_out, behind_out, all_totals = refs[7:10]
+    buffers, semaphores, totals, semaphore, further_values, further_cotangent, *sheets = refs[10:]
+    tile, rows, width = pl.program_id(0), taken.shape[0], cotangent.shape[0]
+    stream = Stream(entries, 0, buffers, semaphores)
+    alphas, shades, weights, pulls = (Sheet(ref, rows) for ref in sheets)
+    start, end = span[0, 0], span[0, 1]
+    first, last = lax.div(start, LANES), lax.div(end - 1, LANES)
+    chunks = jnp.where(start < end, last - first + 1, 0)
+
+    def copy_totals(chunk: Array, outward: bool) -> Any:
+        ends = all_totals.at[pl.ds(0, HEAD + width), block(chunk, LANES)], totals
+        return pltpu.make_async_copy(*(ends[::-1] if outward else ends), semaphore)
+
+    def for_further_groups(chunk: Array, source: Any, run: Callable[[Any], None]) -> None:
+        """Channels past the first group are rare, so they come without prefetch, one group at a time."""
+
+        def one_group(group: Array, _: None) -> None:
+            part = source.at[block(group, width, HEAD), block(chunk, LANES)]
+            pltpu.sync_copy((part, all_cotangents.at[tile, block(group, width)]), (further_values, further_cotangent))
+            run(part)
+
+        if all_cotangents.shape[1] > width:
+            lax.fori_loop(1, all_cotangents.shape[1] // width, one_group, None)
+
+    def shade(values: Array, cotangent: Any, add: bool) -> None:
+        def shade_row(row: Array, _: None) -> None:
+            product = _product("ck,cp->kp", values, cotangent[:, block(row, LANES)])
+            shades.set(row, shades.get(row) + product if add else product)
+
+        _over_rows(rows, unroll, shade_row)
+
+    def unblend_chunk(done: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        chunk = last - done
+        stream.wait(chunk)
+        stream.start(chunk - 1, chunk > first)
+        splats, values = stream.read(chunk)
+        splat, window = _spread(splats), Window.of(chunk, start, end)
+        _fill_alphas(rule, unroll, splat, coords, alphas)
+        pl.when(done > 0)(lambda: copy_totals(chunk + 1, outward=True).wait())
+        copy_totals(chunk, outward=False).start()
+        shade(values, cotangent, add=False)
+        for_further_groups(chunk, entries, lambda _: shade(further_values[...], further_cotangent, add=True))
+        reach = taken[...] + (start - chunk * LANES)
+
+        def unblend_entry(k: Array, inside: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            transmittance, behind = state
+            alpha = jnp.where(jnp.where(inside, k, _NEVER) < reach, alphas.entry(k)[...], 0.0)
+            shade = jnp.where(inside, shades.entry(k)[...], 0.0)
+            transmittance = blend.unblend_transmittance(alpha, transmittance)
+            weights.entry(k)[...] = weight = alpha * transmittance
+            pulls.entry(k)[...] = blend.pull(alpha, weight, shade, behind)
+            return transmittance, blend.unblend_behind(alpha, shade, behind)
+
+        def value_gradients(cotangent: Any, total: Array) -> Array:
+            def add_row(row: Array, total: Array) -> Array:
+                return total + _product("cp,kp->ck", cotangent[:, block(row, LANES)], window.keep(weights.get(row)))
+
+            return _over_rows(rows, unroll, add_row, total)
+
+        def add_further_group(part: Any) -> None:
+            further_values[...] = value_gradients(further_cotangent, further_values[...])
+            pltpu.sync_copy(further_values, part)
+
+        state = window.walk(unblend_entry, state, unroll, reverse=True)
+        moments = _sum_moments(unroll, absolute, splat, coords, pulls, window)
+        copy_totals(chunk, outward=False).wait()
+        for column, total in enumerate(moments):
+            totals[column : column + 1] += total
+        totals[HEAD:] = value_gradients(cotangent, totals[HEAD:])
+        copy_totals(chunk, outward=True).start()
+        for_further_groups(chunk, all_totals, add_further_group)
+        return state
+
+    stream.start(last, chunks > 0)
+    state = (transmittance_in[...], behind_in[...])
+    transmittance_out[...], behind_out[...] = lax.fori_loop(0, chunks, unblend_chunk, state)
+    pl.when(chunks > 0)(lambda: copy_totals(first, outward=True).wait())
+
+
+def _sum_moments(unroll: bool, absolute: bool, splat: Splat, coords: Any, pulls: Sheet, window: Window) -> list[Array]:
+    """Sums over the tile, each `[1, entries]`. They are taken about each mean, so nothing cancels."""
+
+    def add_row(row: Array, sums: list[Array]) -> list[Array]:
+        terms = blend.moments(window.keep(pulls.get(row)), *_offsets(splat, coords, row))
+        terms += blend.absolute_pulls(splat, *terms[:2]) if absolute else []
+        return [total + term for total, term in zip(sums, terms, strict=True)]
+
+    sums = _over_rows(pulls.rows, unroll, add_row, [jnp.zeros_like(splat.x)] * (SPLAT + 2 * absolute))
+    return [total.T.sum(axis=0, keepdims=True) for total in sums]
+
+
+def _spread(splats: Array) -> Splat:
+    """Each field as `[entries, 128]`."""
+    return Splat(*(jnp.broadcast_to(splats[column : column + 1], (LANES, LANES)).T for column in range(SPLAT)))
+
+
+def _offsets(splat: Splat, coords: Any, row: Array) -> tuple[Array, Array]:
+    centres = coords[:, block(row, LANES)]
+    return centres[:1] - splat.x, centres[1:] - splat.y
+
+
+def _fill_alphas(rule: Rule, unroll: bool, splat: Splat, coords: Any, alphas: Sheet) -> None:
+    def fill_row(row: Array, _: None) -> None:
+        alphas.set(row, blend.alpha_at(rule, splat, *_offsets(splat, coords, row), jnp.exp2, _strip_peak))
+
+    _over_rows(alphas.rows, unroll, fill_row)
+
+
+def _strip_peak(alpha: Array) -> Array:
+    """A row of pixels is two strips."""
+    left = lax.broadcasted_iota(jnp.int32, alpha.shape, 1) < STRIP
+    peaks = (jnp.where(half, alpha, 0.0).max(axis=1, keepdims=True) for half in (left, ~left))
+    return jnp.where(left, *peaks)
+
+
+def _over_rows(rows: int, unroll: bool, step: Callable[[Array, Any], Any], state: Any = None) -> Any:
+    return lax.fori_loop(0, rows, step, state, unroll=unroll and rows <= SUBLANES)
+
+
+def _product(subscripts: str, a: Array, b: Array) -> Array:
+    return jnp.einsum(subscripts, a, b, precision=lax.Precision.HIGHEST)
