@@ -1,3 +1,4 @@
+import inspect
 import os
 from pathlib import Path
 
@@ -5,13 +6,24 @@ import hypothesis
 import jax
 import pytest
 
+from jaxgs.kernels import choice
+
+from jaxgs.kernels.native import library
+
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
-hypothesis.settings.register_profile(
-    "seeded", derandomize=True, deadline=None, max_examples=25, database=None
-)
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leaves out Mosaic GPU's cases on a JAX that is too old for it."""
+    if choice.obstacle("mosaic_gpu", "float32"):
+        named = [item for item in items if hasattr(item, "callspec")]
+        dropped = [item for item in named if item.callspec.params.get("implementation") == "mosaic_gpu"]
+        config.hook.pytest_deselected(items=dropped)
+        items[:] = [item for item in items if item not in dropped]
 
 
 @pytest.fixture(scope="session")
@@ -22,6 +34,26 @@ def data():
         stop = pytest.fail if os.environ.get("JAXGS_REQUIRE_DATA") else pytest.skip
         stop(f"no test data in {folder}: set JAXGS_DATA")
     return folder
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs a test that has the parameter "native" on every variant. Without a build it skips, or fails in CI."""
+    parameters = pyfuncitem.callspec.params.values() if hasattr(pyfuncitem, "callspec") else ()
+    if any(isinstance(value, str) and value == "native" for value in parameters):
+        if isinstance(kernels := library.load(), str):
+            (pytest.fail if os.environ.get("JAXGS_REQUIRE_DATA") else pytest.skip)(f'"native" {kernels}')
+        default = kernels.variant
+        arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(pyfuncitem.obj).parameters}
+        for variant in (name for name in kernels.variants if name != default):
+            print(f"native variant: {variant}")
+            kernels.use(variant)
+            try:
+                pyfuncitem.obj(**arguments)
+            finally:
+                kernels.use(default)
+        print(f"native variant: {default}")
+    return (yield)
 
 
 @pytest.fixture

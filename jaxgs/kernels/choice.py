@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 
 from jaxgs import checks
+from jaxgs.kernels.native import library
 
 T = TypeVar("T")
 Implementation = Literal["xla", "native", "triton", "mosaic_gpu", "mosaic_tpu", "reference"]
@@ -57,12 +58,21 @@ def choose(implementation: str | None, offered: Sequence[str], dtype: Any) -> Pl
     return tuple(Backend(*entry) for entry in plan.items())
 
 
+def home(implementation: str) -> str | None:
+    """The platform that a kernel is written for, or None for plain JAX."""
+    return _HOME.get(implementation)
+
+
 def obstacle(kernel: str, dtype: Any) -> str | None:
     """Why `kernel` cannot compute in `dtype` here, or None if it can."""
     if np.dtype(dtype) != np.float32:
         return f"computes in float32 only, got {np.dtype(dtype)}"
+    if kernel == "native" and isinstance(reason := library.load(), str):
+        return reason
     if kernel == "triton" and importlib.util.find_spec("jax.experimental.pallas.triton") is None:
         return f"needs Pallas's Triton back end, which JAX {jax.__version__} lacks"
+    if kernel == "mosaic_gpu" and jax.__version_info__ < (0, 11):
+        return f"needs JAX 0.11 or newer, got {jax.__version__}"
     if _HOME[kernel] == "cuda" and jax.default_backend() == "gpu":
         device = jax.local_devices()[0]
         capability = str(getattr(device, "compute_capability", ""))

@@ -15,11 +15,13 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jaxgs.kernels import blend, choice
 from jaxgs.kernels.blend import SPLAT
 from jaxgs.kernels.choice import Backend, Plan
+from jaxgs.kernels.native import rasterize as native
 from jaxgs.kernels.transforms import one_at_a_time, vary_like
 from jaxgs.splatting import passes
 from jaxgs.splatting.passes import Job
 
 Images = list[Array]  # one for each array of values, then alpha and T; all with a channel axis
+Gradients = tuple[Array, list[Array], Array]  # of the splats and the values, then the sums of absolute pulls
 
 
 def draw(plan: Plan, job: Job, splats: Array, depths: Array, values: Sequence[Array], probe: Array | None) -> Images:
@@ -32,9 +34,7 @@ draw_reversible = jax.custom_vjp(draw, nondiff_argnums=(0, 1))
 
 
 def _draw_and_save(plan: Plan, job: Job, splats: Array, depths: Array, values: Sequence[Array]) -> tuple[Images, Any]:
-    table = jnp.concatenate([splats, *values], axis=1)
-    image, saved = one_at_a_time(functools.partial(_forward, plan, job))(table, depths)
-    return jnp.split(image, [*_ends(values), image.shape[2] - 1], axis=2), saved
+    return one_at_a_time(functools.partial(_forward, plan, job))(splats, depths, values)
 
 
 def _forward_rule(plan: Plan, job: Job, *primals: Any) -> tuple[Images, Any]:
@@ -46,18 +46,14 @@ def _forward_rule(plan: Plan, job: Job, *primals: Any) -> tuple[Images, Any]:
 
 def _backward_rule(plan: Plan, job: Job, residuals: Any, cotangents: Images) -> tuple[Any, ...]:
     splats, values, probe, saved = residuals
-    of_images = cotangents[:-2]
-    of_alpha, of_transmittance = (
-        jnp.zeros(part.shape, part.dtype) if isinstance(part, SymbolicZero) else part for part in cotangents[-2:]
-    )
-    used = [i for i, of_image in enumerate(of_images) if not isinstance(of_image, SymbolicZero)]
-    table = jnp.concatenate([splats, *(values[i] for i in used)], axis=1)
-    # Alpha is 1 − T, so one channel serves both.
-    cotangent = vary_like(jnp.concatenate([*(of_images[i] for i in used), of_transmittance - of_alpha], axis=2), table)
+    *of_images, of_alpha, of_transmittance = (None if isinstance(part, SymbolicZero) else part for part in cotangents)
+    if of_alpha is not None:  # alpha is 1 − T, so one channel serves both
+        of_transmittance = -of_alpha if of_transmittance is None else of_transmittance - of_alpha
+    used = [i for i, of_image in enumerate(of_images) if of_image is not None]
+    arguments = vary_like((splats, [values[i] for i in used], [of_images[i] for i in used], of_transmittance))
 
-    sums = one_at_a_time(functools.partial(_backward, plan, job, probe is not None))(table, saved, cotangent)
-    of_splats = blend.splat_gradient(splats, sums)
-    *parts, absolute = jnp.split(sums[:, SPLAT:], _ends([values[i] for i in used]), axis=1)
+    run = one_at_a_time(functools.partial(_backward, plan, job, probe is not None))
+    of_splats, parts, absolute = run(saved, *arguments)
     of_values = [parts[used.index(i)] if i in used else jnp.zeros_like(part) for i, part in enumerate(values)]
     of_probe = None if probe is None else jnp.concatenate([of_splats[:, :2], absolute], axis=1)
     return of_splats, None, of_values, of_probe
@@ -71,30 +67,55 @@ def _ends(values: Sequence[Array]) -> list[int]:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _forward(plan: Plan, job: Job, table: Array, depths: Array) -> tuple[Array, list[Any]]:
-    """The image, and residuals for each back end of the plan.
+def _forward(plan: Plan, job: Job, *arguments: Any) -> tuple[Images, list[Any]]:
+    """The images, and residuals for each back end of the plan.
 
     Platforms differ in their tiles, but branches must agree in shapes. So each branch fills its own
     slot, and the compiler removes the zeros in the others.
     """
-    shapes = [jax.eval_shape(functools.partial(_forward_on, backend, job), table, depths)[1] for backend in plan]
+    shapes = [jax.eval_shape(functools.partial(_forward_on, backend, job), *arguments)[1] for backend in plan]
 
-    def run(backend: Backend, table: Array, depths: Array) -> tuple[Array, list[Any]]:
+    def run(backend: Backend, *arguments: Any) -> tuple[Images, list[Any]]:
         slots = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
-        image, slots[plan.index(backend)] = _forward_on(backend, job, table, depths)
-        return vary_like((image, slots))
+        images, slots[plan.index(backend)] = _forward_on(backend, job, *arguments)
+        return vary_like((images, slots))
 
-    return choice.dispatch(plan, run, table, depths)
+    return choice.dispatch(plan, run, *arguments)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _forward_on(backend: Backend, job: Job, table: Array, depths: Array) -> tuple[Array, Any]:
-    return passes.forward(backend, job, table, depths)
+def _forward_on(backend: Backend, job: Job, splats: Array, depths: Array, values: list[Array]) -> tuple[Images, Any]:
+    if backend.implementation == "native":
+        return native.forward(job.width, job.height, job.rule, job.capacity, splats, depths, values)
+    image, saved = passes.forward(backend, job, jnp.concatenate([splats, *values], axis=1), depths)
+    return jnp.split(image, [*_ends(values), image.shape[2] - 1], axis=2), saved
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _backward(plan: Plan, job: Job, absolute: bool, table: Array, saved: list[Any], cotangent: Array) -> Array:
-    def run(backend: Backend, table: Array, saved: list[Any], cotangent: Array) -> Array:
-        return passes.backward(backend, job, absolute, table, saved[plan.index(backend)], cotangent)
+def _backward(plan: Plan, job: Job, absolute: bool, saved: list[Any], *arguments: Any) -> Gradients:
+    def run(backend: Backend, saved: list[Any], *arguments: Any) -> Gradients:
+        return _backward_on(backend, job, absolute, saved[plan.index(backend)], *arguments)
 
-    return choice.dispatch(plan, run, table, saved, cotangent)
+    return choice.dispatch(plan, run, saved, *arguments)
+
+
+def _backward_on(
+    backend: Backend,
+    job: Job,
+    absolute: bool,
+    saved: Any,
+    splats: Array,
+    values: list[Array],
+    of_images: list[Array],
+    of_transmittance: Array | None,
+) -> Gradients:
+    if backend.implementation == "native":
+        return native.backward(job.rule, job.capacity, absolute, splats, values, saved, of_images, of_transmittance)
+    if of_transmittance is None:
+        of_transmittance = jnp.zeros_like(splats, shape=(job.height, job.width, 1))
+    table = jnp.concatenate([splats, *values], axis=1)
+    sums = passes.backward(
+        backend, job, absolute, table, saved, jnp.concatenate([*of_images, of_transmittance], axis=2)
+    )
+    *of_values, pulls = jnp.split(sums[:, SPLAT:], _ends(values), axis=1)
+    return blend.splat_gradient(splats, sums), of_values, pulls

@@ -1,0 +1,110 @@
+"""Compiles the native kernels. `setup.py` runs this file, so it imports nothing from jaxgs.
+
+In a checkout, `python -m jaxgs.kernels.native.build` builds them in place.
+"""
+
+import argparse
+import hashlib
+import importlib.metadata
+import json
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+SOURCES = Path(__file__).parent / "src"
+IN_PLACE = Path(__file__).parent / "lib"
+RECORD = "build.json"
+
+# Each variant's flags, slowest first. `jaxgs_supports` in bridge.cc asks the processor for the same features.
+VARIANTS = {"baseline": ["-DJAXGS_LANES=4"]}
+if platform.machine() == "x86_64":
+    _AVX2 = ["-mavx2", "-mfma", "-mbmi"]
+    VARIANTS["avx2"] = ["-DJAXGS_LANES=8", *_AVX2]
+    VARIANTS["avx512"] = ["-DJAXGS_LANES=16", *_AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw"]
+
+FLAGS = ["-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-fno-strict-aliasing", "-pthread"]
+
+
+class BuildError(Exception):
+    """The kernels could not be built."""
+
+
+def source_digest() -> str:
+    """Identifies the C++ that a build came from."""
+    files = sorted([*SOURCES.glob("*.cc"), *SOURCES.glob("*.h")])
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def build(folder: Path, variants: Mapping[str, Sequence[str]] = VARIANTS, flags: Sequence[str] = ()) -> None:
+    """Puts the bridge, a library for each variant and a record of the build in `folder`."""
+    compiler = [*_compiler(), *FLAGS, *shlex.split(os.environ.get("CXXFLAGS", "")), *flags]
+    try:
+        jaxlib = importlib.metadata.distribution("jaxlib")
+    except importlib.metadata.PackageNotFoundError:
+        raise BuildError("jaxlib, which holds XLA's headers, was not installed") from None
+    bridge = SOURCES / "bridge.cc"
+    kernels = "".join(f'#include "{file}"\n' for file in sorted(SOURCES.glob("*.cc")) if file != bridge)
+    record = {"sources": source_digest(), "jaxlib": jaxlib.version, "variants": list(variants)}
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as temporary:
+        staged = Path(temporary)
+        # As one unit, a variant's files read the processor's large headers only once.
+        (staged / "all.cc").write_text(kernels, encoding="utf-8")
+        jobs = {name: [*options, str(staged / "all.cc")] for name, options in variants.items()}
+        jobs["bridge"] = ["-O1", "-isystem", str(jaxlib.locate_file("jaxlib/include")), str(bridge)]
+        commands = [[*compiler, *job, "-shared", "-o", str(staged / f"{name}.so")] for name, job in jobs.items()]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(_run, commands))
+        (staged / RECORD).write_text(json.dumps(record), encoding="utf-8")
+        # Renaming leaves a running program its old library, and never shows a new one half written.
+        for file in [*staged.glob("*.so"), staged / RECORD]:
+            file.replace(folder / file.name)
+
+
+def build_or_explain(folder: Path) -> str | None:
+    """Builds if it can. Otherwise it records the reason for `jaxgs check`, and returns it."""
+    try:
+        build(folder)
+    except BuildError as error:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        (folder / RECORD).write_text(json.dumps({"failure": str(error)}), encoding="utf-8")
+        return str(error)
+    return None
+
+
+def _compiler() -> list[str]:
+    if os.name != "posix":
+        raise BuildError("the kernels build on Linux and macOS only")
+    if named := os.environ.get("CXX"):
+        return shlex.split(named)
+    for name in ("c++", "g++", "clang++"):
+        if shutil.which(name):
+            return [name]
+    raise BuildError("no C++ compiler (c++, g++ or clang++) was on the path")
+
+
+def _run(command: list[str]) -> None:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    except OSError as error:
+        raise BuildError(f"{command[0]} did not start: {error.strerror}") from None
+    if done.returncode:
+        lines = done.stderr.splitlines() or [f"exit status {done.returncode}"]
+        errors = [line for line in lines if "error" in line] or lines
+        raise BuildError(f"{command[0]} failed: " + "\n".join(errors[:10]))
+
+
+if __name__ == "__main__":
+    argparse.ArgumentParser(description="Builds the native kernels in place.").parse_args()
+    try:
+        build(IN_PLACE)
+    except BuildError as failure:
+        raise SystemExit(str(failure)) from None

@@ -1,0 +1,83 @@
+"""Loads the compiled kernels, chooses the variant for this processor, and calls them from JAX."""
+
+import ctypes
+import functools
+import json
+import os
+import re
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jaxlib
+from jax import Array
+
+from jaxgs import checks
+from jaxgs.kernels.transforms import vary_like
+
+Outputs = Sequence[tuple[Sequence[int], Any]]  # shapes and types
+
+_TARGET = "jaxgs_native"
+_REBUILD = "install jaxgs again, or in a checkout run `python -m jaxgs.kernels.native.build`"
+_LOADING = threading.Lock()
+
+
+class Library:
+    """The loaded kernels. Compiled programs do not name a variant, so it can change between two of them."""
+
+    def __init__(self, folder: Path, built: Sequence[str]) -> None:
+        self._folder, self._bridge = folder, ctypes.CDLL(str(folder / "bridge.so"))
+        self._bridge.jaxgs_supports.restype = ctypes.c_bool
+        self.variants = tuple(name for name in built if self._bridge.jaxgs_supports(name.encode()))
+        wanted = os.environ.get("JAXGS_NATIVE_VARIANT") or self.variants[-1]
+        checks.one_of("JAXGS_NATIVE_VARIANT", wanted, self.variants)
+        self.use(wanted)
+        jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(self._bridge.jaxgs_handler), platform="cpu")
+
+    def use(self, variant: str) -> None:
+        """Switches to one of `variants`. A backward pass must run on the variant of its forward pass."""
+        checks.one_of("variant", variant, self.variants)
+        self._bridge.jaxgs_use(ctypes.CDLL(str(self._folder / f"{variant}.so")).jaxgs_run)
+        self.variant = variant
+
+
+def load() -> Library | str:
+    """The kernels, or else why there are none, worded to follow their name."""
+    with _LOADING:
+        return _load()
+
+
+@functools.cache
+def _load() -> Library | str:
+    from jaxgs.kernels.native import build  # not on import, so that it can run as a program
+
+    folder = Path(os.environ.get("JAXGS_NATIVE_DIR") or build.IN_PLACE)
+    if not (folder / build.RECORD).exists():
+        return f"is not built: {_REBUILD}"
+    record = json.loads((folder / build.RECORD).read_text(encoding="utf-8"))
+    if "failure" in record:
+        return f"was not built when jaxgs was installed, because {record['failure']}"
+    if record["sources"] != build.source_digest():
+        return f"was built from other sources: {_REBUILD}"
+    if _release(record["jaxlib"]) > _release(jaxlib.__version__):
+        return f"was built for jaxlib {record['jaxlib']} or newer, got {jaxlib.__version__}: {_REBUILD}"
+    try:
+        return Library(folder, record["variants"])
+    except OSError as error:
+        return f"could not be loaded: {error}"
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+def call(kernel: str, outputs: Outputs, *inputs: Array, **settings: float) -> list[Array]:
+    """Runs a kernel. Under `vmap` it runs on one item after another."""
+    inputs = vary_like(inputs)
+    varying = jax.typeof(inputs[0]).manual_axis_type
+    shapes = [jax.ShapeDtypeStruct(tuple(shape), dtype, manual_axis_type=varying) for shape, dtype in outputs]
+    run = jax.ffi.ffi_call(_TARGET, shapes, vmap_method="sequential")
+    with jax.named_scope(kernel):
+        return list(run(*inputs, kernel=kernel, **{name: float(value) for name, value in settings.items()}))

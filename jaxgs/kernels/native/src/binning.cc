@@ -1,0 +1,152 @@
+#include "binning.h"
+
+#include <algorithm>
+
+namespace jaxgs {
+namespace {
+
+// The first and last pixels whose centres lie within `radius` of `centre`. There are none if first > last.
+std::pair<Ints, Ints> pixel_span(Floats centre, Floats radius, Index size) {
+  constexpr float kMargin = 0.02F;  // pixels; several times the rounding at the far edge of the largest image
+  const auto limit = static_cast<float>(size);
+  radius += kMargin + Ellipse::kRounding * (radius + abs(centre));
+  return {truncate(clamp(centre - radius + 0.5F, 0, limit)), truncate(clamp(centre + radius + 0.5F, 0, limit)) - 1};
+}
+
+// Appends the Gaussians from `begin` to `end` that may show to `found`, and returns their number.
+Index find_visible(const Screen& screen, const Rule& rule, const float* splats, const float* depths, Index begin,
+                   Index end, Visible* found) {
+  Index count = 0;
+  for (Index first = begin; first < end; first += kLanes) {
+    const Splat splat = Splat::from([&](int column) {
+      return by_lane([&](int lane) { return splats[std::min(first + lane, end - 1) * kSplat + column]; });
+    });
+    const Ellipse ellipse(splat, rule.exponent_min);
+    const auto [left, right] = pixel_span(splat.x, ellipse.radius_x(), screen.width);
+    const auto [top, bottom] = pixel_span(splat.y, ellipse.radius_y(), screen.height);
+    const Mask seen =
+        (left <= right) & (top <= bottom) & (splat.level > -kInfinity) & ((ellipse.room > 0) | ~ellipse.bounded);
+    for (int lane = 0; lane < std::min<Index>(kLanes, end - first); ++lane) {
+      const auto side = [lane](const Ints& pixels) { return static_cast<std::uint16_t>(pixels[lane]); };
+      const auto id = static_cast<std::int32_t>(first + lane);
+      found[count] = {depth_key(depths[id]), id, side(left), side(top), side(right), side(bottom)};
+      count += seen[lane] & 1;
+    }
+  }
+  return count;
+}
+
+Index share(Index count, Index part, Index parts) { return count * part / parts; }
+
+Pass part_of(Pass pass, Index part, Index parts) {
+  const Index count = pass.end - pass.begin;
+  return {pass.begin + share(count, part, parts), pass.begin + share(count, part + 1, parts)};
+}
+
+JAXGS_INLINE Floats power_of_two(Ints exponent) { return bit_cast<Floats>((exponent + 127) << 23); }
+
+// Each row of pixels cuts an ellipse in one span, which is a run of bits.
+JAXGS_INLINE Reach reached_blocks(const Rule& rule, const Tile& tile, const Splat& splat) {
+  const Ellipse ellipse(splat, rule.exponent_min);
+  // In blocks from the first pixel's centre, a row's span is middle + slope · dy ± sqrt(widest − narrowing · dy²).
+  constexpr float kPerBlock = 1.0F / kBlockWidth, kMargin = 0.01F * kPerBlock;
+  const Floats inverse = -kPerBlock / ellipse.xx;
+  const Floats middle = (splat.x - (static_cast<float>(tile.left) + 0.5F)) * kPerBlock;
+  const Floats slope = 0.5F * ellipse.xy * inverse;
+  const Floats widest = ellipse.room * kPerBlock * inverse, narrowing = ellipse.determinant * inverse * inverse;
+  const Mask everywhere = ~(ellipse.bounded & is_finite(widest + narrowing + slope));
+
+  Reach reach{bit_cast<Words>(everywhere), bit_cast<Words>(everywhere)};
+  for (int row = 0; row < kSide; ++row) {
+    Floats low = all(kInfinity), high = all(-kInfinity);
+    for (Index y = tile.top + Index{row} * kBlockHeight, end = y + kBlockHeight; y < end; ++y) {
+      const Floats dy = (static_cast<float>(y) + 0.5F) - splat.y;
+      const Floats centre = middle + slope * dy, half = sqrt(widest - narrowing * dy * dy);  // NaN if it misses
+      low = min(centre - half, low), high = max(centre + half, high);
+    }
+    const Floats begin = power_of_two(truncate(clamp(low + (kPerBlock - kMargin), 0, kSide)));
+    const Floats end = power_of_two(truncate(clamp(high + (1 + kMargin), 0, kSide)));
+    reach[row / 4] |= bit_cast<Words>(truncate(max(end - begin, Floats{}))) << (row % 4 * kSide);
+  }
+  return reach;
+}
+
+}  // namespace
+
+// The leading bits of the depths split the Gaussians into bins, and each bin is then sorted in the cache.
+Index rank_by_depth(const Call& call, const Screen& screen, const Rule& rule, Array<const float> splats,
+                    const float* depths, Visible* ranked) {
+  struct Found {
+    Index begin = 0, end = 0;
+    std::uint32_t low = UINT32_MAX, high = 0;
+  };
+  const Index count = splats.shape[0];
+  const int bin_bits = std::clamp(bit_length(count) - 11, 1, 10);
+  const Scratch<Visible> unsorted(count);
+  std::vector<Found> parts(count_parts(count, Index{1} << bin_bits));
+  const auto part_count = static_cast<Index>(parts.size());
+  parallel(call, part_count, [&](Index part) {
+    const auto [begin, end] = part_of({0, count}, part, part_count);
+    Found found{begin, begin + find_visible(screen, rule, splats.data, depths, begin, end, unsorted.data() + begin)};
+    for (Index i = found.begin; i < found.end; ++i) {
+      found.low = std::min(found.low, unsorted[i].key), found.high = std::max(found.high, unsorted[i].key);
+    }
+    parts[part] = found;
+  });
+
+  std::uint32_t low = UINT32_MAX, high = 0;
+  for (const Found& found : parts) low = std::min(low, found.low), high = std::max(high, found.high);
+  const int shift = std::max(bit_length(high - low) - bin_bits, 0);
+  const auto source = [&, low, shift](Index part, const auto& emit) {
+    const Visible* end = unsorted.data() + parts[part].end;
+    for (const Visible* at = unsorted.data() + parts[part].begin; at < end; ++at) emit((at->key - low) >> shift, *at);
+  };
+  const Bins bins(call, part_count, Index{1} << bin_bits, source);
+  bins.fill(call, source, ranked);
+  bins.each(call, [&](Index bin) {
+    Visible* items = ranked + bins.begin(bin);
+    const Visible* sorted = radix_sort(items, unsorted.data() + bins.begin(bin), bins.size(bin));
+    if (sorted != items) std::copy_n(sorted, bins.size(bin), items);
+  });
+  return bins.total();
+}
+
+Pass pass_from(const Visible* ranked, Index begin, Index count, Index capacity) {
+  Index end = begin;
+  for (Index pairs = 0; end < count; ++end) {
+    const Visible& box = ranked[end];
+    pairs += Index{box.right / kTileWidth - box.left / kTileWidth + 1} *
+             (box.bottom / kTileHeight - box.top / kTileHeight + 1);
+    if (pairs > capacity && end > begin) break;
+  }
+  return {begin, end};
+}
+
+Pass Lists::part(Index number) const { return part_of(pass, number, bins.parts()); }
+
+Lists list_pass(const Call& call, const Screen& screen, const Visible* ranked, Pass pass, const std::int32_t* limits) {
+  const Index parts = count_parts(pass.end - pass.begin, screen.tiles());
+  const auto source = [=, columns = screen.columns](Index part, const auto& emit) {
+    const auto [begin, end] = part_of(pass, part, parts);
+    for (auto rank = static_cast<std::int32_t>(begin); rank < end; ++rank) {
+      const Visible box = ranked[rank];
+      for (Index row = box.top / kTileHeight; row <= box.bottom / kTileHeight; ++row) {
+        for (Index column = box.left / kTileWidth; column <= box.right / kTileWidth; ++column) {
+          if (rank < limits[row * columns + column]) emit(row * columns + column, Pair{rank, box.id});
+        }
+      }
+    }
+  };
+  Bins bins(call, parts, screen.tiles(), source);
+  Scratch<Pair> pairs(bins.total());
+  bins.fill(call, source, pairs.data());
+  return {pass, std::move(bins), std::move(pairs)};
+}
+
+void read_batch(const Rule& rule, const Tile& tile, const float* splats, const Pair* pairs, Index count, Batch& batch) {
+  batch.read(
+      count, [&](Index entry) { return splats + Index{pairs[entry].id} * kSplat; },
+      [&](const Splat& splat) { return reached_blocks(rule, tile, splat); });
+}
+
+}  // namespace jaxgs

@@ -1,0 +1,192 @@
+// The compositing formula and its derivative for one vector of pixels. jaxgs/kernels/blend.py explains both.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <type_traits>
+#include <vector>
+
+#include "call.h"
+#include "scratch.h"
+#include "simd.h"
+
+namespace jaxgs {
+
+constexpr int kSplat = 6;  // numbers in a splat, and moments in its gradient
+constexpr float kAlphaMax = 0.999F;
+constexpr float kExponentMax = -1.4433983e-3F;  // log2 of kAlphaMax
+constexpr int kAnyChannels = -1;
+
+// The exponent under which alpha is less than `alpha`, or too small for a float.
+inline float exponent_of(double alpha) {
+  return static_cast<float>(std::max(std::log2(alpha), -125.0));
+}
+
+struct Rule {
+  float exponent_min, pixel_stop;
+
+  explicit Rule(const Call& call)
+      : exponent_min(exponent_of(call.number("alpha_min"))),
+        pixel_stop(static_cast<float>(call.number("pixel_stop"))) {}
+};
+
+// One Gaussian in all lanes, or one in each.
+struct Splat {
+  Floats x, y, xx, xy, yy, level;
+
+  template <typename Column>
+  static JAXGS_INLINE Splat from(const Column& column) {
+    return {column(0), column(1), column(2), column(3), column(4), column(5)};
+  }
+
+  JAXGS_INLINE Floats exponent(Floats dx, Floats dy) const {
+    return fma(dx, fma(xx, dx, xy * dy), fma(yy * dy, dy, level));
+  }
+};
+
+// Where the exponent of a splat may reach `exponent_min`. It is widened by more than rounding can add.
+struct Ellipse {
+  static constexpr float kRounding = 2e-6F, kSlack = 1e-3F;
+
+  Floats xx, xy, yy, room, determinant;
+  Mask bounded;  // otherwise the conic is flat or indefinite, and the splat may reach any pixel
+
+  JAXGS_INLINE Ellipse(const Splat& splat, float exponent_min)
+      : xx(splat.xx * (1 - kRounding)),
+        xy(splat.xy),
+        yy(splat.yy * (1 - kRounding)),
+        room(splat.level + (kSlack - exponent_min)),
+        determinant(xx * yy - 0.25F * xy * xy),
+        bounded((determinant > 0) & (determinant < kInfinity) & (xx < 0)) {}
+
+  JAXGS_INLINE Floats radius_x() const { return radius(yy); }
+  JAXGS_INLINE Floats radius_y() const { return radius(xx); }
+
+ private:
+  JAXGS_INLINE Floats radius(Floats other) const {
+    return bounded ? sqrt(max(-other * room / determinant, Floats{})) : all(kInfinity);
+  }
+};
+
+// Alpha where `counts` holds, and 0 elsewhere.
+JAXGS_INLINE Floats alpha_of(Floats exponent, Mask counts) {
+  return only(counts, exponent < kExponentMax ? exp2_in_range(exponent) : all(kAlphaMax));
+}
+
+// Calls run(channels) with the usual numbers of channels as constants, which keeps their vectors in registers.
+template <typename Run>
+void with_channels(Index channels, const Run& run) {
+  if (channels == 3) return run(std::integral_constant<int, 3>());
+  if (channels == 4) return run(std::integral_constant<int, 4>());
+  run(std::integral_constant<int, kAnyChannels>());
+}
+
+// A vector for each channel.
+template <int kChannels>
+struct PerChannel : std::array<Floats, kChannels> {
+  explicit PerChannel(Index /*channels*/) : std::array<Floats, kChannels>{} {}
+};
+template <>
+struct PerChannel<kAnyChannels> : std::vector<Floats> {
+  explicit PerChannel(Index channels) : std::vector<Floats>(channels) {}
+};
+
+// The state of a vector of pixels. A vector for each channel follows it in memory: the image on the way forward,
+// and its cotangent on the way back.
+struct Pixels {
+  Floats transmittance;
+  Ints taken;  // one more than the number of the last Gaussian that the pixel took
+  union {
+    Floats alpha;   // forward: the sum of the weights
+    Floats behind;  // backward: the cotangent's product with what shows through
+  };
+
+  JAXGS_INLINE Floats& channel(Index c) { return reinterpret_cast<Floats*>(this + 1)[c]; }
+};
+
+// The pixels of one tile.
+template <int kChannels>
+class Canvas {
+ public:
+  Canvas(Index vectors, Index channels) : channels_(channels), memory_(vectors * stride()) {}
+
+  JAXGS_INLINE Index channels() const { return kChannels == kAnyChannels ? channels_ : kChannels; }
+  JAXGS_INLINE Pixels& operator[](Index vector) const {
+    return *reinterpret_cast<Pixels*>(memory_.data() + vector * stride());
+  }
+
+ private:
+  JAXGS_INLINE Index stride() const { return Index{sizeof(Pixels) / sizeof(Floats)} + channels(); }
+
+  Index channels_;
+  Scratch<Floats> memory_;
+};
+
+// One step front to back. `next` is one more than the Gaussian's number.
+template <int kChannels>
+JAXGS_INLINE void blend(const Rule& rule, Floats exponent, const PerChannel<kChannels>& values, Ints next,
+                        Pixels& pixels) {
+  const Floats transmittance = pixels.transmittance;
+  const Mask live = transmittance >= rule.pixel_stop;
+  const Floats alpha = alpha_of(exponent, live & (exponent >= rule.exponent_min));
+  const Floats weight = alpha * transmittance;
+  pixels.transmittance = transmittance * (1 - alpha);
+  pixels.taken = live ? next : pixels.taken;
+  pixels.alpha += weight;
+  for (std::size_t c = 0; c < values.size(); ++c) pixels.channel(c) += weight * values[c];
+}
+
+// The sums of one Gaussian over a tile: its moments, the two absolute pulls, and a gradient for each value.
+template <int kChannels, bool kAbsolute>
+class Sums {
+ public:
+  explicit Sums(Index channels) : of_values_(channels) {}
+
+  JAXGS_INLINE void clear() {
+    x_ = y_ = xx_ = xy_ = yy_ = level_ = absolute_x_ = absolute_y_ = Floats{};
+    for (Floats& sum : of_values_) sum = Floats{};
+  }
+
+  // One step back to front, for the Gaussian with this number.
+  JAXGS_INLINE void unblend(const Rule& rule, const Splat& splat, Floats dx, Floats dy, Floats exponent,
+                            const PerChannel<kChannels>& values, Ints number, Pixels& pixels) {
+    const Floats alpha = alpha_of(exponent, (number < pixels.taken) & (exponent >= rule.exponent_min));
+    pixels.transmittance /= 1 - alpha;
+    const Floats weight = alpha * pixels.transmittance;
+    Floats contrast = -pixels.behind;
+    for (std::size_t c = 0; c < values.size(); ++c) {
+      contrast += values[c] * pixels.channel(c);
+      of_values_[c] += weight * pixels.channel(c);
+    }
+    pixels.behind += alpha * contrast;
+
+    const Floats pull = only(exponent < kExponentMax, weight * contrast);
+    const Floats along_x = pull * dx, along_y = pull * dy;
+    x_ += along_x, y_ += along_y, level_ += pull;
+    xx_ += along_x * dx, xy_ += along_x * dy, yy_ += along_y * dy;
+    if constexpr (kAbsolute) {
+      absolute_x_ += abs((splat.xx + splat.xx) * along_x + splat.xy * along_y);
+      absolute_y_ += abs(splat.xy * along_x + (splat.yy + splat.yy) * along_y);
+    }
+  }
+
+  // Writes `sum_quads(channels)` quads.
+  JAXGS_INLINE void write(Quad* quads) const {
+    quads[0] = sum_lanes(x_, y_, xx_, xy_);
+    quads[1] = sum_lanes(yy_, level_, absolute_x_ * kLn2, absolute_y_ * kLn2);
+    const auto value = [this](std::size_t c) { return c < of_values_.size() ? of_values_[c] : Floats{}; };
+    for (std::size_t c = 0; c < of_values_.size(); c += 4) {
+      quads[2 + c / 4] = sum_lanes(value(c), value(c + 1), value(c + 2), value(c + 3));
+    }
+  }
+
+ private:
+  Floats x_{}, y_{}, xx_{}, xy_{}, yy_{}, level_{}, absolute_x_{}, absolute_y_{};
+  PerChannel<kChannels> of_values_;
+};
+
+// The layout of written sums, in floats.
+constexpr int kAbsoluteSums = 6, kValueSums = 8;
+constexpr Index sum_quads(Index channels) { return (kValueSums + channels + 3) / 4; }
+
+}  // namespace jaxgs

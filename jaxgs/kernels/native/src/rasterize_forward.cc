@@ -1,0 +1,116 @@
+// Sorts, bins and composites Gaussians, a pass at a time, until they run out or every pixel is opaque.
+#include <algorithm>
+#include <vector>
+
+#include "binning.h"
+#include "kernels.h"
+
+namespace jaxgs {
+namespace {
+
+struct Forward {
+  Rule rule;
+  Screen screen;
+  const float* splats;
+  std::vector<Column<const float>> values;
+  std::vector<Column<float>> images;
+  Column<float> alpha, transmittance;
+  std::int32_t* taken;  // [tiles, blocks, lanes]
+};
+
+// Returns whether any pixel of the tile is still open to later passes.
+template <int kChannels>
+bool draw_tile(const Forward& job, Index number, bool fresh, const Pair* pairs, const Pair* end) {
+  const Rule rule = job.rule;
+  const Tile tile(job.screen, number);
+  const Canvas<kChannels> canvas(kBlocks, static_cast<Index>(job.values.size()));
+  const auto offset = [number](unsigned block) { return (number * kBlocks + block) * kLanes; };
+  const auto alpha = [&](unsigned block) -> Floats& { return canvas[block].alpha; };
+  const auto transmittance = [&](unsigned block) -> Floats& { return canvas[block].transmittance; };
+  const auto channel = [&](Index c) { return [&, c](unsigned block) -> Floats& { return canvas[block].channel(c); }; };
+
+  for (unsigned block = 0; block < kBlocks; ++block) {
+    Pixels& pixels = canvas[block];
+    // Pixels past the image's edge start opaque, so that they hold up no block.
+    pixels.transmittance = only(tile.in_image(block), all(1.0F));
+    pixels.taken = fresh ? Ints{} : load<Ints>(job.taken + offset(block));
+    pixels.alpha = Floats{};
+    for (Index c = 0; c < canvas.channels(); ++c) pixels.channel(c) = Floats{};
+  }
+  if (!fresh) {
+    tile.read(job.alpha, alpha);
+    tile.read(job.transmittance, transmittance);
+    for (Index c = 0; c < canvas.channels(); ++c) tile.read(job.images[c], channel(c));
+  }
+
+  Bits open = ~Bits{0};
+  const auto close_opaque = [&](Bits blocks) {
+    each_bit(blocks,
+               [&](unsigned block) { open &= ~(Bits{!any(canvas[block].transmittance >= rule.pixel_stop)} << block); });
+  };
+  close_opaque(open);
+
+  Batch batch;
+  PerChannel<kChannels> values(canvas.channels());
+  while (pairs < end && open != 0) {
+    const Index count = std::min<Index>(Batch::kSize, end - pairs);
+    read_batch(rule, tile, job.splats, pairs, count, batch);
+    prefetch(job.splats, job.values, pairs + count, pairs + std::min<Index>(count + Batch::kSize, end - pairs));
+    Bits touched = 0;
+    for (Index entry = 0; entry < count; ++entry) {
+      const Bits blocks = batch.reach(entry) & open;
+      if (blocks == 0) continue;
+      const Splat splat = batch.splat(entry);
+      const Ints next = all(pairs[entry].rank + 1);
+      for (Index c = 0; c < canvas.channels(); ++c) values[c] = all(job.values[c][pairs[entry].id]);
+      each_bit(blocks, [&](unsigned block) {
+        blend(rule, splat.exponent(tile.x(block) - splat.x, tile.y(block) - splat.y), values, next, canvas[block]);
+      });
+      touched |= blocks;
+    }
+    close_opaque(touched);
+    pairs += count;
+  }
+
+  for (unsigned block = 0; block < kBlocks; ++block) store(canvas[block].taken, job.taken + offset(block));
+  tile.write(transmittance, job.transmittance);
+  tile.write(alpha, job.alpha);
+  for (Index c = 0; c < canvas.channels(); ++c) tile.write(channel(c), job.images[c]);
+  return open != 0;
+}
+
+}  // namespace
+
+void rasterize_forward(const Call& call) {
+  const auto arrays = static_cast<Index>(call.inputs.size()) - 2;
+  const auto splats = call.input<float>(0);
+  const auto alpha = call.output<float>(4);
+  const Forward job{Rule(call),
+                    Screen(alpha.shape[1], alpha.shape[0]),
+                    splats.data,
+                    columns_of<const float>(call.inputs, 2, arrays, 1),
+                    columns_of<float>(call.outputs, 5, arrays, 2),
+                    {alpha.data, 1},
+                    {call.output<float>(3).data, 1},
+                    call.output<std::int32_t>(2).data};
+
+  auto* ranked = reinterpret_cast<Visible*>(call.output<std::int32_t>(0).data);
+  const Index count = rank_by_depth(call, job.screen, job.rule, splats, call.input<float>(1).data, ranked);
+  call.output<std::int32_t>(1)[0] = static_cast<std::int32_t>(count);
+
+  std::vector<std::int32_t> limits(job.screen.tiles(), INT32_MAX);
+  Pass pass{0, 0};
+  do {
+    pass = pass_from(ranked, pass.end, count, call.integer("capacity"));
+    const Lists lists = list_pass(call, job.screen, ranked, pass, limits.data());
+    with_channels(static_cast<Index>(job.values.size()), [&](auto channels) {
+      lists.bins.each(call, [&](Index tile) {
+        const bool fresh = pass.begin == 0;
+        const Pair *begin = lists.pairs.data() + lists.bins.begin(tile), *end = begin + lists.bins.size(tile);
+        if ((fresh || begin < end) && !draw_tile<channels>(job, tile, fresh, begin, end)) limits[tile] = 0;
+      });
+    });
+  } while (pass.end < count && *std::max_element(limits.begin(), limits.end()) > 0);
+}
+
+}  // namespace jaxgs
