@@ -1,6 +1,5 @@
 """What loops and kernels need in order to work under `vmap` and inside `shard_map`."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -39,4 +38,25 @@ def one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
     A batched `while_loop` would copy its whole state on each step, and run each item for as long as
     the slowest. This way the working memory is also that of one item.
     """
-    return functools.wraps(function)(jax.custom_batching.sequential_vmap(function))
+
+    def run(*args: Any) -> T:
+        leaves, tree = jax.tree.flatten(args)
+
+        @jax.custom_batching.custom_vmap
+        def flat(*leaves: Any) -> Any:
+            return function(*tree.unflatten(leaves))
+
+        # Under `jacfwd` only tangents are batched, which JAX's own `sequential_vmap` cannot take.
+        @flat.def_vmap
+        def _(size: int, batched: list[bool], *leaves: Any) -> tuple[Any, Any]:
+            mapped = {i: leaf for i, leaf in enumerate(leaves) if batched[i]}
+
+            def one(item: dict[int, Any]) -> Any:
+                return flat(*(item.get(i, leaf) for i, leaf in enumerate(leaves)))
+
+            results = lax.map(one, mapped) if mapped else flat.fun(*leaves)
+            return results, jax.tree.map(lambda _: bool(mapped), results)
+
+        return flat(*leaves)
+
+    return run

@@ -173,15 +173,15 @@ def _fisheye(point: Vector, camera: Camera) -> tuple[Vector, list[Vector]]:
     a, b = x / z, y / z
     t2 = a * a + b * b
     central = t2 < _FISHEYE_SERIES_LIMIT
-    small, large = jnp.where(central, t2, 0.0), jnp.where(central, 1.0, t2)
-    series = [(-small) ** k / (2 * k + 3) for k in range(8)]
-    shrink = jnp.where(central, 1 - small * sum(series), jnp.arctan(jnp.sqrt(large)) * lax.rsqrt(large))
-    along = 1 / (1 + t2)  # the derivative of atan(t)
-    bend = jnp.where(central, sum(series) - along, (along - shrink) / large)  # (along − shrink) / t²
-    jacobian = [
-        [shrink + a * a * bend, a * b * bend, -a * along],
-        [a * b * bend, shrink + b * b * bend, -b * along],
-    ]
+    small = jnp.where(central, t2, 0.0)
+    series = sum((-small) ** k / (2 * k + 3) for k in range(8))
+    # Away from the centre everything is written in 1 / t, so that nothing overflows towards 90°.
+    inverse = lax.rsqrt(jnp.where(central, 1.0, t2))
+    shrink = jnp.where(central, 1 - small * series, jnp.arctan2(jnp.ones_like(inverse), inverse) * inverse)
+    tilt = jnp.where(central, 1 / (1 + small), inverse / (1 + inverse * inverse))
+    bend = jnp.where(central, series - tilt, tilt * inverse - shrink)
+    p, q = a * inverse, b * inverse
+    jacobian = [[shrink + p * p * bend, p * q * bend, -p * tilt], [p * q * bend, shrink + q * q * bend, -q * tilt]]
     return [a * shrink, b * shrink], [[entry / z for entry in row] for row in jacobian]
 
 
