@@ -165,4 +165,4 @@ def _round_half(x: Array) -> Array:
     return jnp.where(abs(x) < 2.0**-14, subnormal, jnp.where(abs(x) < 65520, normal, x * jnp.inf))
 
 
-_round_half.defjvp(lambda primals, tangents: (_round_half(*primals), *tangents))
+_round_half.defjvp(lambda primals, tangents: (_round_half(primals[0]), tangents[0]))

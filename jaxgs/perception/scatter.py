@@ -82,11 +82,18 @@ def _dynamic_scatter(feats: Array, coors: Array, reduce: Reduce, size: int) -> S
 
 def _number(coors: Array) -> Array:
     """Each row's rank among the distinct rows without a negative entry, or -1."""
-    *columns, order = lax.sort(
-        (*coors.T, jnp.arange(len(coors), dtype=jnp.int32)), num_keys=coors.shape[1], is_stable=False
-    )
-    ordered = jnp.stack(columns)
-    kept = jnp.all(ordered >= 0, axis=0)
-    new = jnp.pad(jnp.any(ordered[:, 1:] != ordered[:, :-1], axis=0), (1, 0), constant_values=True)
-    rank = jnp.where(kept, jnp.cumsum(new & kept, dtype=jnp.int32) - 1, -1)
-    return indexing.add(jnp.zeros_like(order), order, rank)
+    columns = jnp.where(jnp.all(coors >= 0, axis=1)[None], coors.T, -1)
+    widths = 32 - lax.clz(columns.max(axis=1, initial=0))
+    packed = columns[0]
+    for column, width in zip(columns[1:], widths[1:], strict=True):
+        packed = packed << width | column
+    # One key sorts several times faster than many, and the cells of usual grids fit in one.
+    return lax.cond(widths.sum() < 32, lambda: _rank(packed[None]), lambda: _rank(columns))
+
+
+def _rank(keys: Array) -> Array:
+    """Ranks the columns of `keys` `[K,N]`, and gives -1 to those that start with -1."""
+    index = jnp.arange(keys.shape[1], dtype=jnp.int32)
+    *ordered, order = lax.sort((*keys, index), num_keys=len(keys))
+    changes = jnp.any(jnp.diff(jnp.stack(ordered), prepend=-1) != 0, axis=0)
+    return indexing.add(jnp.zeros_like(order), order, jnp.cumsum(changes, dtype=jnp.int32) - 1)

@@ -32,6 +32,12 @@ def test_equals_numpy(reduce):
         assert_equal(result[1:], expected[1:])
 
 
+@pytest.mark.parametrize("largest", [(1, 0, 5, 2), (255, 255, 255, 127), (255, 255, 255, 255), (0, 2**31 - 1, 0, 0)])
+def test_coordinates_around_the_width_of_one_key(largest):
+    coors = np.where(COORS > 1, np.array(largest), np.minimum(COORS, largest))
+    assert_equal(dynamic_scatter(FEATS, coors), by_numpy(FEATS, coors, "max"))
+
+
 @pytest.mark.parametrize("reduce", ["max", "mean"])
 def test_gradients(x64, reduce):
     check_grads(lambda f: dynamic_scatter(f, COORS, reduce).feats, (FEATS.astype(float),), 1, ["rev"], eps=1e-6)

@@ -12,6 +12,8 @@ State = TypeVar("State")
 # Values in one chunk. A CPU's must stay in its L2 cache; an accelerator's must be worth a launch.
 _CPU_CHUNK = 2**16
 _ACCELERATOR_CHUNK = 2**23
+# A CPU's running total takes this many runs at once, of this length: 64 KB, for its L2 cache again.
+_CPU_RUNS, _RUN_LENGTH = 256, 64
 
 
 def take(table: Array, index: Array) -> Array:
@@ -75,10 +77,15 @@ def fold(
 
 
 def running_total(values: Array, on_cpu: bool) -> Array:
-    """`cumsum` of int32 `[N]`. On a CPU, runs of 64 advance side by side, up to five times faster."""
+    """`cumsum` of int32 `[N]`. On a CPU, runs that advance side by side in the cache take half the time."""
     if not on_cpu:
         return jnp.cumsum(values, dtype=jnp.int32)
-    runs = jnp.pad(values, (0, -len(values) % 64)).reshape(-1, 64).T
-    totals, within = lax.scan(lambda total, row: (total + row,) * 2, jnp.zeros_like(runs[0]), runs)
-    before = jnp.cumsum(totals, dtype=jnp.int32) - totals
-    return (within.T + before[:, None]).reshape(-1)[: len(values)]
+
+    def chunk(start: Array, runs: Array) -> tuple[Array, Array]:
+        totals, within = lax.scan(lambda total, row: (total + row,) * 2, jnp.zeros_like(runs[:, 0]), runs.T)
+        ends = start + jnp.cumsum(totals, dtype=jnp.int32)
+        return ends[-1], within.T + (ends - totals)[:, None]
+
+    runs = min(_CPU_RUNS, -(-len(values) // _RUN_LENGTH))
+    chunks = jnp.pad(values, (0, -len(values) % (runs * _RUN_LENGTH))).reshape(-1, runs, _RUN_LENGTH)
+    return lax.scan(chunk, jnp.zeros_like(values[0]), chunks)[1].reshape(-1)[: len(values)]
