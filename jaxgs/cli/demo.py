@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 import jaxgs
-from jaxgs import checks
+from jaxgs import checks, extras
 from jaxgs.cli.demo_fit import fit
 from jaxgs.cli.options import Output
 from jaxgs.io import pictures
@@ -15,7 +15,7 @@ _BACKGROUND = np.array([0.06, 0.07, 0.1], np.float32)
 _VIEWS_PER_RING = 12
 
 
-def demo(output: Output = Path("demo.png"), steps: int = 600, count: int = 5000, size: int = 192) -> None:
+def demo(output: Output = Path("demo.png"), steps: int = 400, count: int = 4000, size: int = 192) -> None:
     """Fit random Gaussians to views of a scene made in code, and draw before, after and target.
 
     Args:
@@ -28,9 +28,11 @@ def demo(output: Output = Path("demo.png"), steps: int = 600, count: int = 5000,
     checks.static_int("--count", count, 1, 1_000_000)
     checks.static_int("--size", size, 16, 1024)
     pictures.check_path(output)
+    for module in ("optax", "scipy", "tqdm"):  # before any work is done
+        extras.require(module)
 
     print("Making the scene and its views", flush=True)
-    target = synthetic.knot(30_000, sh_degree=0)
+    target = synthetic.knot(60_000, sh_degree=0)
     cameras = [
         camera
         for elevation in (10, 28, 50)
@@ -46,7 +48,7 @@ def demo(output: Output = Path("demo.png"), steps: int = 600, count: int = 5000,
     before = before.replace(log_scales=before.log_scales - 1)
     after = fit(before, cameras, photos, _BACKGROUND, steps)
 
-    unseen = framing.frame(target, width=2 * size, height=2 * size, azimuth_degrees=15, elevation_degrees=22)
+    unseen = framing.frame(target, width=2 * size, height=2 * size, elevation_degrees=20)
     start, end, truth = (
         np.clip(jaxgs.render(scene, unseen, background=_BACKGROUND).image, 0, 1) for scene in (before, after, target)
     )

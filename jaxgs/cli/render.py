@@ -62,7 +62,7 @@ def render(
         fov_y_degrees=fov,
         zoom=zoom,
     )
-    progress = extras.require("tqdm").tqdm(cameras, "Rendering", unit="frame", disable=orbit is None or None)
+    progress = extras.require("tqdm").tqdm(cameras, "Rendering", unit="frame", disable=orbit is None)
     images = (jaxgs.render(gaussians, camera, background=color, antialias=antialias).image for camera in progress)
     if orbit is None:
         pictures.save_picture(output, next(images))

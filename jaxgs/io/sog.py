@@ -24,6 +24,8 @@ def read(path: Path, notes: list[str]) -> Gaussians:
         source = _Source(text, fetch)
         if source.meta.get("antialias") is True or source.meta.get("model") == "antialiased":
             notes.append(packing.ANTIALIASED)
+        if source.meta.get("model") == "2dgs":
+            notes.append("it was trained as 2D Gaussian Splatting, which jaxgs draws as thin 3D Gaussians")
         means, quats = _means(source), _quats(source)
         (scales,), (colors,) = source.pixels("scales", 1), source.pixels("sh0", 1)
         if source.version == 1:

@@ -16,9 +16,9 @@ from jaxgs.scene.gaussians import Gaussians, check_gaussians, is_drawable
 Up = Literal["x", "y", "z", "-x", "-y", "-z"]
 
 _SAMPLES = 50_000  # enough for stable quantiles
-_STRAY = 0.005  # the share of the opacity that may fall outside the picture
+_STRAY = 0.005  # the share of the subject that may fall outside the picture
 # Beyond this many times the distance that holds three quarters of the opacity are floaters and sky.
-_REACH = 2.5
+_REACH = 3.0
 _MARGIN = 1.08
 
 
@@ -47,9 +47,11 @@ class Subject:
         distances = np.linalg.norm(means - _quantile(means, 0.5, weights), axis=1)
         near = distances <= _REACH * _quantile(distances, 0.75, weights)
         means, sizes, weights = means[near], sizes[near], weights[near]
+        # Smooth surfaces have few, large Gaussians, so size counts. But a few huge, faint ones do not.
+        sizes = np.minimum(sizes, _quantile(sizes, 0.95, weights))
+        weights = weights * (sizes + 1e-30)
         center = (_quantile(means, _STRAY, weights) + _quantile(means, 1 - _STRAY, weights)) / 2
-        # A few huge, faint Gaussians would otherwise push the camera far back.
-        return cls(center, means - center, np.minimum(sizes, _quantile(sizes, 0.9, weights)), weights)
+        return cls(center, means - center, sizes, weights)
 
     def distance(self, directions: list[np.ndarray], up: np.ndarray, aspect: float, fov: float) -> float:
         """How far from the centre a camera must stand, in any of `directions`, to see the subject whole."""

@@ -70,9 +70,7 @@ class Gaussians:
         """
         check_gaussians(self)
         motion = transforms.checked_motion(rotation, translation, scale)
-        means, quats, log_scales, sh = transforms.move(
-            self.means, self.quats, self.log_scales, self.sh, motion
-        )
+        means, quats, log_scales, sh = transforms.move(self.means, self.quats, self.log_scales, self.sh, motion)
         return self.replace(means=means, quats=quats, log_scales=log_scales, sh=sh)
 
     @staticmethod
@@ -104,9 +102,7 @@ class Gaussians:
         return cls(means, quats, jnp.log(scales), jnp.log(opacities) - jnp.log1p(-opacities), sh)
 
     @classmethod
-    def from_points(
-        cls, points: Any, colors: Any = None, *, sh_degree: int = 3, opacity: float = 0.1
-    ) -> Gaussians:
+    def from_points(cls, points: Any, colors: Any = None, *, sh_degree: int = 3, opacity: float = 0.1) -> Gaussians:
         """Round Gaussians to start training from, sized by the RMS distance to three neighbours.
 
         `colors` are floats in [0, 1] or uint8, grey by default. This runs on the host, with SciPy.
@@ -139,10 +135,7 @@ class Gaussians:
 @jax.jit
 def _concatenate(scenes: list[Gaussians]) -> Gaussians:
     size = max(scene.sh.shape[1] for scene in scenes)
-    padded = [
-        scene.replace(sh=jnp.pad(scene.sh, ((0, 0), (0, size - scene.sh.shape[1]), (0, 0))))
-        for scene in scenes
-    ]
+    padded = [scene.replace(sh=jnp.pad(scene.sh, ((0, 0), (0, size - scene.sh.shape[1]), (0, 0)))) for scene in scenes]
     return jax.tree.map(lambda *fields: jnp.concatenate(fields), *padded)
 
 
@@ -172,8 +165,6 @@ def check_gaussians(gaussians: Gaussians) -> checks.Shapes:
 def is_drawable(gaussians: Gaussians) -> np.ndarray:
     """An `[N]` mask, on the host, that is false for the broken Gaussians that every camera culls."""
     means, quats, log_scales, logits, sh = (np.asarray(field) for field in jax.tree.leaves(gaussians))
-    finite = (
-        np.isfinite(means).all(axis=1) & np.isfinite(quats).all(axis=1) & np.isfinite(sh).all(axis=(1, 2))
-    )
+    finite = np.isfinite(means).all(axis=1) & np.isfinite(quats).all(axis=1) & np.isfinite(sh).all(axis=(1, 2))
     sized = (log_scales < np.log(np.finfo(np.float32).max)).all(axis=1)
     return finite & sized & quats.any(axis=1) & ~np.isnan(logits)

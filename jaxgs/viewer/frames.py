@@ -7,6 +7,7 @@ fx and fy chosen to undo the stretch, and resizing it never recompiles.
 import math
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxgs.io.pictures import to_uint8
@@ -27,13 +28,18 @@ class View(NamedTuple):
     aspect: float  # the window's width over its height
 
     def camera(self, width: int, height: int, near: float) -> Camera:
-        rotation = np.array(rotations.rotation_rows(*np.array(self.wxyz, np.float32)[:, None]))[:, :, 0].T
+        rotation = np.array(_rotation(np.array(self.wxyz, np.float32))).T
         viewmat = np.eye(4)
         viewmat[:3] = np.c_[rotation, -rotation @ self.position]
         focal = 0.5 / math.tan(self.fov / 2)
         K = [[width * focal / self.aspect, 0, width / 2], [0, height * focal, height / 2], [0, 0, 1]]
         arrays: list[Any] = [np.array(matrix, np.float32) for matrix in (viewmat, K)]
         return Camera(arrays[0], arrays[1], width, height, near=near, far=math.inf)
+
+
+@jax.jit
+def _rotation(wxyz: jax.Array) -> list[list[jax.Array]]:
+    return rotations.rotation_rows(*wxyz)
 
 
 def picture(rendering: Rendering, mode: str) -> np.ndarray:

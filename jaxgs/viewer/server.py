@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import io
 import math
@@ -94,6 +95,7 @@ class Viewer:
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._serve, name="jaxgs viewer", daemon=True)
         self._thread.start()
+        atexit.register(self.close)  # the interpreter must not end in the middle of a picture
 
     def update(self, gaussians: Gaussians, *, active: jax.Array | None = None, status: str | None = None) -> None:
         """Shows another state of the scene, and `status` as plain text. It does not wait for a picture.
@@ -113,6 +115,7 @@ class Viewer:
 
     def close(self) -> None:
         if self._server is not None:
+            atexit.unregister(self.close)
             self._closed.set()
             self._thread.join()
             with contextlib.redirect_stdout(io.StringIO()):
