@@ -23,11 +23,11 @@ _ZERO, _ONE = np.int32(0), np.int32(1)  # Python's would be int64 under x64
 class Machine(NamedTuple):
     """How a back end moves the blocks of one row."""
 
-    index: Array  # each entry's place in a block, whose size is a power of two
+    places: Array  # each entry's place in a block, whose size is a power of two
     read: Callable[[Array], Block]  # the unsorted block with this number
     load: Callable[[Array], Block]  # what `store` last put in the block with this number
     store: Callable[[Array, Block], None]
-    partners: Callable[[Block, int], Block]  # for each entry, the one at its index XOR a power of two
+    partners: Callable[[Block, int], Block]  # for each entry, the one at its place XOR a power of two
 
 
 def block_size(width: int, least: int, most: int) -> int:
@@ -37,7 +37,7 @@ def block_size(width: int, least: int, most: int) -> int:
 
 def sort_row(machine: Machine, count: Array, width: int) -> None:
     """Sorts and stores the blocks that hold the first `count` entries of a row of `width`."""
-    size = machine.index.size
+    size = machine.places.size
     bits = np.int32(size.bit_length() - 1)
     last = count - _ONE
     blocks = (last >> bits) + _ONE
@@ -45,11 +45,11 @@ def sort_row(machine: Machine, count: Array, width: int) -> None:
 
     def merge_within(number: Array, stage: Array, block: Block) -> Block:
         """The steps of a stage whose partners lie in the same block."""
-        descending = ((number * np.int32(size) + machine.index) ^ last) >> stage
+        descending = ((number * np.int32(size) + machine.places) ^ last) >> stage
         for bit in reversed(range(bits)):
 
             def step(block: Block, bit: int = bit) -> Block:
-                keep_larger = (descending ^ (machine.index >> np.int32(bit))) & _ONE
+                keep_larger = (descending ^ (machine.places >> np.int32(bit))) & _ONE
                 other = machine.partners(block, 1 << bit)
                 return _select(_precedes(other, block) ^ (keep_larger == _ONE), other, block)
 
@@ -68,7 +68,7 @@ def sort_row(machine: Machine, count: Array, width: int) -> None:
             def pair(number: Array) -> None:
                 low = number + (number & -distance)  # the numbers that have no `distance` bit
                 a, b = machine.load(low), machine.load(low + distance)
-                descending = (((low * np.int32(size) + machine.index) ^ last) >> stage) & _ONE
+                descending = (((low * np.int32(size) + machine.places) ^ last) >> stage) & _ONE
                 swap = _precedes(b, a) ^ (descending == _ONE)
                 machine.store(low, _select(swap, b, a))
                 machine.store(low + distance, _select(swap, a, b))
@@ -92,5 +92,5 @@ def _select(condition: Array, a: Block, b: Block) -> Block:
     return tuple(lax.select(condition, x, y) for x, y in zip(a, b, strict=True))
 
 
-def _loop(start: np.int32, stop: Array, body: Callable[[Array], None]) -> None:
+def _loop(start: np.int32, stop: Array | np.int32, body: Callable[[Array], None]) -> None:
     lax.fori_loop(start, stop, lambda index, _: body(index), None)

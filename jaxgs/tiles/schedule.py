@@ -74,7 +74,7 @@ def assign_in_rounds(weights: Array, loads: Array) -> Array:
     tiles, slots = len(weights), jnp.arange(len(loads), dtype=jnp.int32)
     weights = jnp.pad(weights, (0, len(loads)))
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(state: Any) -> Any:
         done, loads, names, bins = state
         dealt = lax.dynamic_slice_in_dim(weights, done, len(loads))
         overtaken = (loads >= jnp.roll(lax.cummin(loads + dealt), 1)) & (slots > 0)

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from jaxgs.tiles import get_render_schedule
-
 ODD_DEPTHS = np.array([0, -0.0, np.inf, -np.inf, np.nan, -np.nan, 1e-45, -1e-45, 3e38, -3e38], np.float32)
 
 
@@ -16,8 +14,10 @@ def random_rows(counts, columns, seed=0):
 
 
 def arguments(counts, depths, ids):
-    """The array arguments of `gaussian_sort`."""
-    return get_render_schedule(counts, 2), counts, depths, ids, np.cumsum(counts.sum(-1), dtype=np.int32)
+    """The array arguments of `gaussian_sort`, with a schedule of one bin."""
+    tiles = np.full((*counts.shape[:2], 1), counts.shape[2])
+    schedule = np.concatenate([tiles, np.argsort(-counts), np.cumsum(counts, -1)], axis=-1, dtype=np.int32)
+    return schedule, counts, depths, ids, np.cumsum(counts.sum(-1), dtype=np.int32)
 
 
 def expected(counts, depths, ids):

@@ -87,7 +87,7 @@ def _kernel(turn: Array, layout: Any, order: Any, counts: Any, unsorted: Any, *r
         return tuple(lax.select(lower, get(ref.at[after]), get(ref.at[before])) for ref in shared)
 
     machine = network.Machine(
-        index=index,
+        places=index,
         read=lambda number: (get(unsorted.at[row, span(number)]), number * np.int32(block) + index),
         load=lambda number: tuple(get(ref.at[row, span(number)]) for ref in outputs),
         store=store,

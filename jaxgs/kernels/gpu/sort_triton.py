@@ -61,7 +61,7 @@ def _kernel(order: Any, counts: Any, unsorted: Any, *outputs: Any, block: int, i
         return tuple((x.sum(1, dtype=jnp.int32, keepdims=True) - x).reshape(block) for x in pairs)
 
     machine = network.Machine(
-        index=index,
+        places=index,
         read=lambda number: (unsorted[row, span(number)], number * np.int32(block) + index),
         load=lambda number: tuple(ref[row, span(number)] for ref in outputs),
         store=store,

@@ -80,7 +80,8 @@ def _kernel(job: Any, _keys: Any, _ids: Any, *refs: Any) -> None:
     def partners(values: network.Block, distance: int) -> network.Block:
         axis, shift = (1, distance) if distance < LANES else (0, distance // LANES)
         lower = (index & np.int32(distance)) == np.int32(0)
-        ahead, back = np.int32(shift), np.int32(index.shape[axis] - shift)
+        ahead: Any = np.int32(shift)  # a Python int would be int64 under x64
+        back = np.int32(index.shape[axis]) - ahead
         return tuple(lax.select(lower, pltpu.roll(x, back, axis), pltpu.roll(x, ahead, axis)) for x in values)
 
     machine = network.Machine(index, read, load, store, partners)
