@@ -1,0 +1,136 @@
+import os
+
+import numpy as np
+import plyfile
+import pytest
+
+import jaxgs
+from jaxgs.io import FormatWarning, ply, ply_tables
+from tests.io.scenes import assert_same, from_columns, random_scene
+
+
+@pytest.fixture
+def path(tmp_path):
+    jaxgs.save(tmp_path / "scene.ply", random_scene())
+    return tmp_path / "scene.ply"
+
+
+def rewrite(path, *, keep=lambda name: True, dtype="f4", before=(), after=(), **options):
+    """Writes the file again with another library, with its properties shuffled."""
+    table = plyfile.PlyData.read(path, mmap=False)["vertex"].data
+    names = [str(name) for name in np.random.default_rng(0).permutation(table.dtype.names) if keep(name)]
+    vertex = plyfile.PlyElement.describe(table[names].astype([(name, dtype) for name in names]), "vertex")
+    plyfile.PlyData([*before, vertex, *after], comments=["element vertex 3"], **options).write(path)
+
+
+FACES = plyfile.PlyElement.describe(np.array([([0, 1, 2],)], [("vertex_indices", "i4", 3)]), "face")
+CAMERAS = plyfile.PlyElement.describe(np.ones(2, [("focal", "f8"), ("id", "u1")]), "camera")
+
+
+@pytest.mark.parametrize(("count", "degree"), [(0, 2), (1, 0), (7, 1), (7, 2), (9000, 3), (7, 4)])
+def test_round_trip_is_exact_and_another_reader_agrees(tmp_path, count, degree):
+    scene = random_scene(count, degree)
+    scene.opacity_logits[:1], scene.means[1:2] = np.inf, np.nan
+    jaxgs.save(tmp_path / "a.ply", scene)
+    assert_same(jaxgs.load(tmp_path / "a.ply"), scene)
+    table = plyfile.PlyData.read(tmp_path / "a.ply", mmap=False)["vertex"].data
+    assert_same(from_columns(table, table.dtype.names), scene)
+
+
+def test_a_file_of_the_original_code_is_written_back_byte_for_byte(data, tmp_path):
+    jaxgs.save(tmp_path / "a.ply", jaxgs.load(data / "scenes/train-1000.ply"))
+    assert (tmp_path / "a.ply").read_bytes() == (data / "scenes/train-1000.ply").read_bytes()
+
+
+@pytest.mark.parametrize("options", [{}, {"text": True}, {"byte_order": ">"}, {"dtype": "f8"}])
+@pytest.mark.parametrize("others", [{}, {"before": [CAMERAS], "after": [FACES]}])
+def test_any_encoding_order_and_company(path, options, others, monkeypatch):
+    monkeypatch.setattr(ply_tables, "BLOCK_BYTES", 3000)
+    rewrite(path, keep=lambda name: name[0] != "n", **options, **others)
+    assert_same(jaxgs.load(path), random_scene())
+
+
+@pytest.mark.parametrize("text", [False, True])
+def test_a_file_from_windows(path, text):
+    rewrite(path, text=text)
+    header, body = path.read_bytes().split(b"end_header\n")
+    header = b"\xef\xbb\xbf" + header.replace(b"comment", b"comment caf\xe9") + b"end_header\n"
+    other = path.with_name("Ma scène 1.PLY")
+    other.write_bytes(header.replace(b"\n", b"\r\n") + (body.replace(b"\n", b" \r\n\r\n") if text else body))
+    assert_same(jaxgs.load(str(other)), random_scene())
+
+
+def test_unknown_properties_get_a_note(path):
+    path.write_bytes(path.read_bytes().replace(b"float nx", b"float filter_3D"))
+    with pytest.warns(FormatWarning, match="filter_3D"):
+        assert_same(jaxgs.load(path), random_scene())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"keep": lambda name: name in "xyz"}, "plain point cloud.*lack f_dc_0.*opacity.*rot_3"),
+        ({"keep": lambda name: name in "xyz", "after": [FACES]}, "a mesh.*lack f_dc_0"),
+        ({"keep": lambda name: name != "scale_2"}, "its vertices lack scale_2$"),
+        ({"keep": lambda name: name != "f_rest_3"}, "44 f_rest properties"),
+        ({"before": [FACES]}, "list properties"),
+    ],
+)
+def test_errors_say_what_is_missing(path, options, message):
+    rewrite(path, **options)
+    with pytest.raises(ValueError, match=f"scene.ply: .*{message}"):
+        jaxgs.load(path)
+
+
+@pytest.mark.parametrize("text", [False, True])
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b"vertex 40\n", b"vertex 41\n", "truncated"),
+        (b"vertex 40\n", b"vertex 400000000000000000000\n", "truncated"),
+        (b"vertex 40\n", b"vertex 39\n", "header promises"),
+        (b"vertex 40\n", b"vertex -1\n", "bad or truncated line"),
+        (b" 1.0\n", b" 2.0\n", "unknown PLY format or version"),
+        (b"float nx", b"float x", "'x' twice"),
+        (b"f_rest_3\n", b"f_rest_99\n", "lacks f_rest_3"),
+        (b"comment", b"comment \n" * 200_000, "longer than the limit"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_bad_headers(path, text, old, new, message):
+    rewrite(path, text=text)
+    path.write_bytes(path.read_bytes().replace(old, new, 1))
+    with pytest.raises(ValueError, match=message):
+        jaxgs.load(path)
+
+
+def test_a_decimal_comma_is_named(path):
+    rewrite(path, text=True)
+    header, body = path.read_bytes().split(b"end_header")
+    path.write_bytes(header + b"end_header" + body.replace(b".", b","))
+    with pytest.raises(ValueError, match=r"could not convert string '-?\d,\d+"):
+        jaxgs.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+    def fill_the_disk(file, scene):
+        file.write(b"ply\n")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(ply, "write", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        jaxgs.save(path, random_scene(seed=1))
+    with pytest.raises(ValueError, match="quats must have shape"):
+        jaxgs.save(path, random_scene().replace(quats=np.ones((40, 3))))
+    assert_same(jaxgs.load(path), random_scene())
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_saving_keeps_links_and_permissions(path):
+    path.chmod(0o600)
+    link = path.with_name("latest.ply")
+    link.symlink_to(path)
+    jaxgs.save(link, random_scene(seed=1))
+    assert link.is_symlink()
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert_same(jaxgs.load(path), random_scene(seed=1))
