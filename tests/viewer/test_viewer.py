@@ -28,9 +28,10 @@ def pixels_of(image, color):
 
 
 def wait_for(page, condition):
-    """The first picture of the window, left of the controls, that meets `condition`."""
+    """The first picture of the window, without viser's panels, that meets `condition`."""
     for _ in range(200):  # counted, not timed, so that a busy machine does not fail it
         image = np.asarray(Image.open(io.BytesIO(page.screenshot())).convert("RGB")) / 255
+        image[:150, :315] = image[:150, 560:] = 0
         if condition(image):
             return image
         time.sleep(0.2)
@@ -81,7 +82,7 @@ def test_in_a_browser(monkeypatch):
 
         page.locator("input[value='colour']:visible").click()
         page.get_by_role("option", name="alpha").click()
-        wait_for(page, lambda image: len(pixels_of(image[:, :560], 1)) > 300 and not len(pixels_of(image, GREEN)))
+        wait_for(page, lambda image: len(pixels_of(image, 1)) > 300 and not len(pixels_of(image, GREEN)))
         browser.close()
 
 
