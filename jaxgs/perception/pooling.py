@@ -13,6 +13,7 @@ from jax import Array
 
 from jaxgs import checks
 from jaxgs.kernels import choice
+from jaxgs.kernels.native import bev_pool as native
 from jaxgs.kernels.transforms import vary_like
 from jaxgs.kernels.xla import bev_pool as xla
 from jaxgs.kernels.xla.bev_pool import Ranks
@@ -21,7 +22,7 @@ from jaxgs.perception import arguments
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
-IMPLEMENTATIONS = ("xla", "reference")
+IMPLEMENTATIONS = ("native", "xla", "reference")
 
 
 def bev_pool_v2(
@@ -108,6 +109,8 @@ def _pool_forward(
     plan: choice.Plan, shape: tuple[int, ...], depth: Array, feat: Array, ranks: Ranks
 ) -> tuple[Array, tuple[Array, Array, Ranks]]:
     def run(backend: choice.Backend, depth: Array, feat: Array, ranks: Ranks) -> Array:
+        if backend.implementation == "native":
+            return native.forward(depth, feat, ranks, shape)
         grid = xla.forward(depth, feat, ranks, math.prod(shape[:4]), backend.on_cpu)
         return jnp.moveaxis(grid.reshape(shape), -1, 1)
 
@@ -122,6 +125,8 @@ def _pool_backward(
     plan: choice.Plan, shape: tuple[int, ...], inputs: tuple[Array, Array, Ranks], d_bev: Array
 ) -> tuple[Array, Array, None]:
     def run(backend: choice.Backend, depth: Array, feat: Array, ranks: Ranks, d_bev: Array) -> Any:
+        if backend.implementation == "native":
+            return native.backward(depth, feat, ranks, d_bev)
         return xla.backward(depth, feat, ranks, jnp.moveaxis(d_bev, 1, -1).reshape(-1, shape[4]), backend.on_cpu)
 
     depth, feat, ranks = inputs

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxgs import checks
 from jaxgs.kernels import choice
+from jaxgs.kernels.native import voxels as native
 from jaxgs.kernels.xla import indexing
 from jaxgs.kernels.xla import voxels as xla
 from jaxgs.perception import arguments
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 Layout = Literal["XYZ", "ZYX"]
 
-IMPLEMENTATIONS = ("xla", "reference")
+IMPLEMENTATIONS = ("native", "xla", "reference")
 # The hash table has at least two buckets a point, and int32 indices.
 MAX_POINTS = 2**29
 
@@ -113,30 +114,44 @@ def _dynamic(points: Array, grid: Grid) -> Array:
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3, 4, 5))
 def _hard(points: Array, grid: Grid, max_points: int, max_voxels: int, layout: Layout, plan: choice.Plan) -> Voxels:
-    def assign(backend: choice.Backend, cells: Array) -> xla.Assignment:
+    def run(backend: choice.Backend, points: Array) -> tuple[Voxels, Array]:
+        if backend.implementation == "native":
+            *fields, slots = native.voxelize(points, grid, max_points, max_voxels, reverse_coors=layout == "ZYX")
+            return Voxels(*fields), slots
+        cells = locate(points, grid)
+        if len(points) == 0:
+            cells = jnp.pad(cells, ((0, 0), (0, 1)), constant_values=-1)
         if backend.implementation == "reference":
-            return _reference(cells, max_points, max_voxels)
-        return xla.assign(cells, grid.shape, max_points, max_voxels, backend.on_cpu)
+            slots, leaders, num_points = _reference(cells, max_points, max_voxels)
+        else:
+            slots, leaders, num_points = xla.assign(cells, grid.shape, max_points, max_voxels, backend.on_cpu)
+        slots = slots[: len(points)]
+        coors = jnp.where(leaders[:, None] >= 0, indexing.take(cells.T, leaders), -1)
+        coors = coors if layout == "XYZ" else coors[:, ::-1]
+        voxels = _place(points, slots, (max_voxels, max_points))
+        return Voxels(jnp.sum(leaders >= 0, dtype=jnp.int32), voxels, coors, num_points), slots
 
-    cells = locate(points, grid)
-    if len(points) == 0:
-        points, cells = (
-            jnp.pad(points, ((0, 1), (0, 0))),
-            jnp.pad(cells, ((0, 0), (0, 1)), constant_values=-1),
-        )
-    # Only integers pass through the dispatch, so plain autodiff serves every implementation.
-    slots, leaders, num_points = choice.dispatch(plan, assign, cells)
+    result, slots = choice.dispatch(plan, run, lax.stop_gradient(points))
+    return result._replace(voxels=_placed(points, slots, result.voxels))
+
+
+def _place(points: Array, slots: Array, shape: tuple[int, ...]) -> Array:
     # Each point that is left out gets a negative slot of its own, which keeps the promise of uniqueness.
     slots = jnp.where(slots >= 0, slots, ~jnp.arange(len(points), dtype=jnp.int32))
-    voxels = jnp.zeros_like(points, shape=(max_voxels * max_points, points.shape[1]))
+    voxels = jnp.zeros_like(points, shape=(shape[0] * shape[1], points.shape[1]))
     voxels = voxels.at[slots].set(points, mode="drop", unique_indices=True, wrap_negative_indices=False)
-    coors = jnp.where(leaders[:, None] >= 0, indexing.take(cells.T, leaders), -1)
-    return Voxels(
-        voxel_num=jnp.sum(leaders >= 0, dtype=jnp.int32),
-        voxels=voxels.reshape(max_voxels, max_points, -1),
-        coors=coors if layout == "XYZ" else coors[:, ::-1],
-        num_points=num_points,
-    )
+    return voxels.reshape(*shape, -1)
+
+
+@jax.custom_jvp
+def _placed(points: Array, slots: Array, voxels: Array) -> Array:
+    """`voxels`, which a kernel has filled, with the derivative of `_place`."""
+    return voxels
+
+
+@_placed.defjvp
+def _placed_jvp(primals: tuple[Array, Array, Array], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    return _placed(*primals), _place(tangents[0], primals[1], primals[2].shape[:2])
 
 
 def _reference(cells: Array, max_points: int, max_voxels: int) -> xla.Assignment:

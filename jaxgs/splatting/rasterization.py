@@ -132,10 +132,18 @@ def composite(
     settings: Settings, projection: Projection, values: Sequence[Array], probe: Array | None
 ) -> derivative.Images:
     """Draws a projection in which the culled Gaussians are all zeros already."""
-    job, plan, autodiff = settings
+    job, plan, _ = settings
     projection, values, probe = vary_like((projection, list(values), probe))
     if plan[0].implementation == "reference" or not len(projection.depths):
         return reference.draw(job, projection, values, probe)
     splats = blend.splat_columns(projection.means2d, projection.conics, projection.opacities)
+    return composite_splats(settings, splats, projection.depths, values, probe)
+
+
+def composite_splats(
+    settings: Settings, splats: Array, depths: Array, values: Sequence[Array], probe: Array | None
+) -> derivative.Images:
+    """Draws at least one of `blend`'s splats with a kernel."""
+    job, plan, autodiff = settings
     draw = derivative.draw_reversible if autodiff == "reverse" else derivative.draw
-    return draw(plan, job, splats, lax.stop_gradient(projection.depths), values, probe)
+    return draw(plan, job, *vary_like((splats, lax.stop_gradient(depths), list(values), probe)))

@@ -12,13 +12,12 @@ from jax import Array
 
 from jaxgs import checks
 from jaxgs.kernels.choice import Implementation
-from jaxgs.columns import split, stage
 from jaxgs.kernels.culling import finite_rows, keep_rows
 from jaxgs.scene import harmonics
 from jaxgs.scene.camera import Camera, check_camera
 from jaxgs.scene.gaussians import Gaussians, check_gaussians
-from jaxgs.splatting.projection import Columns, Vector, project_kept, screen_radii
-from jaxgs.splatting.rasterization import Autodiff, Settings, check_settings, composite
+from jaxgs.splatting import shading
+from jaxgs.splatting.rasterization import Autodiff, Settings, check_settings, composite, composite_splats
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -126,28 +125,20 @@ def _render(
     )
     extra = [] if features is None else [features]
 
-    fields = split(gaussians.means), split(gaussians.quats), split(gaussians.log_scales), gaussians.opacity_logits
-    radii = screen_radii(_activated(*fields), camera, antialias, settings.job.rule.alpha_min)
-    kept = (radii[0] > 0) & finite_rows(gaussians.sh, *extra)
-    kept = stage(kept if active is None else kept & active)
-    fields, sh, extra, radii = keep_rows(kept, (fields, gaussians.sh, extra, radii))
-    projection = project_kept(radii, _activated(*fields), camera, antialias)
+    if features is not None:
+        active = finite_rows(features) if active is None else active & finite_rows(features)
+    options = shading.Options(sh_degree, antialias, settings.job.rule.alpha_min)
+    if settings.plan[0].implementation == "native" and gaussians.count:
+        splats, colors, depths, radii = shading.shade_fused(settings.plan, options, gaussians, camera, active)
+        draw = functools.partial(composite_splats, settings, splats, depths)
+    else:
+        projection, colors = shading.shade(options, gaussians, camera, active)
+        depths, radii = projection.depths, projection.radii
+        draw = functools.partial(composite, settings, projection)
 
-    values = [_colors(sh, fields[0], camera, sh_degree), projection.depths[:, None], *extra]
-    image, depth, *extra, alpha, transmittance = composite(settings, projection, values, probe)
+    values = [colors, depths[:, None], *keep_rows(radii[:, 0] > 0, extra)]
+    image, depth, *extra, alpha, transmittance = draw(values, probe)
     if background is not None:
         image += transmittance * jnp.broadcast_to(background, image.shape)
     depth /= jnp.maximum(alpha, _MIN_ALPHA_FOR_DEPTH)
-    return Rendering(image, alpha[..., 0], depth[..., 0], extra[0] if extra else None, projection.radii)
-
-
-def _activated(means: Vector, quats: Vector, log_scales: Vector, opacity_logits: Array) -> Columns:
-    return Columns(means, quats, [jnp.exp(column) for column in log_scales], jax.nn.sigmoid(opacity_logits))
-
-
-def _colors(sh: Array, means: Vector, camera: Camera, degree: int) -> Array:
-    if camera.model == "ortho":
-        directions = [jnp.full_like(means[0], component) for component in camera.viewmat[2, :3]]
-    else:
-        directions = [column - origin for column, origin in zip(means, camera.position, strict=True)]
-    return stage(jnp.maximum(0.5 + harmonics.evaluate(sh, directions, degree), 0.0))
+    return Rendering(image, alpha[..., 0], depth[..., 0], extra[0] if extra else None, radii)

@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from jaxgs import checks
 from jaxgs.kernels import choice
+from jaxgs.kernels.native import sort as native
 from jaxgs.kernels.rows import Rows, depth_keys, flat
 from jaxgs.kernels.transforms import vary_like
 from jaxgs.kernels.xla.sort import sort_at_once, sort_in_turn
@@ -22,7 +23,7 @@ from jaxgs.tiles.schedule import check_schedule, split_schedule
 if TYPE_CHECKING:
     from jaxtyping import Float, Int, Real
 
-IMPLEMENTATIONS = ("mosaic_tpu", "triton", "mosaic_gpu", "xla", "reference")
+IMPLEMENTATIONS = ("mosaic_tpu", "triton", "mosaic_gpu", "native", "xla", "reference")
 _PALLAS = {"triton": "gpu.sort_triton", "mosaic_gpu": "gpu.sort_mosaic", "mosaic_tpu": "tpu.sort"}
 
 
@@ -139,6 +140,8 @@ def _gaussian_sort(
 def _sort(backend: choice.Backend, rows: Rows, size: int) -> Array:
     if backend.implementation == "reference":
         return _reference(rows, size)
+    if backend.implementation == "native":
+        return native.sort(rows, size)
     if backend.implementation == "xla":
         return (sort_in_turn if backend.on_cpu else sort_at_once)(rows, size)
     kernel = importlib.import_module(f"jaxgs.kernels.{_PALLAS[backend.implementation]}")

@@ -8,7 +8,7 @@ from jaxgs.kernels.xla import bev_pool as xla
 from jaxgs.perception import bev_pool_v2
 from tests.perception.support import assert_close, on_two_devices, three_ways, with_gradients
 
-TUNED = ["xla"]
+TUNED = ["native", "xla"]
 IMPLEMENTATIONS = [*TUNED, "reference"]
 
 # 2,500 points of 70 channels make two whole chunks and a part of one.

@@ -9,7 +9,7 @@ from jaxgs.kernels.xla import voxels as xla
 from jaxgs.perception import Voxelization, grid_shape, voxelization
 from tests.perception.support import assert_equal, on_two_devices, three_ways
 
-TUNED = ["xla"]
+TUNED = ["native", "xla"]
 IMPLEMENTATIONS = [*TUNED, "reference"]
 SMALL = (1.0, 0.5, 2.0), (0, -1, -2, 5, 1, 4)
 

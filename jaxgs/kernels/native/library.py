@@ -75,9 +75,10 @@ def _release(version: str) -> list[int]:
 
 def call(kernel: str, outputs: Outputs, *inputs: Array, **settings: float) -> list[Array]:
     """Runs a kernel. Under `vmap` it runs on one item after another."""
-    inputs = vary_like(inputs)
-    varying = jax.typeof(inputs[0]).manual_axis_type
-    shapes = [jax.ShapeDtypeStruct(tuple(shape), dtype, manual_axis_type=varying) for shape, dtype in outputs]
+    if isinstance(reason := load(), str):
+        raise RuntimeError(f'implementation="native" {reason}')
+    shapes = [jax.ShapeDtypeStruct(tuple(shape), dtype) for shape, dtype in outputs]
     run = jax.ffi.ffi_call(_TARGET, shapes, vmap_method="sequential")
     with jax.named_scope(kernel):
-        return list(run(*inputs, kernel=kernel, **{name: float(value) for name, value in settings.items()}))
+        results = run(*vary_like(inputs), kernel=kernel, **{name: float(value) for name, value in settings.items()})
+    return vary_like(list(results), inputs)

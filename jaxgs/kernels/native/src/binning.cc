@@ -36,14 +36,10 @@ Index find_visible(const Screen& screen, const Rule& rule, const float* splats, 
   return count;
 }
 
-Index share(Index count, Index part, Index parts) { return count * part / parts; }
-
 Pass part_of(Pass pass, Index part, Index parts) {
   const Index count = pass.end - pass.begin;
   return {pass.begin + share(count, part, parts), pass.begin + share(count, part + 1, parts)};
 }
-
-JAXGS_INLINE Floats power_of_two(Ints exponent) { return bit_cast<Floats>((exponent + 127) << 23); }
 
 // Each row of pixels cuts an ellipse in one span, which is a run of bits.
 JAXGS_INLINE Reach reached_blocks(const Rule& rule, const Tile& tile, const Splat& splat) {

@@ -50,7 +50,7 @@ Lists list_pass(const Call& call, const Screen& screen, const Visible* ranked, P
 void read_batch(const Rule& rule, const Tile& tile, const float* splats, const Pair* pairs, Index count, Batch& batch);
 
 // Starts loading the rows of entries that come soon. They lie all over memory.
-inline void prefetch(const float* splats, const std::vector<Column<const float>>& values, const Pair* begin,
+JAXGS_INLINE void prefetch(const float* splats, const std::vector<Column<const float>>& values, const Pair* begin,
                      const Pair* end) {
   for (const Pair* pair = begin; pair < end; ++pair) {
     __builtin_prefetch(splats + Index{pair->id} * kSplat);

@@ -10,10 +10,16 @@ namespace jaxgs {
 namespace {
 
 constexpr std::pair<std::string_view, void (*)(const Call&)> kKernels[] = {
+    {"bev_pool_forward", bev_pool_forward},
+    {"bev_pool_backward", bev_pool_backward},
     {"composite_forward", composite_forward},
     {"composite_backward", composite_backward},
+    {"project_forward", project_forward},
+    {"project_backward", project_backward},
     {"rasterize_forward", rasterize_forward},
     {"rasterize_backward", rasterize_backward},
+    {"sort_rows", sort_rows},
+    {"voxelize", voxelize},
 };
 
 }  // namespace

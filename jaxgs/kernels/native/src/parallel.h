@@ -11,6 +11,9 @@ namespace jaxgs {
 
 constexpr Index divide_up(Index count, Index size) { return (count + size - 1) / size; }
 
+// Where a part begins if `count` elements are cut into equal parts.
+constexpr Index share(Index count, Index part, Index parts) { return count * part / parts; }
+
 // Runs items 0 to count − 1, starting them in that order, and rethrows an exception from any of them.
 void parallel(const Call& call, Index count, const std::function<void(Index)>& item);
 

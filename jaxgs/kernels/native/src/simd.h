@@ -123,6 +123,17 @@ JAXGS_INLINE Floats shuffle(Floats a, Floats b) {
   return shuffle<Pick>(a, b, std::make_index_sequence<kLanes>());
 }
 
+JAXGS_INLINE Quad quad_of(Floats x, int first) { return load<Quad>(reinterpret_cast<const float*>(&x) + first); }
+
+// A vector of quads that are `stride` apart.
+JAXGS_INLINE Floats load_quads(const float* first, std::int64_t stride) {
+#if defined(__AVX2__) && JAXGS_LANES == 8
+  return _mm256_set_m128(load<Quad>(first + stride), load<Quad>(first));  // GCC would go through the stack
+#else
+  return by_lane([&](int lane) { return load<Quad>(first + lane / 4 * stride)[lane % 4]; });
+#endif
+}
+
 // In each group of four lanes: the even (0) or odd (1) lanes of a, then those of b.
 template <int kParity>
 struct Alternate {
@@ -133,10 +144,46 @@ struct Alternate {
 JAXGS_INLINE Quad sum_lanes(Floats a, Floats b, Floats c, Floats d) {
   const auto pairs = [](Floats u, Floats v) { return shuffle<Alternate<0>>(u, v) + shuffle<Alternate<1>>(u, v); };
   const Floats sums = pairs(pairs(a, b), pairs(c, d));
-  Quad total = {sums[0], sums[1], sums[2], sums[3]};
-  for (int i = 4; i < kLanes; i += 4) total += Quad{sums[i], sums[i + 1], sums[i + 2], sums[i + 3]};
+  Quad total = quad_of(sums, 0);
+  for (int i = 4; i < kLanes; i += 4) total += quad_of(sums, i);
   return total;
 }
+
+JAXGS_INLINE float sum_lanes(Floats x) {
+  Quad total = quad_of(x, 0);
+  for (int i = 4; i < kLanes; i += 4) total += quad_of(x, i);
+  const Quad halves = total + Quad{total[2], total[3], total[2], total[3]};
+  return halves[0] + halves[1];
+}
+
+// In each group of four lanes: the first (0) or last (1) two lanes of a and b, by turns.
+template <int kHalf>
+struct Interleave {
+  static constexpr int lane(int i) { return i / 4 * 4 + kHalf * 2 + i % 4 / 2 + i % 2 * kLanes; }
+};
+
+// Transposes the 4 × 4 matrix in each group of four lanes.
+JAXGS_INLINE void transpose_quads(const Floats* from, Floats* to) {
+  const Floats a = shuffle<Interleave<0>>(from[0], from[2]), b = shuffle<Interleave<0>>(from[1], from[3]);
+  const Floats c = shuffle<Interleave<1>>(from[0], from[2]), d = shuffle<Interleave<1>>(from[1], from[3]);
+  to[0] = shuffle<Interleave<0>>(a, b), to[1] = shuffle<Interleave<1>>(a, b);
+  to[2] = shuffle<Interleave<0>>(c, d), to[3] = shuffle<Interleave<1>>(c, d);
+}
+
+// Four columns of `kLanes` rows that are `stride` apart.
+JAXGS_INLINE void load_transposed(const float* rows, std::int64_t stride, Floats* columns) {
+  Floats quads[4];
+  for (int i = 0; i < 4; ++i) quads[i] = load_quads(rows + i * stride, 4 * stride);
+  transpose_quads(quads, columns);
+}
+
+JAXGS_INLINE void store_transposed(const Floats* columns, float* rows, std::int64_t stride) {
+  Floats quads[4];
+  transpose_quads(columns, quads);
+  for (int row = 0; row < kLanes; ++row) store(quad_of(quads[row % 4], row / 4 * 4), rows + row * stride);
+}
+
+JAXGS_INLINE Floats power_of_two(Ints exponent) { return bit_cast<Floats>((exponent + 127) << 23); }
 
 // 2^x to 2 parts in 10⁷ for x from −125 to 127, and any bits for other x.
 JAXGS_INLINE Floats exp2_in_range(Floats x) {

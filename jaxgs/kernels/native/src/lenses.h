@@ -1,0 +1,93 @@
+// The camera models of jaxgs/splatting/projection.py.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "call.h"
+#include "elementary.h"
+
+namespace jaxgs {
+
+enum class Model : std::uint8_t { kPinhole, kFisheye, kOrtho };
+
+struct Camera {
+  static constexpr float kMargin = 0.15F;  // of the image size: how far outside it the pinhole Jacobian still varies
+
+  Model model;
+  float near, far;
+  float rotation[3][3] = {}, translation[3] = {}, position[3] = {};
+  float size[2], focal[2] = {}, principal[2] = {}, low_edge[2] = {}, high_edge[2] = {};
+
+  Camera(const Call& call, const float* viewmat, const float* intrinsics)
+      : model(static_cast<Model>(call.integer("model"))),
+        near(static_cast<float>(call.number("near"))),
+        far(static_cast<float>(call.number("far"))),
+        size{static_cast<float>(call.number("width")), static_cast<float>(call.number("height"))} {
+    for (Index j = 0; j < 3; ++j) {
+      translation[j] = viewmat[4 * j + 3];
+      for (Index k = 0; k < 3; ++k) rotation[j][k] = viewmat[4 * j + k], position[k] -= rotation[j][k] * translation[j];
+    }
+    for (Index i = 0; i < 2; ++i) {
+      focal[i] = intrinsics[4 * i], principal[i] = intrinsics[3 * i + 2];
+      const float first = (-kMargin * size[i] - principal[i]) / focal[i];
+      const float second = ((1 + kMargin) * size[i] - principal[i]) / focal[i];
+      low_edge[i] = std::min(first, second), high_edge[i] = std::max(first, second);
+    }
+  }
+};
+
+// Image coordinates at a focal length of 1, and their Jacobian.
+template <typename Number>
+struct Lens {
+  Number normalized[2], jacobian[2][3];
+  Mask clamped[2];  // where the Jacobian is that at the edge of the margin
+};
+
+template <typename Number>
+JAXGS_INLINE Lens<Number> pinhole(const Camera& camera, const std::array<Number, 3>& point) {
+  const Number nearness = inverse(point[2]);
+  Lens<Number> lens;
+  for (int i = 0; i < 2; ++i) {
+    const Number slope = point[i] * nearness;
+    const Mask under = value_of(slope) < camera.low_edge[i], over = value_of(slope) > camera.high_edge[i];
+    const Number edge = select(under, constant<Number>(camera.low_edge[i]), constant<Number>(camera.high_edge[i]));
+    lens.normalized[i] = slope, lens.clamped[i] = under | over;
+    lens.jacobian[i][i] = nearness, lens.jacobian[i][1 - i] = constant<Number>(0);
+    lens.jacobian[i][2] = -nearness * select(under | over, edge, slope);
+  }
+  return lens;
+}
+
+// The image of a point is (x, y) · θ / ρ, where ρ is its distance from the axis and θ its angle to it.
+template <typename Number>
+Lens<Number> fisheye(const std::array<Number, 3>& point) {
+  constexpr float kSeriesLimit = 0.01F;  // tan² θ under which the closed forms cancel
+  // Only the direction matters, so the point is first scaled to where no square overflows.
+  const Floats scale = 1 / max(max(abs(value_of(point[0])), abs(value_of(point[1]))), value_of(point[2]));
+  const Number x = scale * point[0], y = scale * point[1], z = scale * point[2];
+  const Number rho2 = x * x + y * y, rho = sqrt(rho2), falloff = inverse(rho2 + z * z);
+  const Number nearness = inverse(z), tan2 = rho2 * nearness * nearness;
+  Number series = constant<Number>(0);
+  for (int n = 11; n >= 3; n -= 2) series = 1.0F / static_cast<float>(n) + -(series * tan2);
+
+  const Mask central = value_of(tan2) < kSeriesLimit;
+  const Number shrink = select(central, (1.0F + -(tan2 * series)) * nearness, atan2(rho, z) * inverse(rho));
+  const Number bend = select(central, (series - z * z * falloff) * nearness * nearness * nearness,
+                             (z * falloff - shrink) * inverse(rho2));  // the derivative of shrink by ρ, over ρ
+  const Number across = scale * (x * y * bend);
+  return {{x * shrink, y * shrink},
+          {{scale * (shrink + x * x * bend), across, -scale * (x * falloff)},
+           {across, scale * (shrink + y * y * bend), -scale * (y * falloff)}},
+          {}};
+}
+
+template <typename Number>
+JAXGS_INLINE Lens<Number> through_lens(const Camera& camera, const std::array<Number, 3>& point) {
+  if (camera.model == Model::kPinhole) return pinhole(camera, point);
+  if (camera.model == Model::kFisheye) return fisheye(point);
+  const Number zero = constant<Number>(0), one = constant<Number>(1);
+  return {{point[0], point[1]}, {{one, zero, zero}, {zero, one, zero}}, {}};
+}
+
+}  // namespace jaxgs
