@@ -10,10 +10,10 @@ import math
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxgs.kernels.blend import SPLAT, Splat
+from jaxgs.kernels.tiling import Grid, sort_pairs
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int, UInt
@@ -23,42 +23,6 @@ NEVER = 2**31 - 1  # a pass that is not reached
 # Culling must keep every pixel that a kernel's own rounding lets through.
 _EXPONENT_SLACK = 1e-3
 _ROUNDING = 1e-6  # relative; bounds the error of a few float32 operations
-
-
-class Grid(NamedTuple):
-    """An image cut into square tiles. Tiles are row-major in the image, and pixels in a tile."""
-
-    width: int
-    height: int
-    tile: int
-
-    @property
-    def columns(self) -> int:
-        return -(-self.width // self.tile)
-
-    @property
-    def rows(self) -> int:
-        return -(-self.height // self.tile)
-
-    @property
-    def count(self) -> int:
-        return self.columns * self.rows
-
-    def split(self, image: Float[Array, "h w c"]) -> Float[Array, "tiles c pixels"]:
-        """Cuts an image into tiles, with zeros past its edges."""
-        padding = ((0, -self.height % self.tile), (0, -self.width % self.tile), (0, 0))
-        blocks = jnp.pad(image, padding).reshape(self.rows, self.tile, self.columns, self.tile, image.shape[2])
-        return blocks.transpose(0, 2, 4, 1, 3).reshape(self.count, image.shape[2], self.tile**2)
-
-    def join(self, tiles: Float[Array, "tiles c pixels"]) -> Float[Array, "h w c"]:
-        blocks = tiles.reshape(self.rows, self.columns, -1, self.tile, self.tile).transpose(0, 3, 1, 4, 2)
-        return blocks.reshape(self.rows * self.tile, self.columns * self.tile, -1)[: self.height, : self.width]
-
-    def centres(self, dtype: np.dtype) -> Float[Array, "tiles 2 pixels"]:
-        tile, pixel = jnp.arange(self.count)[:, None], jnp.arange(self.tile**2)[None]
-        x = tile % self.columns * self.tile + pixel % self.tile
-        y = tile // self.columns * self.tile + pixel // self.tile
-        return jnp.stack([x, y], axis=1).astype(dtype) + 0.5
 
 
 class Boxes(NamedTuple):
@@ -84,18 +48,9 @@ def tile_boxes(splats: Float[Array, "n 6"], grid: Grid, alpha_min: float) -> Int
         first = jnp.ceil(jnp.clip(centre - radius - 0.5, 0, size)).astype(jnp.int32)
         last = jnp.floor(jnp.clip(centre + radius - 0.5, -1, size - 1)).astype(jnp.int32)
         seen = (first <= last) & (splat.level > -jnp.inf) & ((room > 0) | ~bounded)
-        lows.append(first // grid.tile)
-        spans.append(jnp.where(seen, last // grid.tile - lows[-1] + 1, 0))
+        lows.append(first // grid.tile_size)
+        spans.append(jnp.where(seen, last // grid.tile_size - lows[-1] + 1, 0))
     return jnp.stack(lows + spans, axis=1)
-
-
-def depth_order(depths: Float[Array, "n"], boxes: Int[Array, "n 4"]) -> Int[Array, "n"]:
-    """Near to far, ties by index, and the Gaussians that have no tile last."""
-    integer = jnp.int64 if depths.dtype == jnp.float64 else jnp.int32  # integers sort twice as fast
-    magnitude = lax.bitcast_convert_type(jnp.abs(depths), integer)
-    keys = jnp.where(depths < 0, -magnitude, magnitude)
-    keys = jnp.where(boxes[:, 2] * boxes[:, 3] > 0, keys, jnp.iinfo(integer).max)
-    return lax.sort_key_val(keys, jnp.arange(len(depths), dtype=jnp.int32))[1]
 
 
 def number_pairs(boxes: Int[Array, "n 4"], capacity: int) -> Boxes:
@@ -139,23 +94,14 @@ def list_pass(
     column, row = left + within - down * columns, top + down
     wanted = slot < jnp.where(index < boxes.passes - 1, capacity, boxes.last_size)
     if alpha_min:
-        wanted &= _touches(Splat(*_take(table[:, :SPLAT], owner).T), column, row, grid.tile, alpha_min)
-    tile, rank = _sort_by_tile(jnp.where(wanted, row * grid.columns + column, grid.count), rank, grid.count, window)
-    offsets = jnp.searchsorted(tile, jnp.arange(grid.count + 1, dtype=jnp.int32), method="scan_unrolled")
+        wanted &= _touches(Splat(*_take(table[:, :SPLAT], owner).T), column, row, grid.tile_size, alpha_min)
+    tile, rank = sort_pairs(jnp.where(wanted, row * grid.columns + column, grid.tiles), rank, grid.tiles, window - 1)
+    offsets = jnp.searchsorted(tile, jnp.arange(grid.tiles + 1, dtype=jnp.int32), method="scan_unrolled")
     return base + rank, offsets.astype(jnp.int32)
 
 
 def _take(array: Array, rows: Array) -> Array:
     return array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def _sort_by_tile(tile: Array, rank: Array, tiles: int, ranks: int) -> tuple[Array, Array]:
-    """A stable sort. Packed into one key it is four times faster on a CPU."""
-    bits = (ranks - 1).bit_length()
-    if bits + tiles.bit_length() > 32:
-        return lax.sort_key_val(tile, rank)
-    keys = lax.sort(tile.astype(jnp.uint32) << bits | rank.astype(jnp.uint32))
-    return (keys >> bits).astype(jnp.int32), (keys & (2**bits - 1)).astype(jnp.int32)
 
 
 def _room(splat: Splat, alpha_min: float) -> Array:

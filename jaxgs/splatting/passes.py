@@ -10,9 +10,10 @@ from jax import Array, lax
 from jaxgs.kernels.blend import SPLAT, Rule, Tiles, Trail
 from jaxgs.kernels.choice import Backend
 from jaxgs.kernels.compositors import compositor
+from jaxgs.kernels.tiling import Grid, depth_order
 from jaxgs.kernels.transforms import vary_like
 from jaxgs.splatting import binning
-from jaxgs.splatting.binning import NEVER, Boxes, Grid
+from jaxgs.splatting.binning import NEVER, Boxes
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -49,11 +50,11 @@ def forward(backend: Backend, job: Job, table: Array, depths: Array) -> tuple[Ar
     kernels, grid, capacity = _layout(backend, job, len(table))
     splats, rule = lax.stop_gradient(table[:, :SPLAT]), job.rule
     boxes = binning.tile_boxes(splats, grid, rule.alpha_min)
-    order = binning.depth_order(depths, boxes)
+    order = depth_order(depths, boxes[:, 2] * boxes[:, 3] > 0)
     numbered, splats = binning.number_pairs(boxes[order], capacity), splats[order]
     # Alpha is summed as a channel of ones: 1 − T would lose faint pixels, and their depth with them.
     table = jnp.pad(table[order], ((0, 0), (0, 1)), constant_values=1)
-    coords = grid.centres(table.dtype)
+    coords = grid.coords(table.dtype) + 0.5
 
     def unfinished(state: tuple[Array, Array, Residuals]) -> Array:
         index, _, saved = state
@@ -74,19 +75,19 @@ def forward(backend: Backend, job: Job, table: Array, depths: Array) -> tuple[Ar
         )
         return index + 1, image, saved
 
-    kept = min(-(-_PAIRS_PER_GAUSSIAN * max(len(table), grid.count) // capacity), _MAX_KEPT_PASSES)
+    kept = min(-(-_PAIRS_PER_GAUSSIAN * max(len(table), grid.tiles) // capacity), _MAX_KEPT_PASSES)
     # Pixels past the image's edge start opaque, so that they hold up no tile.
     clear = grid.split(jnp.ones((job.height, job.width, 1), table.dtype))[:, 0]
     start = Residuals(
         order,
         numbered,
         ids=jnp.zeros((kept, capacity), jnp.int32),
-        offsets=jnp.zeros((kept, grid.count + 1), jnp.int32),
+        offsets=jnp.zeros((kept, grid.tiles + 1), jnp.int32),
         transmittance=clear,
         last_pass=jnp.full(clear.shape, -1, jnp.int32),
         taken=jnp.zeros(clear.shape, jnp.int32),
     )
-    image = jnp.zeros((grid.count, table.shape[1] - SPLAT, grid.tile**2), table.dtype)
+    image = jnp.zeros((grid.tiles, table.shape[1] - SPLAT, grid.tile_size**2), table.dtype)
     _, image, saved = lax.while_loop(unfinished, one_pass, vary_like((jnp.int32(0), image, start), table))
     return grid.join(jnp.concatenate([image, saved.transmittance[:, None]], axis=1)), saved
 
@@ -98,7 +99,7 @@ def backward(backend: Backend, job: Job, absolute: bool, table: Array, saved: Re
     """
     kernels, grid, capacity = _layout(backend, job, len(table))
     table = table[saved.order]
-    splats, coords = lax.stop_gradient(table[:, :SPLAT]), grid.centres(table.dtype)
+    splats, coords = lax.stop_gradient(table[:, :SPLAT]), grid.coords(table.dtype) + 0.5
     of_values, of_transmittance = grid.split(cotangent[..., :-1]), grid.split(cotangent[..., -1:])[:, 0]
 
     def one_pass(state: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -134,9 +135,9 @@ def _layout(backend: Backend, job: Job, count: int) -> tuple[Any, Grid, int]:
     elif backend.on_cpu:
         # A pass costs its whole capacity, and is the cheaper the better it fits in the cache. But it
         # also visits every tile, and should bring each a few chunks of work.
-        wanted = min(max(8 * count, 4 * grid.count), max(48 * grid.count, 2**17))
+        wanted = min(max(8 * count, 4 * grid.tiles), max(48 * grid.tiles, 2**17))
     else:
         # Each pass waits for the one before, so most views should need only one or two.
-        wanted = min(max(4 * count, 16 * grid.count), 2**24)
-    wanted = max(min(wanted, count * grid.count), MIN_CAPACITY)
+        wanted = min(max(4 * count, 16 * grid.tiles), 2**24)
+    wanted = max(min(wanted, count * grid.tiles), MIN_CAPACITY)
     return kernels, grid, 1 << (wanted - 1).bit_length()

@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgs import checks
-from jaxgs.kernels.rows import depth_keys, owners
-from jaxgs.tiles.grid import Grid
+from jaxgs.kernels.tiling import Grid, depth_order, owners, sort_pairs
+from jaxgs.tiles.grid import checked_grid
 from jaxgs.tiles.indices import MAX_ENTRIES, is_concrete, round_up, running_total
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def tile_lists(
     small, concrete input raises. Traced input sets `overflow`, keeps `tile_counts` true, and gives
     -1 from the first tile that does not fit whole.
     """
-    grid = Grid.checked(width, height, tile_size)
+    grid = checked_grid(width, height, tile_size)
     shapes = checks.Shapes()
     shapes.check("means", means, "2 N")
     shapes.check("radii", radii, "N")
@@ -100,16 +100,10 @@ def _tile_lists(boxes: _Boxes, counts: Array, depths: Array, grid: Grid, size: i
     whole = jnp.sum(running_total(counts) <= size, dtype=jnp.int32)  # the number of tiles that fit
     if size == 0 or depths.size == 0:
         return TileLists(jnp.full(size, -1, jnp.int32), counts, whole < grid.tiles)
-    keys = depth_keys(depths.ravel().astype(checks.float_dtype(depths)))
-    order = lax.sort_key_val(keys, jnp.arange(len(keys), dtype=jnp.int32))[1]
-    tiles, ranks = _pairs(_Boxes(*(x[order] for x in boxes)), whole, grid, size)
-
-    bits = (len(order) - 1).bit_length()
-    if (grid.tiles + 1) << bits <= 2**32:  # XLA sorts one operand several times faster than two
-        packed = lax.sort(tiles.astype(jnp.uint32) << bits | ranks.astype(jnp.uint32))
-        tiles, ranks = packed >> bits, packed & np.uint32((1 << bits) - 1)
-    else:
-        tiles, ranks = lax.sort_key_val(tiles, ranks)
+    order = depth_order(depths.ravel().astype(checks.float_dtype(depths)), boxes.across > 0)
+    tiles, ranks = sort_pairs(
+        *_pairs(_Boxes(*(x[order] for x in boxes)), whole, grid, size), grid.tiles, len(order) - 1
+    )
     return TileLists(jnp.where(tiles < grid.tiles, order[ranks], -1), counts, whole < grid.tiles)
 
 

@@ -5,18 +5,18 @@ import numpy as np
 import pytest
 
 import jaxgs
-from jaxgs.kernels import blend
+from jaxgs.kernels import blend, tiling
 from jaxgs.splatting import binning
 from tests.splatting.scenes import COMPILED, HEIGHT, WIDTH, flat_projection, random_projection
 
-GRID = binning.Grid(WIDTH, HEIGHT, 8)
+GRID = tiling.Grid(WIDTH, HEIGHT, 8)
 
 
 @jax.jit
 def list_pass(projection, index):
     splats = blend.splat_columns(projection.means2d, projection.conics, projection.opacities)
     boxes = binning.tile_boxes(splats, GRID, 1 / 255)
-    order = binning.depth_order(projection.depths, boxes)
+    order = tiling.depth_order(projection.depths, boxes[:, 2:].all(axis=1))
     numbered = binning.number_pairs(boxes[order], 16)
     ids, offsets = binning.list_pass(index, splats[order], numbered, GRID, 1 / 255, 16)
     return order[ids], offsets, numbered.passes
@@ -25,7 +25,7 @@ def list_pass(projection, index):
 @pytest.mark.parametrize("kind", ["random", "needles", "ties"])
 def test_lists_hold_just_the_gaussians_that_reach_the_tile(kind):
     p = random_projection(kind)
-    lists = [[] for _ in range(GRID.count)]
+    lists = [[] for _ in range(GRID.tiles)]
     for index in range(list_pass(p, 0)[2]):
         ids, offsets, _ = jax.device_get(list_pass(p, index))
         for tile, listed in enumerate(lists):
