@@ -1,5 +1,7 @@
-"""Scene formats."""
+"""Scene formats, and data sets of posed photos."""
 
+from jaxgs.io.datasets import Dataset, View, has_poses, load_dataset
+from jaxgs.io.reconstruction import reconstruct
 from jaxgs.io.scenes import FormatWarning, load, save
 
-__all__ = ["FormatWarning", "load", "save"]
+__all__ = ["Dataset", "FormatWarning", "View", "has_poses", "load", "load_dataset", "reconstruct", "save"]

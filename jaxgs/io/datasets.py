@@ -1,0 +1,115 @@
+"""Posed photos, from a COLMAP project or a `transforms.json`."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxgs import checks
+from jaxgs.io import colmap, photos, transforms_json
+from jaxgs.io.captures import Capture, Shot
+from jaxgs.io.scenes import FormatWarning
+from jaxgs.scene import Camera
+
+DEFAULT_TEST_EVERY = 8
+_MAX_THREADS = 8  # each holds a photo at full size
+
+
+class View(NamedTuple):
+    """A photo, and the pinhole camera that took it. The camera's matrices are NumPy arrays."""
+
+    name: str
+    camera: Camera
+    photo: np.ndarray  # uint8 [H,W,3], or [H,W,4] if any of it is transparent
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dataset:
+    """Views in name order, and the points that came with them, which may be none. Coordinates are float64."""
+
+    views: tuple[View, ...]
+    points: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 3)))
+    colors: np.ndarray | None = None  # uint8 [P,3]
+    test_names: frozenset[str] = frozenset()  # the views that the data itself sets aside
+
+    def replace(self, **fields: Any) -> Dataset:
+        return dataclasses.replace(self, **fields)
+
+    def split(self, test_every: int | None = None) -> tuple[Dataset, Dataset]:
+        """The views to train on, and those held out: numbers 0, `test_every`, 2 · `test_every`, and so on.
+
+        0 holds out none. The default is the data's own split if it has one, and otherwise 8.
+        """
+        if test_every is None and self.test_names:
+            held = [view.name in self.test_names for view in self.views]
+        else:
+            every = DEFAULT_TEST_EVERY if test_every is None else checks.static_int("test_every", test_every, 0)
+            held = [every > 0 and index % every == 0 for index in range(len(self.views))]
+        kept, out = (
+            tuple(view for view, is_held in zip(self.views, held, strict=True) if is_held == wanted)
+            for wanted in (False, True)
+        )
+        return self.replace(views=kept), self.replace(views=out)
+
+
+def has_poses(path: str | os.PathLike[str]) -> bool:
+    """False for a folder that holds neither a COLMAP model nor a `transforms.json`, and so needs `reconstruct`."""
+    path = Path(path)
+    return not path.is_dir() or bool(colmap.find_model(path) or transforms_json.find_files(path))
+
+
+def load_dataset(path: str | os.PathLike[str], *, downscale: float = 1) -> Dataset:
+    """Reads a COLMAP project, a folder with a `transforms.json`, or such a file, in the data's own coordinates.
+
+    Photos are undistorted, and their sides divided by `downscale`. Frames whose photo is missing are
+    skipped with one `FormatWarning`. Any other fault raises a `ValueError` that names the file.
+    """
+    if not 1 <= checks.static_float("downscale", downscale) < np.inf:
+        raise ValueError(f"downscale must be at least 1, got {downscale}")
+    capture = _read_capture(Path(path))
+    notes = list(capture.notes)
+    if not capture.shots:
+        lack = f"all {len(capture.missing)} photos are missing, such as {capture.missing[0]}" if capture.missing else ""
+        raise ValueError(f"{path}: {lack or 'it has no posed photos'}")
+    if capture.missing:
+        total = len(capture.missing) + len(capture.shots)
+        notes.append(f"skipped {len(capture.missing)} of {total} frames whose photo is missing: {capture.missing[0]}")
+        notes[-1] += ", ..." * (len(capture.missing) > 1)
+    finite = np.isfinite(capture.points).all(axis=1)
+    if not finite.all():
+        notes.append(f"skipped {np.sum(~finite)} points that are not finite")
+
+    shots = sorted(capture.shots, key=lambda shot: shot.name)
+    upright = any(photos.was_posed_upright(shot) for shot in shots)
+    with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
+        views = tuple(pool.map(lambda shot: _view(shot, upright, downscale), shots))
+    for note in notes:
+        warnings.warn(f"{path}: {note}", FormatWarning, stacklevel=2)
+    colors = None if capture.colors is None else capture.colors[finite]
+    return Dataset(views, capture.points[finite], colors, capture.test_names & {view.name for view in views})
+
+
+def _read_capture(path: Path) -> Capture:
+    if not path.exists():
+        raise FileNotFoundError(f"{path}: no such file or folder")
+    if not path.is_dir():
+        if path.suffix.lower() != ".json":
+            raise ValueError(f"{path}: a data set is a folder or a .json file")
+        return transforms_json.read([path])
+    if model := colmap.find_model(path):
+        return colmap.read(model, path)
+    if files := transforms_json.find_files(path):
+        return transforms_json.read(files)
+    raise ValueError(f"{path}: it holds no COLMAP model in sparse or sparse/0, and no transforms.json")
+
+
+def _view(shot: Shot, upright: bool, downscale: float) -> View:
+    photo, K = photos.read(shot, upright, downscale)
+    arrays: list[Any] = [shot.viewmat, K]
+    return View(shot.name, Camera(arrays[0], arrays[1], photo.shape[1], photo.shape[0]), photo)
