@@ -22,7 +22,6 @@ import tyro
 
 import jaxgs
 from benchmarks import timing
-from jaxgs.kernels import choice
 from jaxgs.scene import framing, synthetic
 from jaxgs.splatting.rasterization import IMPLEMENTATIONS
 
@@ -88,13 +87,8 @@ def in_new_process(function, *args):
         return pool.submit(function, *args).result()
 
 
-def device_kernels():
-    kernels = {"cpu": ["native"], "gpu": ["triton", "mosaic_gpu"], "tpu": ["mosaic_tpu"]}[jax.default_backend()]
-    return [name for name in kernels if name in IMPLEMENTATIONS and not choice.obstacle(name, np.float32)] + ["xla"]
-
-
 def main(options):
-    names = options.implementations or in_new_process(device_kernels)
+    names = options.implementations or in_new_process(timing.device_kernels, IMPLEMENTATIONS)
     # These come first: a GPU may not have room for two processes, and a child inherits its parent's peak.
     peaks = {name: in_new_process(peak_megabytes, options, name) for name in names if options.memory}
     job = make_job(options)

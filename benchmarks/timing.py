@@ -7,6 +7,14 @@ import time
 
 import jax
 
+from jaxgs.kernels import choice
+
+
+def device_kernels(offered):
+    """Those of an operator's implementations that run on this device with no interpreter, the default first."""
+    home = {"gpu": "cuda"}.get(jax.default_backend(), jax.default_backend())
+    return [name for name in offered if choice.home(name) == home and not choice.obstacle(name, "float32")] + ["xla"]
+
 
 def compile_timed(function, *args):
     """Returns the compiled function, and the seconds that tracing and compiling took."""

@@ -1,11 +1,14 @@
-"""Argument checks. They read shapes and static values only, so they run at trace time."""
+"""Argument checks. They read only shapes, static values and concrete arrays, so they run at trace time."""
 
 import operator
 from collections.abc import Collection
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+
+INT32_MAX = 2**31 - 1
 
 
 class Shapes:
@@ -78,3 +81,23 @@ def float_dtype(*arrays: Any) -> np.dtype:
     """The type to compute in: float64 if x64 is on and any array has it, otherwise float32."""
     wide = any(array is not None and jnp.result_type(array) == jnp.float64 for array in arrays)
     return np.dtype(np.float64 if wide else np.float32)
+
+
+def is_concrete(*arrays: Any) -> bool:
+    return not any(isinstance(array, jax.core.Tracer) for array in arrays)
+
+
+def as_int32(name: str, array: Any) -> Any:
+    """Indices as int32. One that does not fit raises if it is concrete, and saturates if it is traced."""
+    if not jnp.issubdtype(array.dtype, jnp.integer):
+        raise TypeError(f"{name} must hold integers, got {array.dtype}")
+    if array.dtype == np.int32:
+        return array
+    given = np.iinfo(array.dtype)
+    low, high = max(given.min, -INT32_MAX - 1), min(given.max, INT32_MAX)
+    if not is_concrete(array):
+        return jnp.clip(array, low, high).astype(jnp.int32)
+    array = np.asarray(array)
+    if (misfits := array[(array < low) | (array > high)]).size:
+        raise ValueError(f"{name} must hold values that fit int32, got {misfits[0]}")
+    return array.astype(np.int32)

@@ -4,32 +4,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
+from jaxgs.checks import INT32_MAX, is_concrete
+
 T = TypeVar("T")
-
-INT32_MAX = 2**31 - 1
-
-
-def is_concrete(*arrays: Any) -> bool:
-    return not any(isinstance(array, jax.core.Tracer) for array in arrays)
-
-
-def as_int32(name: str, array: Any) -> Any:
-    """Indices as int32. One that does not fit raises if it is concrete, and saturates if it is traced."""
-    if not jnp.issubdtype(array.dtype, jnp.integer):
-        raise TypeError(f"{name} must hold integers, got {array.dtype}")
-    if array.dtype == np.int32:
-        return array
-    given = np.iinfo(array.dtype)
-    low, high = max(given.min, -INT32_MAX - 1), min(given.max, INT32_MAX)
-    if not is_concrete(array):
-        return jnp.clip(array, low, high).astype(jnp.int32)
-    array = np.asarray(array)
-    if (misfits := array[(array < low) | (array > high)]).size:
-        raise ValueError(f"{name} must hold values that fit int32, got {misfits[0]}")
-    return array.astype(np.int32)
 
 
 def static_tuple(name: str, values: Any, fields: str, convert: Callable[[str, Any], T]) -> tuple[T, ...]:

@@ -11,10 +11,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgs import checks
+from jaxgs.checks import is_concrete
 from jaxgs.kernels.rows import owners
 from jaxgs.kernels.tiling import Grid, depth_order, sort_pairs
 from jaxgs.tiles.grid import checked_grid
-from jaxgs.tiles.indices import MAX_ENTRIES, is_concrete, round_up, running_total
+from jaxgs.tiles.indices import MAX_ENTRIES, round_up, running_total
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int

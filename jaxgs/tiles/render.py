@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgs import checks
+from jaxgs.checks import as_int32, is_concrete
 from jaxgs.kernels import blend, choice
 from jaxgs.kernels.blend import SPLAT, Rule, Tiles, Trail
 from jaxgs.kernels.choice import Backend, Implementation, Plan
@@ -19,7 +20,6 @@ from jaxgs.kernels.culling import finite_rows, keep_rows
 from jaxgs.kernels.transforms import one_at_a_time, vary_like
 from jaxgs.tiles import render_reference
 from jaxgs.tiles.grid import TILE_SIZES
-from jaxgs.tiles.indices import as_int32, is_concrete
 from jaxgs.tiles.schedule import check_schedule, split_schedule
 
 if TYPE_CHECKING:

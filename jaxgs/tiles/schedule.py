@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgs import checks
-from jaxgs.tiles.indices import INT32_MAX, as_int32, check_counts, is_concrete, running_total
+from jaxgs.checks import INT32_MAX, as_int32, is_concrete
+from jaxgs.tiles.indices import check_counts, running_total
 
 if TYPE_CHECKING:
     from jaxtyping import Int

@@ -12,12 +12,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgs import checks
+from jaxgs.checks import as_int32, is_concrete
 from jaxgs.kernels import choice
 from jaxgs.kernels.native import sort as native
 from jaxgs.kernels.rows import Rows, depth_keys, flat
 from jaxgs.kernels.transforms import vary_like
 from jaxgs.kernels.xla.sort import sort_at_once, sort_in_turn
-from jaxgs.tiles.indices import MAX_ENTRIES, as_int32, check_counts, is_concrete, round_up, running_total
+from jaxgs.tiles.indices import MAX_ENTRIES, check_counts, round_up, running_total
 from jaxgs.tiles.schedule import check_schedule, split_schedule
 
 if TYPE_CHECKING:

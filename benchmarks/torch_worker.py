@@ -1,4 +1,4 @@
-"""PyTorch's side of `benchmarks.perception`. It is a process of its own, so it can use another Python.
+"""PyTorch's side of `benchmarks.peers`. It is a process of its own, so it can use another Python.
 
 It answers pickled requests on stdin: a case to prepare, or whether to run that case with its backward pass.
 """
@@ -32,12 +32,28 @@ def attention(value, locations, weights, sizes):
     return total.reshape(batch, heads * channels, -1).transpose(1, 2)
 
 
+def calc_render(means, conic0, conic1, conic2, opacities, colors, depths, tile_coords, lb_sched, ids):
+    values, tiles, start = torch.cat([colors, depths]), [], 0
+    for (x, y), end in zip(tile_coords, lb_sched[-len(tile_coords) :].tolist(), strict=True):
+        rows, n, start = ids[start:end].long(), end - start, end
+        dx, dy = x - means[0, rows, None], y - means[1, rows, None]
+        power = -0.5 * (conic0[rows, None] * dx**2 + conic2[rows, None] * dy**2) - conic1[rows, None] * dx * dy
+        strips = (opacities[rows, None] * power.clamp(max=80).exp()).clamp(max=0.999).reshape(n, -1, 64)
+        alpha = (strips * (strips.amax(2, keepdim=True) >= 0.01)).flatten(1)
+        logs = torch.log1p(-alpha)
+        transmittance = (logs.cumsum(0) - logs).exp()
+        entry = torch.arange(n, device=rows.device)
+        tested = torch.where(entry < n - n % 4, entry - entry % 4, entry)
+        tiles.append(values[:, rows] @ (alpha * transmittance * (transmittance.amax(1)[tested, None] >= 0.01)))
+    return torch.stack(tiles, 1)
+
+
 class Case:
     def __init__(self, name, inputs, others, cotangent, device):
         def load(value):
             return torch.tensor(value, device=device) if hasattr(value, "shape") else value
 
-        self.function = {f.__name__: f for f in (bev_pool, grid_sample, attention)}[name]
+        self.function = {f.__name__: f for f in (bev_pool, grid_sample, attention, calc_render)}[name]
         self.inputs = [load(array).requires_grad_() for array in inputs]
         self.others = [load(value) for value in others]
         self.cotangent = load(cotangent)

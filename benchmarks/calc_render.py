@@ -1,0 +1,52 @@
+"""`calc_render` against dense compositing in a PyTorch loop over tiles. Results are compared first."""
+
+import jax
+import numpy as np
+import tyro
+
+import jaxgs
+from benchmarks.peers import HEADER, Compiled, Torch, both_ways
+from benchmarks.timing import device_kernels, print_table
+from jaxgs import tiles
+from jaxgs.tiles.render import IMPLEMENTATIONS
+
+
+def make_case(count, width, height, faint):
+    """With `faint` no tile saturates. Otherwise every covariance entry is uniform in [0, 1)."""
+    rng = np.random.default_rng(0)
+    means = np.float32(rng.random((2, count)) * [[width], [height]])
+    covariances, colors, (opacities, depths) = (rng.random((rows, count), np.float32) for rows in (3, 3, 2))
+    if faint:
+        covariances, opacities = np.float32(covariances * [[6], [1], [6]] + [[2], [0], [2]]), 0.02 + 0.1 * opacities
+    lists = tiles.tile_lists(means, tiles.radius(covariances), depths, width, height)
+    arrays = (means, *tiles.conic(covariances), opacities, colors, depths[None])
+    others = (tiles.tile_coords(width, height), jaxgs.get_render_schedule(lists.tile_counts, 8), lists.sorted_gs_ids)
+    return jax.device_get((arrays, others, rng.standard_normal((4, len(lists.tile_counts), 1024), np.float32)))
+
+
+def compiled(implementation, case):
+    def run(*arguments):
+        return jax.numpy.concatenate(jaxgs.calc_render(*arguments, implementation=implementation))
+
+    return Compiled(run, *case)
+
+
+def main(torch_python: str | None = None, rounds: int = 3):
+    """Times each implementation. PyTorch may be installed for another Python."""
+    torch, rows = Torch(torch_python), []
+    cases = {"102,000, indefinite": (102_000, 96, 128, False), "10,000, faint": (10_000, 96, 128, True)}
+    for label, size in cases.items():
+        case = make_case(*size)
+        runs = {name: compiled(name, case) for name in device_kernels(IMPLEMENTATIONS)}
+        wanted = torch.prepare("calc_render", *case)
+        for run in runs.values():
+            for got, theirs in zip(run(True), wanted, strict=True):
+                assert np.mean(np.abs(got - theirs) > 1e-4 * np.abs(theirs).max()) <= 1e-4
+        rows += both_ways(label, {"PyTorch": torch.ask, **runs}, rounds)
+    case = make_case(100_000, 320, 384, True)
+    runs = {name: compiled(name, case) for name in reversed(device_kernels(IMPLEMENTATIONS))}
+    print_table(HEADER, [*rows, *both_ways("100,000, faint, ten times the area", runs, rounds)])
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
