@@ -71,8 +71,8 @@ def bilinear_interpolation(
         _mask_bits(mask),
         checks.static_int("h_repeat", h_repeat, 1, MAX_REPEAT),
         bool(repeat_mode),
-        checks.static_int("dst_blk_stride", dst_blk_stride, 1, arguments.INT32_MAX),
-        checks.static_int("v_r_offset", v_r_offset, BLOCKS * LANES, arguments.INT32_MAX),
+        checks.static_int("dst_blk_stride", dst_blk_stride, 1, checks.INT32_MAX),
+        checks.static_int("v_r_offset", v_r_offset, BLOCKS * LANES, checks.INT32_MAX),
         checks.static_int("v_repeat", v_repeat, 1, MAX_REPEAT),
     )
     written = _check_targets(settings)
@@ -82,8 +82,8 @@ def bilinear_interpolation(
     _check_flat("src1", src1, BLOCKS * steps if repeat_mode else steps)
     if dst is not None:
         _check_flat("dst", dst, int(written.max()) + 1)
-    offsets = arguments.as_int32("src0_offset", src0_offset)
-    if arguments.is_concrete(offsets):
+    offsets = checks.as_int32("src0_offset", src0_offset)
+    if checks.is_concrete(offsets):
         blocks = np.asarray(offsets)[: BLOCKS * steps].reshape(steps, BLOCKS)
         if (bad := _bad_reads(blocks, len(src0)) & settings.lanes).any():
             raise ValueError(

@@ -73,7 +73,7 @@ def locate(points: Array, grid: Grid, rounding: Rounding = "floor") -> Array:
 
 def _ordered(bits: Any) -> Any:
     """Maps the int32 bits of floats to integers in the same order, and back."""
-    return bits ^ ((bits >> 31) & arguments.INT32_MAX)
+    return bits ^ ((bits >> 31) & checks.INT32_MAX)
 
 
 @functools.lru_cache(maxsize=32)

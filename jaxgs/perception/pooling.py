@@ -62,7 +62,7 @@ def bev_pool_v2(
 
     def indices(name: str, array: Any, pattern: str) -> Any:
         shapes.check(name, array, pattern)
-        return arguments.as_int32(name, array)
+        return checks.as_int32(name, array)
 
     ranks = Ranks(
         indices("ranks_depth", ranks_depth, "P"),
@@ -71,7 +71,7 @@ def bev_pool_v2(
         None if interval_starts is None else indices("interval_starts", interval_starts, "I"),
         None if interval_lengths is None else indices("interval_lengths", interval_lengths, "I"),
     )
-    if ranks.starts is not None and arguments.is_concrete(ranks.starts, ranks.lengths):
+    if ranks.starts is not None and checks.is_concrete(ranks.starts, ranks.lengths):
         _check_intervals(np.asarray(ranks.starts), np.asarray(ranks.lengths), shapes["P"])
     plan = choice.choose(implementation, IMPLEMENTATIONS, checks.float_dtype(depth, feat))
     return _bev_pool_v2(depth, feat, ranks, shape, plan)

@@ -88,15 +88,15 @@ def multi_scale_deformable_attention(
     """
     sizes = value_spatial_shapes
     if not hasattr(sizes, "shape"):
-        sizes = np.asarray(sizes) if arguments.is_concrete(*jax.tree.leaves(sizes)) else jnp.asarray(sizes)
+        sizes = np.asarray(sizes) if checks.is_concrete(*jax.tree.leaves(sizes)) else jnp.asarray(sizes)
     shapes = checks.Shapes()
     shapes.check("value", value, "B keys heads C")
     shapes.check("value_spatial_shapes", sizes, "levels 2")
     shapes.check("sampling_locations", sampling_locations, "B queries heads levels points 2")
     shapes.check("attention_weights", attention_weights, "B queries heads levels points")
     arguments.check_count("value", shapes["B"] * shapes["keys"] * shapes["heads"], "rows")
-    sizes = arguments.as_int32("value_spatial_shapes", sizes)
-    if arguments.is_concrete(sizes):
+    sizes = checks.as_int32("value_spatial_shapes", sizes)
+    if checks.is_concrete(sizes):
         known = np.asarray(sizes, np.int64)
         if (known < 1).any() or known.prod(axis=1).sum() != shapes["keys"]:
             raise ValueError(

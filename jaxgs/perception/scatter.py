@@ -11,7 +11,6 @@ from jax import Array, lax
 
 from jaxgs import checks
 from jaxgs.kernels.xla import indexing
-from jaxgs.perception import arguments
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -43,9 +42,9 @@ def dynamic_scatter(
     if shapes["K"] == 0:
         raise ValueError(f"coors must have at least one column, got shape {list(coors.shape)}")
     checks.one_of("reduce", reduce, get_args(Reduce))
-    size = shapes["N"] if size is None else checks.static_int("size", size, 0, arguments.INT32_MAX)
-    result = _dynamic_scatter(feats, arguments.as_int32("coors", coors), reduce, size)
-    if size < shapes["N"] and arguments.is_concrete(result.voxel_num) and result.voxel_num > size:
+    size = shapes["N"] if size is None else checks.static_int("size", size, 0, checks.INT32_MAX)
+    result = _dynamic_scatter(feats, checks.as_int32("coors", coors), reduce, size)
+    if size < shapes["N"] and checks.is_concrete(result.voxel_num) and result.voxel_num > size:
         raise ValueError(f"size must be at least the number of voxels, {result.voxel_num}, got {size}")
     return result
 
