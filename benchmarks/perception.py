@@ -16,13 +16,13 @@ import numpy as np
 
 from benchmarks import perception_inputs as inputs
 from benchmarks.peers import HEADER, Compiled, Torch, assert_match, both_ways
-from benchmarks.timing import compile_timed, interleave, print_table
+from benchmarks.timing import compile_timed, device_kernels, interleave, print_table
 from jaxgs import extras, perception
 from jaxgs.perception import pooling, voxels
 
 
 def tuned(module):
-    return [name for name in module.IMPLEMENTATIONS if name != "reference"]
+    return device_kernels(module.IMPLEMENTATIONS)
 
 
 def normal(shape):
