@@ -19,6 +19,7 @@ constexpr std::pair<std::string_view, void (*)(const Call&)> kKernels[] = {
     {"rasterize_forward", rasterize_forward},
     {"rasterize_backward", rasterize_backward},
     {"sort_rows", sort_rows},
+    {"ssim", ssim},
     {"voxelize", voxelize},
 };
 

@@ -14,6 +14,7 @@ void project_backward(const Call& call);
 void rasterize_forward(const Call& call);
 void rasterize_backward(const Call& call);
 void sort_rows(const Call& call);
+void ssim(const Call& call);
 void voxelize(const Call& call);
 
 }  // namespace jaxgs
