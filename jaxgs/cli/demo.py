@@ -2,26 +2,26 @@
 
 from pathlib import Path
 
+import jax
 import numpy as np
 
 import jaxgs
-from jaxgs import checks, extras
-from jaxgs.cli.demo_fit import fit
+from jaxgs import checks, extras, train
 from jaxgs.cli.options import Output
-from jaxgs.io import pictures
+from jaxgs.io import Dataset, View, pictures
 from jaxgs.scene import framing, synthetic
 
-_BACKGROUND = np.array([0.06, 0.07, 0.1], np.float32)
+_BACKGROUND = (0.06, 0.07, 0.1)
 _VIEWS_PER_RING = 12
 
 
-def demo(output: Output = Path("demo.png"), steps: int = 400, count: int = 4000, size: int = 192) -> None:
-    """Fit random Gaussians to views of a scene made in code, and draw before, after and target.
+def demo(output: Output = Path("demo.png"), steps: int = 600, count: int = 12_000, size: int = 192) -> None:
+    """Train on views of a scene made in code, and draw before, after and target.
 
     Args:
         output: A .png, .jpg or .webp file.
         steps: Gradient steps, of one view each.
-        count: The number of Gaussians to fit.
+        count: The most Gaussians to use.
         size: The side of a training view in pixels. The picture's panels are twice that.
     """
     checks.static_int("--steps", steps, 1)
@@ -32,7 +32,7 @@ def demo(output: Output = Path("demo.png"), steps: int = 400, count: int = 4000,
         extras.require(module)
 
     print("Making the scene and its views", flush=True)
-    target = synthetic.knot(60_000, sh_degree=0)
+    target, background = synthetic.knot(60_000, sh_degree=0), jax.numpy.array(_BACKGROUND)
     cameras = [
         camera
         for elevation in (10, 28, 50)
@@ -40,19 +40,30 @@ def demo(output: Output = Path("demo.png"), steps: int = 400, count: int = 4000,
             target, _VIEWS_PER_RING, width=size, height=size, azimuth_degrees=elevation, elevation_degrees=elevation
         )
     ]
-    photos = [jaxgs.render(target, camera, background=_BACKGROUND).image for camera in cameras]
-
-    rng = np.random.default_rng(0)
-    points = rng.uniform(np.min(target.means, axis=0), np.max(target.means, axis=0), (count, 3))
-    before = jaxgs.Gaussians.from_points(points, rng.uniform(0.2, 0.8, (count, 3)), sh_degree=0)
-    before = before.replace(log_scales=before.log_scales - 1)
-    after = fit(before, cameras, photos, _BACKGROUND, steps)
+    photos = (pictures.to_uint8(jaxgs.render(target, camera, background=background).image) for camera in cameras)
+    views = (View(str(index), jax.device_get(cameras[index]), photo) for index, photo in enumerate(photos))
+    before, after = _fit(Dataset(tuple(views)), steps, count)
 
     unseen = framing.frame(target, width=2 * size, height=2 * size, elevation_degrees=20)
     start, end, truth = (
-        np.clip(jaxgs.render(scene, unseen, background=_BACKGROUND).image, 0, 1) for scene in (before, after, target)
+        np.clip(jaxgs.render(scene, unseen, background=background).image, 0, 1) for scene in (before, after, target)
     )
     first, last = (f"{-10 * np.log10(np.mean((image - truth) ** 2)):.1f} dB" for image in (start, end))
     panels = {f"Before: {first}": start, f"After: {last}": end, "Target": truth}
     pictures.save_picture(output, pictures.side_by_side(panels))
     print(f"PSNR on a view that the fit never saw: {first} before, {last} after. Wrote {output}")
+
+
+def _fit(dataset: Dataset, steps: int, count: int) -> tuple[jaxgs.Gaussians, jaxgs.Gaussians]:
+    """The scene before training and after it."""
+    frame = train.Frame.of(dataset)
+    dataset = frame.enter(dataset)
+    config = train.Config(train.Classic(steps, count), background=_BACKGROUND)
+    before = train.initial_gaussians(dataset, count, sh_degree=0, background=_BACKGROUND)
+    # With all slots from the start, the step compiles once.
+    state = train.init(config, before, len(dataset.views), size=count)
+    states = train.fit(config, state, dataset.views)
+    with extras.require("tqdm").tqdm(states, "Training", steps, unit="step", mininterval=0.5) as progress:
+        for state, loss in progress:  # noqa: B007
+            progress.set_postfix_str(f"loss {loss:.4f}", refresh=False)
+    return frame.leave_scene(before), frame.leave_scene(state.model.living())

@@ -1,0 +1,132 @@
+"""`jaxgs train`."""
+
+import contextlib
+import time
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import tyro
+
+from jaxgs import checks, extras
+from jaxgs.cli.options import Output, parse_color
+from jaxgs.train import Progress, Run, outputs
+from jaxgs.train.options import StrategyName
+from jaxgs.viewer import Viewer
+
+_VIEW_SECONDS = 2.0  # between the states that the viewer is given; drawing them takes time from training
+
+# An option that is left out takes its value from the run that is resumed, so its default here is None.
+Count = Annotated[int | None, tyro.conf.arg(metavar="N", help_behavior_hint="")]
+
+
+def train(
+    data: Path,
+    /,
+    output: Output,
+    steps: Count = None,
+    downscale: Annotated[float | None, tyro.conf.arg(metavar="K", help_behavior_hint="")] = None,
+    test_every: Count = None,
+    max_gaussians: Count = None,
+    strategy: Annotated[
+        StrategyName | None, tyro.conf.arg(metavar="{absgrad,classic,mcmc}", help_behavior_hint="")
+    ] = None,
+    sh_degree: Count = None,
+    refine_poses: bool = False,
+    background: Annotated[str | None, tyro.conf.arg(metavar="COLOUR", help_behavior_hint="")] = None,
+    seed: Count = None,
+    checkpoint_every: Count = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    view: bool = False,
+    host: str = "127.0.0.1",
+    port: int = 8080,
+) -> int:
+    """Train a scene on photos.
+
+    Args:
+        data: A COLMAP project, a transforms.json or its folder, or a plain folder of photos.
+        output: The folder for scene.ply, metrics.json, renders and checkpoints.
+        steps: Gradient steps, of one photo each (default: 7000). Every schedule scales with it.
+        downscale: Divide the photos' sides by this (default: 1).
+        test_every: Hold out photos 0, N, 2N, ... in name order; 0 for none (default: the data's own split, or 8).
+        max_gaussians: The most Gaussians at any time (default: about 50 a step).
+        strategy: How Gaussians are added and removed (default: absgrad).
+        sh_degree: The degree of the view-dependent colour (default: 3).
+        refine_poses: Also correct the training cameras, and write them to poses.json.
+        background: The colour behind the scene, as a name or hex code (default: black).
+        seed: For all random choices (default: 0).
+        checkpoint_every: Steps between checkpoints (default: a tenth of the run, at most 1000).
+        resume: Continue from the last checkpoint, with the run's own options.
+        overwrite: Discard the run that the folder holds.
+        view: Show the scene in the browser as it trains.
+        host: The address that the viewer listens on. Anyone who reaches it sees the scene.
+        port: The viewer's port, or the next free one.
+    """
+    if checkpoint_every is not None:
+        checks.static_int("--checkpoint-every", checkpoint_every, 1)
+    options = {
+        "steps": steps,
+        "downscale": downscale,
+        "test_every": test_every,
+        "max_gaussians": max_gaussians,
+        "strategy": strategy,
+        "sh_degree": sh_degree,
+        "refine_poses": refine_poses or None,
+        "background": None if background is None else parse_color(background).tolist(),
+        "seed": seed,
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    run = Run(data, output, resume=resume, overwrite=overwrite, report=_say, **given)
+    camera = run.training.views[0].camera
+    _say(
+        f"Training on {len(run.training.views)} photos ({camera.width} by {camera.height}) with "
+        f"{len(run.held_out.views)} held out, and up to {run.config.strategy.budget:,} Gaussians"
+    )
+    if resume:
+        _say(f"Resuming from step {run.saved}" if run.saved else "There is no checkpoint yet, so this starts at step 0")
+
+    with _viewer(run, host, port) if view else contextlib.nullcontext() as viewer:
+        try:
+            _train_with_progress(run, checkpoint_every, viewer)
+        except KeyboardInterrupt:
+            _say(f"Stopped. --resume continues from step {run.saved or 0}.")
+            return 130
+        metrics = run.finish()
+    if metrics["views"]:
+        _say(f"Held out: {metrics['psnr']:.2f} dB PSNR, {metrics['ssim']:.4f} SSIM")
+    _say(f"Wrote {metrics['gaussians']:,} Gaussians to {output / outputs.SCENE} after {metrics['seconds']:.0f} s")
+    return 0
+
+
+def _say(sentence: str) -> None:
+    print(sentence, flush=True)
+
+
+def _viewer(run: Run, host: str, port: int) -> Viewer:
+    down = np.sum([view.camera.viewmat[1, :3] for view in run.training.views], axis=0)
+    axis = np.argmax(abs(down))
+    up = "-" * int(down[axis] > 0) + "xyz"[axis]
+    model = run.state.model
+    viewer = Viewer(model.gaussians, active=model.alive, up=up, host=host, port=port, background=run.config.background)
+    _say(f"Open {viewer.url} to watch.")
+    return viewer
+
+
+def _train_with_progress(run: Run, checkpoint_every: int | None, viewer: Viewer | None) -> None:
+    total, shown = run.config.steps, -_VIEW_SECONDS
+    bar = extras.require("tqdm").tqdm(
+        desc="Training", total=total, initial=run.saved or 0, unit="step", mininterval=0.5, smoothing=0.05
+    )
+
+    def watch(progress: Progress) -> None:
+        nonlocal shown
+        status = f"loss {progress.loss:.4f}, {progress.gaussians:,} Gaussians"
+        bar.set_postfix_str(status, refresh=False)
+        bar.update()
+        if viewer and (time.monotonic() - shown > _VIEW_SECONDS or progress.step == total):
+            model, shown = progress.state.model, time.monotonic()
+            viewer.update(model.gaussians, active=model.alive, status=f"Step {progress.step}: {status}")
+
+    with bar:
+        run.train(checkpoint_every=checkpoint_every, watch=watch)

@@ -1,0 +1,56 @@
+"""Training a scene on posed photos: small pure pieces, and a `Run` that puts them together."""
+
+from jaxgs.train.batches import Batches
+from jaxgs.train.checkpoints import Checkpoints
+from jaxgs.train.classic import Classic
+from jaxgs.train.evaluation import Score, evaluate, read_origin, summarize
+from jaxgs.train.frames import Frame
+from jaxgs.train.loop import Diverged, fit
+from jaxgs.train.losses import l1, over, photometric_loss, psnr, ssim
+from jaxgs.train.mcmc import MCMC
+from jaxgs.train.optimizer import Rates, make_optimizer
+from jaxgs.train.options import Options
+from jaxgs.train.poses import PoseRefinement, Poses, corrected
+from jaxgs.train.runs import Progress, Run
+from jaxgs.train.slots import Events, Model
+from jaxgs.train.start import default_budget, initial_gaussians
+from jaxgs.train.steps import Batch, Config, State, densify, init, train_step
+from jaxgs.train.strategy import Strategy
+
+__all__ = [
+    "MCMC",
+    "Batch",
+    "Batches",
+    "Checkpoints",
+    "Classic",
+    "Config",
+    "Diverged",
+    "Events",
+    "Frame",
+    "Model",
+    "Options",
+    "PoseRefinement",
+    "Poses",
+    "Progress",
+    "Rates",
+    "Run",
+    "Score",
+    "State",
+    "Strategy",
+    "corrected",
+    "default_budget",
+    "densify",
+    "evaluate",
+    "fit",
+    "init",
+    "initial_gaussians",
+    "l1",
+    "make_optimizer",
+    "over",
+    "photometric_loss",
+    "psnr",
+    "read_origin",
+    "ssim",
+    "summarize",
+    "train_step",
+]

@@ -1,0 +1,118 @@
+"""Clone, split, prune and opacity reset (Kerbl et al. 2023), with the absolute gradients of AbsGS (Ye et al. 2024)."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxgs import checks
+from jaxgs.scene import Camera, Gaussians
+from jaxgs.train import slots
+from jaxgs.train.slots import Events, Model
+from jaxgs.train.strategy import MIN_OPACITY, Strategy
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+_SHRINK = 1.6
+_RESET_LOGIT = math.log(2 * MIN_OPACITY / (1 - 2 * MIN_OPACITY))
+_RECOVERY = 600  # the fewest steps between resets, by default
+
+
+class Pulls(NamedTuple):
+    """Since the last update: each Gaussian's summed screen gradient, and the number of views that saw it."""
+
+    total: Float[Array, "n"]
+    views: Float[Array, "n"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Classic(Strategy):
+    """Doubles the Gaussians that the image pulls on hardest: a small one is cloned, and a large one split.
+
+    The budget is handed out over all updates, strongest pull first, as in Taming 3DGS (Mallick et al. 2024).
+    """
+
+    absolute: bool = True  # sum each pixel's pull by its size, so that opposite pulls do not cancel
+    threshold: float | None = None  # of the mean pull, per half image: by default 0.0006, or 0.0002 if not absolute
+    split_scale: float = 0.003  # a Gaussian up to this size is cloned
+    prune_scale: float = 0.5  # a larger one is pruned; beyond a distance of 1 from the origin, in proportion
+    reset_every: int | None = None  # steps: by default a tenth of the run, and at least 600; 0 for never
+
+    probes: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.static_int("reset_every", self.reset_every or 0, 0)
+
+    def init(self, slots: int) -> Pulls:
+        return Pulls(jnp.zeros(slots, jnp.float32), jnp.zeros(slots, jnp.float32))
+
+    def observe(
+        self, state: Pulls, model: Model, pull: Array, radii: Array, camera: Camera, step: Array, key: Array
+    ) -> tuple[Pulls, Model]:
+        x, y = (pull[:, 2], pull[:, 3]) if self.absolute else (pull[:, 0], pull[:, 1])
+        length = jnp.sqrt((x * camera.width / 2) ** 2 + (y * camera.height / 2) ** 2)
+        return Pulls(state.total + length.astype(jnp.float32), state.views + (radii[:, 0] > 0)), model
+
+    def wanted(self, state: Pulls, model: Model, step: Array | int) -> Array:
+        kept, _, births = self._plan(state, model, step)
+        return kept.sum() + births
+
+    def update(self, state: Pulls, model: Model, step: Array | int, key: Array) -> tuple[Pulls, Model, Events]:
+        size = len(model.alive)
+        kept, scores, births = self._plan(state, model, step)
+        births = jnp.minimum(births, size - kept.sum())
+
+        # The nth free slot takes a copy of the Gaussian with the nth highest score.
+        turn = jnp.cumsum(~kept) - 1
+        born = ~kept & (turn < births)
+        source = jnp.where(born, jnp.argsort(-scores)[turn], jnp.arange(size))
+        parent = jnp.zeros(size, bool).at[jnp.where(born, source, size)].set(True, mode="drop")
+        gaussians = model.gaussians[source]
+        halves = (born | parent) & (gaussians.scales.max(axis=1) > self.split_scale)
+        offsets = slots.to_world(gaussians, list(jax.random.normal(key, (3, size), gaussians.means.dtype)))
+        gaussians = gaussians.replace(
+            means=jnp.where(halves[:, None], gaussians.means + offsets, gaussians.means),
+            log_scales=jnp.where(halves[:, None], gaussians.log_scales - math.log(_SHRINK), gaussians.log_scales),
+        )
+
+        alive = kept | born
+        faded = self._resets(step) & alive & (gaussians.opacity_logits > _RESET_LOGIT)
+        gaussians = gaussians.replace(opacity_logits=jnp.where(faded, _RESET_LOGIT, gaussians.opacity_logits))
+
+        def forget(moments: Gaussians) -> Gaussians:
+            moments = slots.cleared(moments, ~kept | halves)
+            return moments.replace(opacity_logits=slots.cleared(moments.opacity_logits, faded))
+
+        events = Events(
+            cloned=jnp.sum(born & ~halves),
+            split=jnp.sum(born & halves),
+            pruned=jnp.sum(model.alive & ~kept),
+            reset=faded.sum(),
+        )
+        model = Model(slots.cleared(gaussians, ~alive), alive, slots.map_moments(forget, model.optimizer))
+        return self.init(size), model, events
+
+    def _plan(self, state: Pulls, model: Model, step: Array | int) -> tuple[Array, Array, Array]:
+        """Which Gaussians stay, their scores, and how many of them to double."""
+        gaussians = model.gaussians
+        largest = self.prune_scale * jnp.maximum(jnp.linalg.norm(gaussians.means, axis=1), 1)
+        kept = model.alive & slots.is_sound(gaussians)
+        kept &= (gaussians.opacities >= MIN_OPACITY) & (gaussians.scales.max(axis=1) <= largest)
+        threshold = (6e-4 if self.absolute else 2e-4) if self.threshold is None else self.threshold
+        pull = state.total / jnp.maximum(state.views, 1)
+        scores = jnp.where(kept & (pull > threshold), pull, 0)
+        # Twice an even share: the earlier a Gaussian is born, the longer it has to settle.
+        room = jnp.maximum(self.budget - kept.sum(), 0)
+        return kept, scores, jnp.minimum(jnp.sum(scores > 0), -(-2 * room // (self.rounds_left(step) + 1)))
+
+    def _resets(self, step: Array | int) -> Array | bool:
+        """Whether this is the first update in a new period, with enough updates left to prune what stays faint."""
+        period = max(_RECOVERY, self.steps // 10) if self.reset_every is None else self.reset_every
+        return period > 0 and (step >= period) & (step % period < self.interval) & (self.rounds_left(step) > 3)

@@ -1,0 +1,123 @@
+"""The normalized frame: the cameras lie around the origin, and what they see is about 1 away.
+
+Rates, thresholds and the near plane then suit any capture, and float32 suits any coordinates.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxgs.io.datasets import Dataset, View
+from jaxgs.scene import Camera, Gaussians
+
+T = TypeVar("T", bound=Sequence[Any] | np.ndarray)
+
+_MAX_ROUNDING = 2e-5  # in viewing distances: a fiftieth of a pixel at a focal length of 1,000
+_MIN_CONVERGENCE = 0.01  # the mean squared sine between viewing axes, under which they do not tell where they meet
+
+
+@dataclasses.dataclass(frozen=True)
+class Frame:
+    """A point x of the data is (x − origin) / unit in this frame. All conversions run on the host, in float64."""
+
+    origin: tuple[float, ...] = (0.0, 0.0, 0.0)
+    unit: float = 1.0
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Frame:
+        """The normalized frame of a data set."""
+        if not dataset.views:
+            raise ValueError("the data set has no views")
+        positions = np.array([position(view.camera) for view in dataset.views])
+        origin = np.median(positions, axis=0)
+        unit = _depth_of_points(dataset) or _depth_of_focus(dataset.views, positions - origin)
+        return cls(tuple(origin.tolist()), unit)
+
+    def enter(self, dataset: Dataset) -> Dataset:
+        """The data set in this frame."""
+        views = []
+        for view in dataset.views:
+            viewmat = np.array(view.camera.viewmat, np.float64)
+            viewmat[:3, 3] = (viewmat[:3, 3] + viewmat[:3, :3] @ self.origin) / self.unit
+            views.append(view._replace(camera=view.camera.replace(viewmat=viewmat)))
+        return dataset.replace(views=tuple(views), points=(dataset.points - self.origin) / self.unit)
+
+    def enter_scene(self, gaussians: Gaussians) -> Gaussians:
+        """A scene of the data's frame in this one."""
+        return _moved(gaussians, 1 / self.unit, -np.array(self.origin) / self.unit)
+
+    def leave_scene(self, gaussians: Gaussians) -> Gaussians:
+        """A scene of this frame in the data's."""
+        return _moved(gaussians, self.unit, np.array(self.origin))
+
+    def leave_pose(self, viewmat: Any) -> np.ndarray:
+        """A world-to-camera matrix of this frame in the data's."""
+        viewmat = np.array(viewmat, np.float64)
+        # Far from the origin, a rotation that is orthogonal only to float32 would move the camera.
+        left, _, right = np.linalg.svd(viewmat[:3, :3])
+        viewmat[:3] = np.c_[left @ right, viewmat[:3, 3] * self.unit - left @ right @ self.origin]
+        return viewmat
+
+    def offset(self) -> np.ndarray:
+        """What to subtract from the data's coordinates for float32 to hold the scene: zeros if it does as it is."""
+        if np.finfo(np.float32).eps * np.abs(self.origin).max() <= _MAX_ROUNDING * self.unit:
+            return np.zeros(3)
+        return np.round(self.origin, -int(np.floor(np.log10(self.unit))))
+
+    def shifted(self, offset: Any) -> Frame:
+        """This frame, as seen from coordinates that have had `offset` subtracted."""
+        return Frame(tuple((np.array(self.origin) - offset).tolist()), self.unit)
+
+
+def position(camera: Camera) -> np.ndarray:
+    """`camera.position` in float64."""
+    viewmat = np.asarray(camera.viewmat, np.float64)
+    return -viewmat[:3, :3].T @ viewmat[:3, 3]
+
+
+def locate(camera: Camera, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pixel coordinates and depths of `[..., 3]` points in a pinhole camera, and which of them it sees."""
+    viewmat, K = np.asarray(camera.viewmat, points.dtype), np.asarray(camera.K, points.dtype)
+    projected = points @ (K @ viewmat[:3, :3]).T + K @ viewmat[:3, 3]
+    depths = projected[..., 2]
+    pixels = projected[..., :2] / np.where(depths > 0, depths, 1)[..., None]
+    x, y = pixels[..., 0], pixels[..., 1]
+    return pixels, depths, (depths > 0) & (x >= 0) & (x < camera.width) & (y >= 0) & (y < camera.height)
+
+
+def thinned(items: T, most: int) -> T:
+    """At most `most` of the items, evenly spread."""
+    return items[:: max(1, -(-len(items) // most))]  # type: ignore[return-value]
+
+
+def _depth_of_points(dataset: Dataset) -> float | None:
+    points, medians = thinned(np.asarray(dataset.points, np.float64), 20_000), []
+    for view in thinned(dataset.views, 50):
+        _, depths, seen = locate(view.camera, points)
+        if seen.any():
+            medians.append(np.median(depths[seen]))
+    return float(np.median(medians)) if medians else None
+
+
+def _depth_of_focus(views: Sequence[View], positions: np.ndarray) -> float:
+    """The depth of the point nearest to all viewing axes; if they do not converge, the spread of the cameras."""
+    axes = np.array([np.asarray(view.camera.viewmat, np.float64)[2, :3] for view in views])
+    across = np.eye(3) - axes[:, :, None] * axes[:, None]
+    spread = float(np.linalg.norm(positions, axis=1).max())
+    if np.linalg.eigvalsh(across.mean(axis=0))[0] > _MIN_CONVERGENCE:
+        focus = np.linalg.solve(across.sum(axis=0), np.einsum("vij,vj->i", across, positions))
+        depth = float(np.median(np.sum((focus - positions) * axes, axis=1)))
+        if depth > 0.1 * spread:
+            return depth
+    return 2 * spread or 1.0
+
+
+def _moved(gaussians: Gaussians, scale: float, shift: np.ndarray) -> Gaussians:
+    return gaussians.replace(
+        means=(np.asarray(gaussians.means, np.float64) * scale + shift).astype(np.float32),
+        log_scales=(np.asarray(gaussians.log_scales) + np.log(scale)).astype(np.float32),
+    )

@@ -1,0 +1,135 @@
+"""Differences between two `[H,W,C]` images whose values run from 0 to 1."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from jaxgs import checks
+from jaxgs.columns import stage
+from jaxgs.kernels import choice
+from jaxgs.kernels.choice import Backend, Implementation, Plan
+from jaxgs.kernels.native import ssim as native_ssim
+from jaxgs.kernels.transforms import vary_like
+from jaxgs.kernels.xla import ssim as xla_ssim
+from jaxgs.kernels.xla.ssim import WINDOW
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+_KERNELS = {"native": native_ssim, "xla": xla_ssim}
+
+
+def l1(image: Float[Array, "h w c"], photo: Float[Array, "h w c"]) -> Float[Array, ""]:
+    """The mean absolute difference."""
+    _check(image, photo)
+    return _l1(image, photo)
+
+
+def psnr(image: Float[Array, "h w c"], photo: Float[Array, "h w c"]) -> Float[Array, ""]:
+    """The peak signal-to-noise ratio in decibels; infinite for equal images. Nothing is clipped."""
+    _check(image, photo)
+    return _psnr(image, photo)
+
+
+def ssim(
+    image: Float[Array, "h w c"], photo: Float[Array, "h w c"], *, implementation: Implementation | None = None
+) -> Float[Array, ""]:
+    """The structural similarity (Wang et al. 2004), under a Gaussian window 11 wide with sigma 1.5.
+
+    It is the mean over channels and over the windows that lie wholly inside, as in scikit-image.
+    `implementation` is `"native"` or `"xla"`; by default the fastest. It has a reverse-mode gradient only.
+    """
+    _check(image, photo)
+    if min(image.shape[:2]) < WINDOW:
+        raise ValueError(f"SSIM needs an image of at least {WINDOW} by {WINDOW} pixels, got {list(image.shape)}")
+    return _ssim(choice.choose(implementation, tuple(_KERNELS), checks.float_dtype(image, photo)), image, photo)
+
+
+def photometric_loss(
+    image: Float[Array, "h w c"], photo: Float[Array, "h w c"], ssim_weight: float = 0.2
+) -> Float[Array, ""]:
+    """(1 − w) · L1 + w · (1 − SSIM), the loss of Kerbl et al. 2023."""
+    weight = checks.static_fraction("ssim_weight", ssim_weight)
+    error = l1(image, photo)
+    return (1 - weight) * error + weight * (1 - ssim(image, photo)) if weight else error
+
+
+def over(photo: Array, background: Float[Array, "3"]) -> Float[Array, "h w 3"]:
+    """A uint8 photo as float32 colours. An RGBA one is laid over `background`."""
+    checks.Shapes().check("photo", photo, "H W C")
+    if photo.dtype != np.uint8 or photo.shape[2] not in (3, 4):
+        raise ValueError(f"photo must be uint8 RGB or RGBA, got {photo.dtype} of shape {list(photo.shape)}")
+    background = jnp.asarray(background, jnp.float32)
+    checks.Shapes().check("background", background, "3")
+    return _over(photo, background)
+
+
+def _check(image: Array, photo: Array) -> None:
+    shapes = checks.Shapes()
+    for name, array in (("image", image), ("photo", photo)):
+        shapes.check(name, array, "H W C")
+        if not jnp.issubdtype(array.dtype, jnp.floating):
+            raise TypeError(f"{name} must hold floats from 0 to 1, got {array.dtype}: convert a photo with `over`")
+
+
+@jax.jit
+def _over(photo: Array, background: Array) -> Array:
+    colors = photo.astype(jnp.float32) / 255
+    if photo.shape[2] == 4:
+        colors = colors[..., :3] * colors[..., 3:] + background[None, None] * (1 - colors[..., 3:])
+    return colors
+
+
+def _rows(*images: Array) -> list[Array]:
+    """Images as `[H, W·C]`. A CPU vectorizes the last axis, and three channels are too few for that."""
+    dtype = checks.float_dtype(*images)
+    return stage([image.astype(dtype).reshape(len(image), -1) for image in images])
+
+
+@jax.jit
+def _l1(image: Array, photo: Array) -> Array:
+    x, y = _rows(image, photo)
+    # The gradient of abs is 1 at zero, which would darken every pixel that is exactly right.
+    return jnp.mean((x - y) * lax.stop_gradient(jnp.sign(x - y)))
+
+
+@jax.jit
+def _psnr(image: Array, photo: Array) -> Array:
+    x, y = _rows(image, photo)
+    return -10 * jnp.log10(jnp.mean((x - y) ** 2))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _ssim(plan: Plan, image: Array, photo: Array) -> Array:
+    dtype = checks.float_dtype(image, photo)
+    return _similarity(plan, *vary_like((image.astype(dtype), photo.astype(dtype))))
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _similarity(plan: Plan, image: Array, photo: Array) -> Array:
+    return choice.dispatch(plan, lambda backend, *pair: _KERNELS[backend.implementation].value(*pair), image, photo)
+
+
+def _similarity_forward(plan: Plan, image: Any, photo: Any) -> tuple[Array, list[Array | None]]:
+    def run(backend: Backend, *pair: Array) -> tuple[Array, Array]:
+        return _KERNELS[backend.implementation].value_and_gradient(*pair)
+
+    # SSIM is symmetric, so one kernel gives either gradient.
+    value, of_image = choice.dispatch(plan, run, image.value, photo.value)
+    of_photo = choice.dispatch(plan, run, photo.value, image.value)[1] if photo.perturbed else None
+    return value, [of_image, of_photo]
+
+
+def _similarity_backward(plan: Plan, gradients: list[Array | None], cotangent: Any) -> tuple[Array | None, ...]:
+    unused = isinstance(cotangent, SymbolicZero)
+    return tuple(None if unused or gradient is None else cotangent * gradient for gradient in gradients)
+
+
+_similarity.defvjp(_similarity_forward, _similarity_backward, symbolic_zeros=True)

@@ -1,0 +1,69 @@
+"""Adam with a rate for each field, and the rising SH degree."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxgs import checks, extras
+from jaxgs.scene import Gaussians, harmonics
+
+FULL_RUN = 30_000  # the steps that the published rates and schedules are meant for
+_MAX_HASTE = 5.0  # above this, a step moves a Gaussian by more than its size
+_FINAL_MEANS, _FINAL_OTHERS = 0.02, 0.1  # the share of a rate that is left at the end
+
+
+@dataclasses.dataclass(frozen=True)
+class Rates:
+    """Learning rates at the start of a run of 30,000 steps. That of `means` is in viewing distances."""
+
+    means: float = 1.6e-4
+    quats: float = 2e-3
+    log_scales: float = 5e-3
+    opacity_logits: float = 2.5e-2
+    color: float = 2.5e-3  # the constant harmonic
+    sh: float = 2.5e-4  # the others
+
+
+def haste(steps: int) -> float:
+    """What the rates are multiplied by: √(30,000 / steps), so that a short run can travel as far as a long one."""
+    return min(math.sqrt(FULL_RUN / steps), _MAX_HASTE)
+
+
+def sh_degree_at(step: Array | int, steps: int) -> Array | int:
+    """The highest degree that learns at `step`. It rises every 1,000 steps, or every tenth of a shorter run."""
+    return step // max(1, min(1000, steps // 10))
+
+
+def make_optimizer(steps: int, rates: Rates | None = None) -> Any:
+    """An `optax.GradientTransformation` for a `Gaussians` in a normalized frame, over a run of `steps`.
+
+    The rate of the means falls exponentially, and the others along a cosine. Harmonics above
+    `sh_degree_at` get no updates. They start at zero, so the degree rises with no recompiling.
+    """
+    optax = extras.require("optax")
+    steps, rates = checks.static_int("steps", steps, 1), rates or Rates()
+
+    def update(updates: Gaussians, state: Any, params: Any = None) -> tuple[Gaussians, Any]:
+        progress = jnp.minimum(state.count / steps, 1).astype(updates.means.dtype)
+        fall = -haste(steps) * (_FINAL_OTHERS + (1 - _FINAL_OTHERS) * jnp.cos(progress * math.pi / 2) ** 2)
+        degrees = np.arange(harmonics.degree_of(updates.sh.shape[1]) + 1)
+        degrees = np.repeat(degrees, 2 * degrees + 1)
+        of_sh = jnp.where(degrees == 0, rates.color, rates.sh) * (degrees <= sh_degree_at(state.count, steps))
+        factors = Gaussians(
+            -haste(steps) * rates.means * _FINAL_MEANS**progress,
+            fall * rates.quats,
+            fall * rates.log_scales,
+            fall * rates.opacity_logits,
+            (fall * of_sh)[None, :, None],
+        )
+        return jax.tree.map(jnp.multiply, updates, factors), optax.ScaleByScheduleState(state.count + 1)
+
+    by_field = optax.GradientTransformation(lambda _: optax.ScaleByScheduleState(jnp.zeros((), jnp.int32)), update)
+    return optax.chain(optax.scale_by_adam(b2=0.99, eps=1e-15), by_field)

@@ -1,0 +1,98 @@
+"""Gaussians in fixed-size arrays with dead slots, and what densification does to them and their optimizer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxgs import checks
+from jaxgs.columns import join, split
+from jaxgs.kernels.culling import finite_rows
+from jaxgs.scene import Gaussians, rotations
+from jaxgs.scene.gaussians import check_gaussians
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float
+
+_JUMP = 2.5  # the least that slots grow by: more means fewer compilations, but more dead weight
+_ROUND = 1024
+
+
+class Model(NamedTuple):
+    """What is trained. `optimizer` is any optax state: its per-Gaussian parts are found by their type."""
+
+    gaussians: Gaussians
+    alive: Bool[Array, "n"]
+    optimizer: Any
+
+    @classmethod
+    def create(cls, gaussians: Gaussians, optimizer: Any, slots: int) -> Model:
+        """`gaussians` and then dead slots, with a fresh state of the optax `optimizer`."""
+        check_gaussians(gaussians)
+        return cls(gaussians, jnp.ones(gaussians.count, bool), optimizer.init(gaussians)).grown(slots)
+
+    def grown(self, slots: int) -> Model:
+        """A copy with dead slots appended, up to `slots` in all."""
+        slots = checks.static_int("slots", slots, max(1, len(self.alive)))
+        return Model(
+            padded(self.gaussians, slots),
+            padded(self.alive, slots),
+            map_moments(lambda moments: padded(moments, slots), jax.tree.map(jnp.copy, self.optimizer)),
+        )
+
+    def living(self) -> Gaussians:
+        """The scene, as NumPy arrays. Its size depends on the data, so this does not work under `jit`."""
+        return jax.device_get(self.gaussians)[jax.device_get(self.alive)]
+
+
+class Events(NamedTuple):
+    """How many Gaussians each thing happened to."""
+
+    cloned: Array | int = 0
+    split: Array | int = 0
+    pruned: Array | int = 0
+    reset: Array | int = 0
+    relocated: Array | int = 0
+    added: Array | int = 0
+
+
+def slots_for(count: int, budget: int) -> int:
+    """Room for `count` Gaussians and their growth. A size near the budget becomes the budget, to save a jump."""
+    slots = -(-int(_JUMP * max(count, 1)) // _ROUND) * _ROUND
+    return budget if 1.5 * slots > budget else slots
+
+
+def padded(tree: Any, slots: int) -> Any:
+    """Appends rows of zeros to every array."""
+    return jax.tree.map(lambda rows: jnp.pad(rows, [(0, slots - len(rows))] + [(0, 0)] * (rows.ndim - 1)), tree)
+
+
+def map_moments(change: Callable[[Gaussians], Gaussians], state: Any) -> Any:
+    """Applies `change` to each `Gaussians` inside an optax state."""
+
+    def is_moments(node: Any) -> bool:
+        return isinstance(node, Gaussians)
+
+    return jax.tree.map(lambda node: change(node) if is_moments(node) else node, state, is_leaf=is_moments)
+
+
+def cleared(tree: Any, rows: Bool[Array, "n"]) -> Any:
+    """Sets those rows of every array to zero."""
+    return jax.tree.map(lambda field: jnp.where(jnp.expand_dims(rows, range(1, field.ndim)), 0, field), tree)
+
+
+def is_sound(gaussians: Gaussians) -> Bool[Array, "n"]:
+    """False for a Gaussian with a value that no gradient can bring back."""
+    finite = finite_rows(gaussians.means, gaussians.quats, gaussians.log_scales, gaussians.sh)
+    return finite & ~jnp.isnan(gaussians.opacity_logits)
+
+
+def to_world(gaussians: Gaussians, local: list[Array]) -> Float[Array, "n 3"]:
+    """R S v, for vectors v given as three columns, in standard deviations along each Gaussian's own axes."""
+    scaled = [column * scale for column, scale in zip(local, split(gaussians.scales), strict=True)]
+    rows = rotations.rotation_rows(*split(gaussians.quats))
+    return join([row[0] * scaled[0] + row[1] * scaled[1] + row[2] * scaled[2] for row in rows])
