@@ -83,6 +83,16 @@ def float_dtype(*arrays: Any) -> np.dtype:
     return np.dtype(np.float64 if wide else np.float32)
 
 
+def colors(name: str, values: Any) -> Any:
+    """Colours on the scale where 1 is white. uint8 is divided by 255; other integers over 1 are ambiguous."""
+    values = values if hasattr(values, "dtype") else jnp.asarray(values)
+    if values.dtype == np.uint8:
+        return values / np.float32(255)
+    if jnp.issubdtype(values.dtype, jnp.integer) and is_concrete(values) and np.max(np.asarray(values), initial=0) > 1:
+        raise ValueError(f"{name} must be floats, where 1 is white, or uint8; got {values.dtype} values over 1")
+    return values
+
+
 def is_concrete(*arrays: Any) -> bool:
     return not any(isinstance(array, jax.core.Tracer) for array in arrays)
 

@@ -7,7 +7,6 @@ import jax
 import pytest
 
 from jaxgs.kernels import choice
-
 from jaxgs.kernels.native import library
 
 jax.config.update("jax_num_cpu_devices", 2)
@@ -36,13 +35,34 @@ def data():
     return folder
 
 
+@pytest.fixture(autouse=True)
+def on_a_device_that_serves(request):
+    """On a machine with an accelerator, the kernels for other hardware run on its CPU."""
+    name = getattr(request.node, "callspec", None) and request.node.callspec.params.get("implementation")
+    here = {"gpu": "cuda"}.get(jax.default_backend(), jax.default_backend())
+    elsewhere = here != "cpu" and choice.home(name) not in (None, here)
+    with jax.default_device(jax.devices("cpu")[0] if elsewhere else None):
+        yield
+
+
+def native_kernels():
+    """Without a build a test skips, or fails in CI."""
+    if isinstance(kernels := library.load(), str):
+        (pytest.fail if os.environ.get("JAXGS_REQUIRE_DATA") else pytest.skip)(f'"native" {kernels}')
+    return kernels
+
+
+@pytest.fixture
+def native():
+    return native_kernels()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_pyfunc_call(pyfuncitem):
-    """Runs a test that has the parameter "native" on every variant. Without a build it skips, or fails in CI."""
+    """Runs a test that has the parameter "native" on every variant."""
     parameters = pyfuncitem.callspec.params.values() if hasattr(pyfuncitem, "callspec") else ()
     if any(isinstance(value, str) and value == "native" for value in parameters):
-        if isinstance(kernels := library.load(), str):
-            (pytest.fail if os.environ.get("JAXGS_REQUIRE_DATA") else pytest.skip)(f'"native" {kernels}')
+        kernels = native_kernels()
         default = kernels.variant
         arguments = {name: pyfuncitem.funcargs[name] for name in inspect.signature(pyfuncitem.obj).parameters}
         for variant in (name for name in kernels.variants if name != default):

@@ -10,8 +10,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
 
 from jaxgs import checks
 from jaxgs.kernels.native import library
@@ -87,4 +90,22 @@ def dispatch(plan: Plan, run: Callable[..., T], *args: Any) -> T:
     Reverse-mode autodiff cannot pass through this, so a `custom_vjp` goes around it.
     """
     branches = {backend.platform: functools.partial(run, backend) for backend in plan}
+    if "default" not in branches:
+        first, *rest = jax.tree.leaves(args)
+        args = jax.tree.structure(args).unflatten([jnp.where(_served.bind(plan=plan), first, first), *rest])
     return lax.platform_dependent(*args, **branches)
+
+
+def _lower_served(context: Any, *, plan: Plan) -> Any:
+    """True, or an error that says what to do: JAX's own for a missing branch names only its internals."""
+    for platform in context.platforms or context.module_context.platforms:
+        if platform not in (backend.platform for backend in plan):
+            name = plan[0].implementation
+            raise ValueError(f'implementation="{name}" cannot run on {platform}; use implementation="xla" or None')
+    return [mlir.ir_constant(np.True_)]
+
+
+_served = Primitive("jaxgs_served")
+_served.def_abstract_eval(lambda plan: jax.core.ShapedArray((), np.bool_))
+_served.def_impl(lambda plan: np.True_)
+mlir.register_lowering(_served, _lower_served)

@@ -12,7 +12,8 @@ _MAX_EXPONENT = 80.0  # alpha is capped long before, and exp overflows soon afte
 
 def dense_alpha(dx: Array, dy: Array, conic: Sequence[Array], opacity: Array) -> Array:
     xx, xy, yy = conic
-    falloff = jnp.exp(jnp.minimum(-0.5 * (xx * dx**2 + yy * dy**2) - xy * dx * dy, _MAX_EXPONENT))
+    exponent = -0.5 * (xx * dx**2 + yy * dy**2) - xy * dx * dy
+    falloff = jnp.exp(jnp.minimum(jnp.where(jnp.isnan(exponent), -jnp.inf, exponent), _MAX_EXPONENT))
     return jnp.minimum(ALPHA_MAX, jnp.where(opacity > 0, opacity, 0.0) * falloff)
 
 

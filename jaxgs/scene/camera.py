@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxgs import checks
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 Model = Literal["pinhole", "fisheye", "ortho"]
+
+_PARALLEL = 1e-6  # a smaller cross product of unit vectors is rounding, and has no direction
 
 
 @jax.tree_util.register_dataclass
@@ -60,7 +63,8 @@ class Camera:
         """The same view at another resolution."""
         camera = self.replace(width=width, height=height)
         factors = [[camera.width / self.width], [camera.height / self.height], [1.0]]
-        return camera.replace(K=self.K * jnp.broadcast_to(_floats(factors, self.K), self.K.shape))
+        K = jnp.asarray(self.K)
+        return camera.replace(K=K * jnp.broadcast_to(_floats(factors, K), K.shape))
 
     def retract(self, twist: Float[Array, "6"]) -> Camera:
         """Left-multiplies the pose by the exponential of `twist`: a translation, then a rotation vector."""
@@ -70,9 +74,7 @@ class Camera:
         return self.replace(viewmat=_retract(self.viewmat, twist))
 
     @classmethod
-    def look_at(
-        cls, eye: Any, target: Any, up: Any, *, width: int, height: int, fov_y_degrees: float = 50.0
-    ) -> Camera:
+    def look_at(cls, eye: Any, target: Any, up: Any, *, width: int, height: int, fov_y_degrees: float = 50.0) -> Camera:
         """A pinhole camera at `eye` that has `target` in the middle of its image, and `up` at the top."""
         vectors = {"eye": jnp.asarray(eye), "target": jnp.asarray(target), "up": jnp.asarray(up)}
         for name, vector in vectors.items():
@@ -81,7 +83,7 @@ class Camera:
         if not isinstance(fov_y_degrees, jax.core.Tracer) and not 0 < fov_y_degrees < 180:
             raise ValueError(f"fov_y_degrees must be between 0 and 180, got {fov_y_degrees}")
         viewmat, K = _look_at(*vectors.values(), width, height, fov_y_degrees)
-        if not isinstance(viewmat, jax.core.Tracer) and not abs(viewmat[0, :3]).max() > 0:
+        if not isinstance(viewmat, jax.core.Tracer) and not np.asarray(viewmat)[0, :3].any():
             raise ValueError("eye must differ from target, and up must not point along the line between them")
         return cls(viewmat, K, width, height)
 
@@ -109,12 +111,12 @@ def _pose(viewmat: Array) -> tuple[Array, Array]:
 
 
 @jax.jit
-def _look_at(
-    eye: Array, target: Array, up: Array, width: int, height: int, fov: float
-) -> tuple[Array, Array]:
+def _look_at(eye: Array, target: Array, up: Array, width: int, height: int, fov: float) -> tuple[Array, Array]:
     eye, target, up = (_floats(vector, eye, target, up) for vector in (eye, target, up))
     forward = jnp.stack(rotations.unit(*(target - eye)))
-    right = jnp.stack(rotations.unit(*jnp.cross(forward, up)))
+    across = jnp.cross(forward, jnp.stack(rotations.unit(*up)))
+    across = jnp.where(jnp.abs(across).max() > _PARALLEL, across - jnp.sum(across * forward) * forward, 0.0)
+    right = jnp.stack(rotations.unit(*across))
     rotation = jnp.stack([right, jnp.cross(forward, right), forward])
     focal = height / 2 / jnp.tan(fov * math.pi / 360)
     K = jnp.array([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]], eye.dtype)

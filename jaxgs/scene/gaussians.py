@@ -57,10 +57,12 @@ class Gaussians:
         """Selects Gaussians by an integer, a slice, indices or a mask. The N axis always stays."""
         if isinstance(index, tuple) or np.ndim(index) > 1:
             raise IndexError(f"Gaussians take one index along the N axis, got {index!r}")
-        if isinstance(index, int | np.integer) and not -self.count <= index < self.count:
-            raise IndexError(f"index {index} is out of range for {self.count} Gaussians")
-        if not isinstance(index, slice):
-            index = index.reshape(-1) if isinstance(index, Array) else np.atleast_1d(index)
+        if not checks.is_concrete(index):
+            index = index.reshape(-1)
+        elif not isinstance(index, slice):
+            index = np.atleast_1d(index) if np.size(index) else np.zeros(0, np.int32)
+            if index.dtype != bool and (outside := index[(index < -self.count) | (index >= self.count)]).size:
+                raise IndexError(f"index {outside[0]} is out of range for {self.count} Gaussians")
         return jax.tree.map(lambda field: field[index], self)
 
     def transform(self, rotation: Any = None, translation: Any = None, scale: Any = 1.0) -> Gaussians:
@@ -87,8 +89,11 @@ class Gaussians:
 
     @classmethod
     def from_activated(cls, means: Any, quats: Any, scales: Any, opacities: Any, colors: Any) -> Gaussians:
-        """From positive scales, opacities in [0, 1], and RGB `[N,3]` or SH coefficients `[N,K,3]`."""
-        arrays = [jnp.asarray(array) for array in (means, quats, scales, opacities, colors)]
+        """From positive scales, opacities in [0, 1], and RGB `[N,3]` or SH coefficients `[N,K,3]`.
+
+        A scale of 0 and an opacity of 0 or 1 become infinite, and get a zero gradient.
+        """
+        arrays = [jnp.asarray(array) for array in (means, quats, scales, opacities, checks.colors("colors", colors))]
         dtype = checks.float_dtype(*arrays)
         means, quats, scales, opacities, colors = (array.astype(dtype) for array in arrays)
         shapes = checks.Shapes()
@@ -99,7 +104,11 @@ class Gaussians:
         shapes.check("colors", colors, "N K 3" if colors.ndim == 3 else "N 3")
         sh = colors if colors.ndim == 3 else (colors[:, None] - 0.5) / harmonics.Y00
         harmonics.degree_of(sh.shape[1], "colors")
-        return cls(means, quats, jnp.log(scales), jnp.log(opacities) - jnp.log1p(-opacities), sh)
+        for name, values, high in (("scales", scales, np.inf), ("opacities", opacities, 1)):
+            known = np.asarray(values if checks.is_concrete(values) else [])
+            if (wrong := known[(known < 0) | (known > high)]).size:
+                raise ValueError(f"{name} must be from 0 to {high}, got {wrong[0]}")
+        return cls(means, quats, _log(scales), _log(opacities) - _log(1 - opacities), sh)
 
     @classmethod
     def from_points(cls, points: Any, colors: Any = None, *, sh_degree: int = 3, opacity: float = 0.1) -> Gaussians:
@@ -117,12 +126,12 @@ class Gaussians:
             row = np.argmin(np.isfinite(points).all(axis=1))
             raise ValueError(f"points must be finite, got {points[row].tolist()} in row {row}")
         count = len(points)
-        colors = np.full((count, 3), 0.5) if colors is None else np.asarray(colors)
+        colors = np.full((count, 3), 0.5) if colors is None else np.asarray(checks.colors("colors", np.asarray(colors)))
         shapes.check("colors", colors, "N 3")
 
         dtype = checks.float_dtype(points)
         sh = np.zeros((count, (sh_degree + 1) ** 2, 3), dtype)
-        sh[:, 0] = ((colors / 255 if colors.dtype == np.uint8 else colors) - 0.5) / harmonics.Y00
+        sh[:, 0] = (colors - 0.5) / harmonics.Y00
         return cls.from_activated(
             points.astype(dtype),
             np.tile(np.array([1, 0, 0, 0], dtype), (count, 1)),
@@ -137,6 +146,12 @@ def _concatenate(scenes: list[Gaussians]) -> Gaussians:
     size = max(scene.sh.shape[1] for scene in scenes)
     padded = [scene.replace(sh=jnp.pad(scene.sh, ((0, 0), (0, size - scene.sh.shape[1]), (0, 0)))) for scene in scenes]
     return jax.tree.map(lambda *fields: jnp.concatenate(fields), *padded)
+
+
+@jax.jit
+def _log(values: Array) -> Array:
+    """The logarithm, with a zero gradient at 0 where an infinite one would make a NaN."""
+    return jnp.where(values == 0, -jnp.inf, jnp.log(jnp.where(values == 0, 1.0, values)))
 
 
 def _spacing(points: np.ndarray) -> np.ndarray:

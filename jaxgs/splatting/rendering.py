@@ -85,7 +85,7 @@ def render(
     if active is not None and active.dtype != bool:
         raise TypeError(f"active must be a boolean mask, got {active.dtype}")
     if background is not None:
-        background = jnp.asarray(background)
+        background = checks.colors("background", background)
         if background.shape not in ((3,), (camera.height, camera.width, 3)):
             raise ValueError(
                 f"background must have shape [3] or [{camera.height}, {camera.width}, 3], got {list(background.shape)}"

@@ -111,6 +111,7 @@ def check_schedule(lb_sched: Any, tiles: int, entries: int = INT32_MAX) -> Any:
     lb_sched = as_int32("lb_sched", lb_sched)
     if is_concrete(lb_sched):
         values = np.asarray(lb_sched).astype(np.int64)
+        _check_tile_count(values.reshape(-1, length)[:1].ravel(), tiles)
         offsets = values[..., length - tiles :]
         if (np.diff(offsets, prepend=0) < 0).any():
             raise ValueError(
@@ -120,6 +121,18 @@ def check_schedule(lb_sched: Any, tiles: int, entries: int = INT32_MAX) -> Any:
         if (needed := offsets.max(initial=0)) > entries:
             raise ValueError(f"lb_sched delimits {needed} list entries, but there are only {entries}")
     return lb_sched
+
+
+def _check_tile_count(schedule: np.ndarray, tiles: int) -> None:
+    """Raises if `schedule` was made for another number of tiles, which its length alone cannot show."""
+    counts = np.arange(1, (len(schedule) + 1) // 2)
+    fitting = [
+        count
+        for count in counts[schedule[len(schedule) - 2 * counts - 1] == counts]
+        if np.array_equal(np.sort(schedule[-2 * count : -count]), np.arange(count))
+    ]
+    if fitting and tiles not in fitting:
+        raise ValueError(f"lb_sched must be a schedule of T = {tiles} tiles, got one of {fitting[-1]}")
 
 
 def split_schedule(lb_sched: Int[Array, "bins+2t"], tiles: int, entries: int = INT32_MAX) -> Work:

@@ -23,6 +23,11 @@ def test_look_at():
     np.testing.assert_allclose(pixel(some_camera(), [0, 0.5, 0]), [32, 24], atol=1e-4)
 
 
+def test_look_at_is_rigid_when_up_is_nearly_the_view():
+    rotation = np.asarray(Camera.look_at([1, 2, 3], [0, 0, 0], [1, 2, 3.0001], width=4, height=4).viewmat)[:3, :3]
+    np.testing.assert_allclose(rotation @ rotation.T, np.eye(3), atol=1e-6)
+
+
 def test_resized_keeps_the_view():
     point = [0.3, -0.2, 0.7]
     resized = some_camera().resized(32, 96)
@@ -65,7 +70,7 @@ def test_errors_name_the_field(fields, message):
         some_camera().replace(**fields)
 
 
-@pytest.mark.parametrize("target", [[0, 0, 0], [0, 3, 0]])
+@pytest.mark.parametrize("target", [[0, 0, 0], [1, 2, 3], [-0.7, -1.4, -2.1]])
 def test_look_at_refuses_a_view_with_no_direction(target):
     with pytest.raises(ValueError, match="eye must differ from target, and up must not"):
-        Camera.look_at([0, 0, 0], target, [0, 1, 0], width=4, height=4)
+        Camera.look_at([0, 0, 0], target, [1, 2, 3], width=4, height=4)

@@ -194,3 +194,21 @@ def test_a_named_implementation_never_turns_into_another(x64):
         jaxgs.render(random_gaussians(dtype=np.float64), odd_camera(), implementation="triton")
     with pytest.raises(ValueError, match='"reference" takes at most'):
         jaxgs.render(random_gaussians(), odd_camera(width=2**14, height=2**14), implementation="reference")
+
+
+def test_a_kernel_for_other_hardware_raises():
+    traced = jax.jit(lambda g: jaxgs.render(g, odd_camera(), implementation="triton").image).trace(random_gaussians())
+    with pytest.raises(ValueError, match='"triton" cannot run on tpu; use implementation="xla"'):
+        traced.lower(lowering_platforms=("tpu",))
+
+
+def test_a_nan_position_spares_the_camera_through_the_stages():
+    g = random_gaussians()
+    g.means[0] = np.nan
+
+    def loss(camera):
+        projection = jaxgs.project(g.means, g.quats, g.scales, g.opacities, camera)
+        colors = jaxgs.spherical_harmonics(g.sh, g.means - camera.position[None])
+        return jaxgs.rasterize(projection, colors, WIDTH, HEIGHT)[0].sum()
+
+    assert np.isfinite(jax.jit(jax.grad(loss))(odd_camera()).viewmat).all()

@@ -1,6 +1,7 @@
 """Rendering under JAX's transformations equals the plain loop."""
 
 import functools
+import re
 import subprocess
 import sys
 
@@ -97,15 +98,22 @@ def test_hessian():
     assert_close(hessian("xla"), hessian("reference"))
 
 
-def test_a_new_scene_or_pose_compiles_nothing_and_reads_nothing_back(caplog):
+def test_a_new_scene_or_pose_compiles_nothing(caplog):
     scenes, cameras = jax.device_put((SCENES, CAMERAS))
-    with jax.log_compiles(), jax.numpy_dtype_promotion("strict"), jax.transfer_guard_device_to_host("disallow"):
+    with jax.log_compiles(), jax.numpy_dtype_promotion("strict"):
         first = jaxgs.render(scenes[0], cameras[0])
         assert "Compiling" in caplog.text
         caplog.clear()
         second = jaxgs.render(scenes[1], cameras[1])
         assert not caplog.text
     assert not np.allclose(first.image, second.image)
+
+
+def test_nothing_goes_back_to_the_host():
+    step = jax.jit(jax.grad(functools.partial(loss, implementation="xla")))
+    text = step.lower(SCENES[0], CAMERAS[0]).as_text()
+    assert "stablehlo.while" in text
+    assert not re.search(r"callback|stablehlo\.(send|recv|infeed|outfeed)", text)
 
 
 def test_import_is_light():

@@ -147,6 +147,24 @@ def test_vmap(implementation):
     assert_close(got, stack([render_and_grad("reference")(*case) for case in cases]))
 
 
+def test_grad_of_vmap_inside_shard_map():
+    (means, *fields), coords, schedule, ids, _ = random_case(8, [7, 0, 133, 18])
+    batch = means[None] + np.arange(4, dtype=np.float32)[:, None, None]
+
+    def loss(batch, colors):
+        def one(means):
+            return weighted_sum(jaxgs.calc_render(means, *fields[:4], colors, None, coords, schedule, ids))
+
+        return jax.vmap(one)(batch)
+
+    mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")[:2]), ("x",))
+    sharded = jax.shard_map(loss, mesh=mesh, in_specs=(jax.P("x"), jax.P()), out_specs=jax.P("x"))
+    got = jax.jit(jax.grad(lambda *args: sharded(*args).sum(), (0, 1)))(batch, fields[4])
+    step = jax.jit(jax.grad(lambda means, colors: loss(means[None], colors)[0], (0, 1)))
+    of_means, of_colors = zip(*(step(means, fields[4]) for means in batch), strict=True)
+    assert_close(got, (np.stack(of_means), sum(of_colors)))
+
+
 def test_finite_differences(x64):
     fields, coords, schedule, ids, _ = random_case(8, [5, 9], dtype=np.float64)
 
@@ -195,6 +213,7 @@ def test_no_gaussians_and_no_tiles():
         ("depths", np.ones(24), "depths must have shape"),
         ("tile_coords", np.ones((2, 2, 144)), "tile_coords must be one of 64, 256, 1024, 4096"),
         ("lb_sched", np.int32([0, 1, 5, 14]), "lb_sched must have length"),
+        ("lb_sched", schedule_of([1, 0, 1, 0]), "lb_sched must be a schedule of T = 2 tiles, got one of 4"),
         ("lb_sched", schedule_of([5, 200]), "lb_sched delimits 205 list entries"),
         ("sorted_gs_ids", np.full(160, 24), "sorted_gs_ids must be at least 0 and under N = 24, got 24"),
         ("sorted_gs_ids", np.full(160, 2**40), "sorted_gs_ids must hold values that fit int32"),
