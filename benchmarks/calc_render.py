@@ -31,7 +31,7 @@ def compiled(implementation, case):
     return Compiled(run, *case)
 
 
-def main(torch_python: str | None = None, rounds: int = 3):
+def main(torch_python: str | None = None, rounds: int = 1):
     """Times each implementation. PyTorch may be installed for another Python."""
     torch, rows = Torch(torch_python), []
     cases = {"102,000, indefinite": (102_000, 96, 128, False), "10,000, faint": (10_000, 96, 128, True)}

@@ -38,10 +38,10 @@ def calc_render(means, conic0, conic1, conic2, opacities, colors, depths, tile_c
         rows, n, start = ids[start:end].long(), end - start, end
         dx, dy = x - means[0, rows, None], y - means[1, rows, None]
         power = -0.5 * (conic0[rows, None] * dx**2 + conic2[rows, None] * dy**2) - conic1[rows, None] * dx * dy
-        strips = (opacities[rows, None] * power.clamp(max=80).exp()).clamp(max=0.999).reshape(n, -1, 64)
+        strips = (opacities[rows, None] * power.clamp(-30, 80).exp()).clamp(max=0.999).reshape(n, -1, 64)
         alpha = (strips * (strips.amax(2, keepdim=True) >= 0.01)).flatten(1)
         logs = torch.log1p(-alpha)
-        transmittance = (logs.cumsum(0) - logs).exp()
+        transmittance = (logs.cumsum(0) - logs).clamp(min=-30).exp()  # subnormal numbers would slow it down
         entry = torch.arange(n, device=rows.device)
         tested = torch.where(entry < n - n % 4, entry - entry % 4, entry)
         tiles.append(values[:, rows] @ (alpha * transmittance * (transmittance.amax(1)[tested, None] >= 0.01)))
