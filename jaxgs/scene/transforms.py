@@ -23,9 +23,9 @@ _ORTHONORMAL_TOLERANCE = 5e-3
 
 def checked_motion(rotation: Any, translation: Any, scale: Any) -> tuple[Array, Array, Array]:
     """The arguments of `Gaussians.transform` as arrays. Values are checked too, unless they are traced."""
-    rotation = jnp.asarray([1.0, 0, 0, 0] if rotation is None else rotation)
-    translation = jnp.asarray([0.0, 0, 0] if translation is None else translation)
-    scale = jnp.asarray(scale)
+    rotation = _array([1.0, 0, 0, 0] if rotation is None else rotation)
+    translation = _array([0.0, 0, 0] if translation is None else translation)
+    scale = _array(scale)
     if rotation.shape not in ((3, 3), (4,)):
         raise ValueError(f"rotation must be a [3, 3] matrix or a [4] quaternion, got {list(rotation.shape)}")
     checks.Shapes().check("translation", translation, "3")
@@ -39,6 +39,11 @@ def checked_motion(rotation: Any, translation: Any, scale: Any) -> tuple[Array, 
         wanted = "a finite, nonzero quaternion" if rotation.ndim == 1 else "orthonormal with determinant 1"
         raise ValueError(f"rotation must be {wanted}, got {rotation.tolist()}")
     return rotation, translation, scale
+
+
+def _array(value: Any) -> Any:
+    """Constants stay in NumPy: under `jit`, `jnp.asarray` would trace them, and they would go unchecked."""
+    return np.asarray(value) if checks.is_concrete(*jax.tree.leaves(value)) else jnp.asarray(value)
 
 
 def _is_rotation(rotation: np.ndarray) -> bool:

@@ -89,6 +89,8 @@ def test_concatenation_pads_lower_degrees_with_zeros():
 def test_bad_motions(options, message):
     with pytest.raises(ValueError, match=message):
         random_scene().transform(**options)
+    with pytest.raises(ValueError, match=message):
+        jax.jit(lambda scene: scene.transform(**options))(random_scene())
 
 
 def test_bad_concatenations():
