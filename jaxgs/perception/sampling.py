@@ -141,7 +141,8 @@ def _corners(x: Array, y: Array, width: Any, height: Any, first: Array, stride: 
         whole = jnp.floor(position)
         fraction = (position - whole)[..., None]
         pixel = whole.astype(jnp.int32)[..., None] + step
-        inside = (pixel >= 0) & (pixel < _per_corner(size))
+        # A NaN converts to some pixel, whose gradient it must not spoil.
+        inside = (pixel >= 0) & (pixel < _per_corner(size)) & ~jnp.isnan(fraction)
         return pixel, inside, jnp.where(step == 1, fraction, 1 - fraction)
 
     column, in_x, weight_x = neighbours(x, width, [0, 1, 0, 1])

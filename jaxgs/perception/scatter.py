@@ -71,7 +71,9 @@ def _dynamic_scatter(feats: Array, coors: Array, reduce: Reduce, size: int) -> S
         reduced = jnp.take_along_axis(feats, winners, axis=0)
     else:
         floating = jnp.issubdtype(feats.dtype, jnp.floating)
-        wide = checks.float_dtype(feats) if floating or reduce == "mean" else feats.dtype
+        # Sums of bytes or flags would wrap in their own type.
+        whole = feats.dtype if feats.dtype.itemsize >= 4 else jnp.int32
+        wide = checks.float_dtype(feats) if floating or reduce == "mean" else whole
         reduced = jax.ops.segment_sum(feats.astype(wide), voxel, rows)[:size]
         if reduce == "mean":
             reduced /= jnp.maximum(jax.ops.segment_sum(jnp.ones_like(voxel), voxel, size), 1)[:, None].astype(wide)

@@ -71,6 +71,15 @@ def test_bad_values_reach_only_their_own_samples():
     np.testing.assert_allclose(grid_sample(image, grid), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("autodiff", ["reverse", "forward"])
+def test_a_nan_position_spoils_no_gradient_of_the_image(autodiff):
+    grid = np.float32([[[[np.nan, -1], [-1, np.nan], [1, 1]]]])
+    function = functools.partial(grid_sample, align_corners=True, autodiff=autodiff)
+    samples, d_image, _ = with_gradients(function, [[[[0, 0, 1]]]], np.ones((1, 1, 2, 2), np.float32), grid)
+    np.testing.assert_array_equal(samples.ravel(), [np.nan, np.nan, 1])
+    assert d_image.ravel().tolist() == [0, 0, 0, 1]
+
+
 def test_no_samples():
     results = with_gradients(grid_sample, np.zeros((2, 40, 0, 31)), IMAGE, GRID[:, :0])
     assert_close(results, (np.zeros((2, 40, 0, 31)), 0 * IMAGE, GRID[:, :0]), 0)

@@ -56,6 +56,12 @@ def test_half_precision_is_summed_in_float32():
     assert (result.feats.dtype, result.feats.tolist()) == (np.float16, [[30]])
 
 
+@pytest.mark.parametrize(("value", "total"), [(np.uint8(200), 600), (True, 3)])
+def test_narrow_integers_are_summed_in_int32(value, total):
+    result = dynamic_scatter(np.full((3, 1), value), np.zeros((3, 1), np.int32), "sum", size=1)
+    assert (result.feats.dtype, result.feats.tolist()) == (np.int32, [[total]])
+
+
 def test_too_small_a_size_is_never_silent():
     with pytest.raises(ValueError, match=r"^size must be at least the number of voxels"):
         dynamic_scatter(FEATS, COORS, size=5)
