@@ -1,5 +1,6 @@
 """Axis conventions, named by where x, y and z point: Right or Left, Up or Down, Front or Back."""
 
+import jax
 import numpy as np
 
 from jaxgs.scene import Gaussians, harmonics, transforms
@@ -17,18 +18,18 @@ def _to_ply(name: str) -> np.ndarray:
 
 
 def convert(scene: Gaussians, source: str, target: str) -> Gaussians:
-    """The same scene in other axes, which may have the other handedness. Its values must be finite."""
+    """The same scene in other axes, which may have the other handedness. Its SH must be finite."""
     if source == target:
         return scene
     matrix = _to_ply(target).T @ _to_ply(source)
     order = abs(matrix).argmax(axis=1)
     signs = matrix.sum(axis=1)
     handedness = float(np.sign(np.linalg.det(matrix)))
-    sh = scene.sh
+    sh = np.asarray(scene.sh)
     if degree := harmonics.degree_of(sh.shape[1]):
-        # Rounded, so that a plain change of sign is exact.
-        mixing = np.round(np.asarray(transforms.sh_rotation(matrix, degree)), 5)
-        sh = mixing @ sh
+        with jax.ensure_compile_time_eval():  # a scene may be loaded while a function is traced
+            mixing = np.asarray(transforms.sh_rotation(matrix, degree))
+        sh = np.round(mixing, 5) @ sh  # rounded, so that a plain change of sign is exact
     return scene.replace(
         means=scene.means[:, order] * signs,
         quats=np.c_[scene.quats[:, :1], scene.quats[:, 1:][:, order] * signs * handedness],

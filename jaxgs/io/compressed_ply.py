@@ -5,7 +5,7 @@ from typing import BinaryIO
 import numpy as np
 
 from jaxgs.io import packing
-from jaxgs.io.ply import rest_names
+from jaxgs.io.ply import note_unread, rest_names
 from jaxgs.io.ply_tables import Tables, columns, numbered, write_header
 from jaxgs.scene import Gaussians
 from jaxgs.scene.harmonics import Y00
@@ -30,7 +30,7 @@ def matches(tables: Tables) -> bool:
     return "vertex" in tables.elements and _WORDS[0] in tables.elements["vertex"].properties
 
 
-def read(tables: Tables) -> Gaussians:
+def read(tables: Tables, notes: list[str]) -> Gaussians:
     vertex = tables.require("vertex", _WORDS)
     _check_type(vertex.properties, _WORDS, "uint32")
     chunk = tables.require("chunk", _POSITION_BOUNDS + _SCALE_BOUNDS)
@@ -52,12 +52,15 @@ def read(tables: Tables) -> Gaussians:
         rgb = spread(color[:, :3], _COLOR_BITS[:3], _COLOR_BOUNDS)
     else:  # the older layout
         rgb = color[:, :3].astype(np.float32) / 255
-    return Gaussians(
+    rest = _read_rest(tables, vertex.count)
+    bounds = _POSITION_BOUNDS + _SCALE_BOUNDS + _COLOR_BOUNDS
+    note_unread(tables, {"chunk": bounds, "vertex": _WORDS, "sh": numbered("f_rest", 3 * rest.shape[1])}, notes)
+    return packing.scene_of(
         spread(position, _VECTOR_BITS, _POSITION_BOUNDS),
         packing.join_largest(rotation[:, 0], rotation[:, 1:] / 511.5 - 1),
         spread(scale, _VECTOR_BITS, _SCALE_BOUNDS),
         packing.opacity_logits(color[:, 3]),
-        np.concatenate([(rgb[:, None] - 0.5) / Y00, _read_rest(tables, vertex.count)], axis=1),
+        np.concatenate([(rgb[:, None] - 0.5) / Y00, rest], axis=1),
     )
 
 
@@ -83,19 +86,19 @@ def _check_type(properties: dict[str, np.dtype], names: list[str], wanted: str) 
 
 def write(file: BinaryIO, scene: Gaussians, notes: list[str]) -> None:
     scene = packing.storable(scene, 3, notes)
-    scene = scene[_morton_order(scene.means)]
-    log_scales = packing.clamped(scene.log_scales, -_MAX_LOG_SCALE, _MAX_LOG_SCALE, "log scales", notes)
-    position_bounds, position = _quantize(scene.means, _VECTOR_BITS)
+    means, quats, log_scales, logits, sh = packing.fields_of(scene[_morton_order(np.asarray(scene.means))])
+    log_scales = packing.clamped(log_scales, -_MAX_LOG_SCALE, _MAX_LOG_SCALE, "log scales", notes)
+    position_bounds, position = _quantize(means, _VECTOR_BITS)
     scale_bounds, scale = _quantize(log_scales, _VECTOR_BITS)
-    color_bounds, rgb = _quantize(0.5 + Y00 * scene.sh[:, 0], _COLOR_BITS[:3])
-    largest, others = packing.split_largest(scene.quats)
+    color_bounds, rgb = _quantize(0.5 + Y00 * sh[:, 0], _COLOR_BITS[:3])
+    largest, others = packing.split_largest(quats)
     words = [
         packing.pack_bits(position, _VECTOR_BITS),
         packing.pack_bits(np.c_[largest, np.rint((others + 1) * 511.5)], _ROTATION_BITS),
         packing.pack_bits(scale, _VECTOR_BITS),
-        packing.pack_bits(np.c_[rgb, packing.opacity_bytes(scene.opacity_logits)], _COLOR_BITS),
+        packing.pack_bits(np.c_[rgb, packing.opacity_bytes(logits)], _COLOR_BITS),
     ]
-    rest = packing.clamped(scene.sh[:, 1:], -_MAX_SH, _MAX_SH, "SH coefficients", notes)
+    rest = packing.clamped(sh[:, 1:], -_MAX_SH, _MAX_SH, "SH coefficients", notes)
     elements = {
         "chunk": (len(position_bounds), "float", _POSITION_BOUNDS + _SCALE_BOUNDS + _COLOR_BOUNDS),
         "vertex": (scene.count, "uint", _WORDS),

@@ -4,6 +4,8 @@ Inside `jaxgs.io` a scene is a `Gaussians` of float32 NumPy arrays. Readers and 
 `notes` for each thing that they leave out or clamp.
 """
 
+from typing import Any
+
 import numpy as np
 
 from jaxgs.scene.gaussians import Gaussians, is_drawable
@@ -13,9 +15,20 @@ from jaxgs.scene.harmonics import degree_of
 MAX_COMPRESSED_COUNT = 50_000_000
 
 ANTIALIASED = "it was trained with antialiasing, which a Gaussians does not record: render with antialias on"
+FLAT = "it was trained as 2D Gaussian Splatting, which jaxgs draws as thin 3D Gaussians"
 
 # For each choice of a quaternion's largest component, the other three.
 _OTHERS = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])
+
+
+def scene_of(*fields: Any) -> Gaussians:
+    """A scene of NumPy arrays, which the annotations of `Gaussians` do not allow for."""
+    return Gaussians(*fields)
+
+
+def fields_of(scene: Gaussians) -> tuple[np.ndarray, ...]:
+    """The inverse of `scene_of`."""
+    return tuple(map(np.asarray, (scene.means, scene.quats, scene.log_scales, scene.opacity_logits, scene.sh)))
 
 
 def check_count(count: int) -> None:

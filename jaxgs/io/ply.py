@@ -4,11 +4,18 @@ from typing import BinaryIO
 
 import numpy as np
 
+from jaxgs.io import packing
 from jaxgs.io.ply_tables import BLOCK_BYTES, Element, Tables, columns, numbered, write_header
 from jaxgs.scene import Gaussians, harmonics
 
 _MEANS, _NORMALS = ["x", "y", "z"], ["nx", "ny", "nz"]
 _COLORS, _SCALES, _QUATS = numbered("f_dc", 3), numbered("scale", 3), numbered("rot", 4)
+# How Brush, splat-transform and Postshot say that a scene needs another way of drawing, in lower case.
+_COMMENTS = {
+    "splatrendermode: mip": packing.ANTIALIASED,
+    "splatrendermode: 2dgs": packing.FLAT,
+    "postshot.anti_aliasing=1": packing.ANTIALIASED,
+}
 
 
 def rest_names(element: Element) -> list[str]:
@@ -19,6 +26,18 @@ def rest_names(element: Element) -> list[str]:
     return numbered("f_rest", count)
 
 
+def note_unread(tables: Tables, known: dict[str, list[str]], notes: list[str]) -> None:
+    """Tells of what a file holds beyond the `known` properties of each element."""
+    notes += sorted({_COMMENTS[comment] for comment in map(str.lower, tables.comments) if comment in _COMMENTS})
+    elements = {name: element for name, element in tables.elements.items() if element.count}
+    if others := [
+        key for name in known if name in elements for key in elements[name].properties if key not in known[name]
+    ]:
+        notes.append(f"ignored the properties {', '.join(others)!r:.200}")
+    if others := [name for name in elements if name not in known]:
+        notes.append(f"ignored the elements {', '.join(others)!r:.200}")
+
+
 def read(tables: Tables, notes: list[str]) -> Gaussians:
     _refuse_other_geometry(tables)
     rest = rest_names(tables.require("vertex", []))
@@ -26,9 +45,7 @@ def read(tables: Tables, notes: list[str]) -> Gaussians:
     per_channel = len(rest) // 3
     sh = _COLORS + [rest[channel * per_channel + k] for k in range(per_channel) for channel in range(3)]
     groups = [_MEANS, _QUATS, _SCALES, ["opacity"], sh]
-    known = {name for names in [*groups, _NORMALS] for name in names}
-    if others := [name for name in tables.elements["vertex"].properties if name not in known]:
-        notes.append(f"ignored the properties {', '.join(others)!r:.200}")
+    note_unread(tables, {"vertex": [name for names in [*groups, _NORMALS] for name in names]}, notes)
     fields = [_aligned(count * len(names)).reshape(count, len(names)) for names in groups]
     start = 0
     for block in tables.blocks("vertex"):
@@ -36,7 +53,7 @@ def read(tables: Tables, notes: list[str]) -> Gaussians:
             field[start : start + len(block)] = columns(block, names)
         start += len(block)
     shapes = [(3,), (4,), (3,), (), (per_channel + 1, 3)]
-    return Gaussians(*(field.reshape(count, *shape) for field, shape in zip(fields, shapes, strict=True)))
+    return packing.scene_of(*(field.reshape(count, *shape) for field, shape in zip(fields, shapes, strict=True)))
 
 
 def _aligned(size: int) -> np.ndarray:
@@ -66,7 +83,6 @@ def write(file: BinaryIO, scene: Gaussians) -> None:
     write_header(file, {"vertex": (scene.count, "float", names)})
     step = BLOCK_BYTES // (4 * len(names))
     for start in range(0, scene.count, step):
-        part = scene[start : start + step]
-        row = [part.means, np.zeros_like(part.means), part.sh[:, 0], *part.sh[:, 1:].transpose(2, 0, 1)]
-        row += [part.opacity_logits[:, None], part.log_scales, part.quats]
+        means, quats, log_scales, logits, sh = packing.fields_of(scene[start : start + step])
+        row = [means, np.zeros_like(means), sh[:, 0], *sh[:, 1:].transpose(2, 0, 1), logits[:, None], log_scales, quats]
         file.write(np.concatenate(row, axis=1, dtype="<f4").tobytes())

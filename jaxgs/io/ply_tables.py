@@ -3,7 +3,7 @@
 import dataclasses
 import io
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import BinaryIO
 
 import numpy as np
@@ -41,6 +41,7 @@ class Tables:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self.elements: dict[str, Element] = {}
+        self.comments: list[str] = []
         self._format = ""
         self._read_header()
         self._start = file.tell()
@@ -103,19 +104,32 @@ class Tables:
         if needed > self._size:
             raise ValueError(f"truncated: the header promises {needed} bytes of data, but {self._size} follow")
         exact = self._format != "ascii" and not any(element.has_lists for element in elements)
-        # Less than a row is padding. More means a wrong count, or binary data that was saved as text.
-        if exact and self._size - needed >= max(element.dtype.itemsize for element in elements):
+        if exact and not self._is_padding(self._size - needed):
             raise ValueError(f"damaged: the header promises {needed} bytes of data, but {self._size} follow")
+
+    def _is_padding(self, spare: int) -> bool:
+        """Whether the last `spare` bytes are harmless, and no sign of a wrong count or of a copy as text."""
+        if spare >= max(element.dtype.itemsize for element in self.elements.values()):
+            return False
+        # A copy as text adds a CR to each LF, in the data as in the header, and so shifts the rows.
+        self._file.seek(self._start - 2)
+        if self._file.read(2) != b"\r\n":
+            return True
+        self._file.seek(-spare, io.SEEK_END)
+        return not self._file.read().strip()
 
     def _read_header(self) -> None:
         lines = self._header_lines()
-        if next(lines) != ["ply"]:
+        first = next(lines)
+        if first[:1] == ["ply"] and "end_header" in first:
+            raise ValueError("the lines of the PLY header must end in LF or CRLF, not in CR alone")
+        if first != ["ply"]:
             raise ValueError("not a PLY file: its first line is not 'ply'")
         element = None
         for words in lines:
             match words:
                 case [] | ["comment" | "obj_info", *_]:
-                    pass
+                    self.comments.append(" ".join(words[1:]))
                 case ["format", name, version] if not self._format:
                     if name not in _BYTE_ORDERS or version not in ("1", "1.0"):
                         raise ValueError(f"unknown PLY format or version {' '.join(words[1:])[:80]!r}")
@@ -144,7 +158,7 @@ class Tables:
         raise ValueError("truncated: the PLY header has no end_header line")
 
 
-def write_header(file: BinaryIO, elements: dict[str, tuple[int, str, Iterable[str]]]) -> None:
+def write_header(file: BinaryIO, elements: Mapping[str, tuple[int, str, Iterable[str]]]) -> None:
     """Writes a little-endian header. Each element is a count, one PLY type and its properties' names."""
     lines = ["ply", "format binary_little_endian 1.0"]
     for element, (count, kind, names) in elements.items():

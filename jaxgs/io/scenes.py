@@ -113,7 +113,7 @@ def _read(path: Path, spz_axes: str | None, notes: list[str]) -> Gaussians:
         match extension:
             case ".ply":
                 tables = Tables(file)
-                return compressed_ply.read(tables) if compressed_ply.matches(tables) else ply.read(tables, notes)
+                return (compressed_ply.read if compressed_ply.matches(tables) else ply.read)(tables, notes)
             case ".splat":
                 return splat.read(file)
             case ".spz":

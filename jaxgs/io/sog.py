@@ -25,7 +25,7 @@ def read(path: Path, notes: list[str]) -> Gaussians:
         if source.meta.get("antialias") is True or source.meta.get("model") == "antialiased":
             notes.append(packing.ANTIALIASED)
         if source.meta.get("model") == "2dgs":
-            notes.append("it was trained as 2D Gaussian Splatting, which jaxgs draws as thin 3D Gaussians")
+            notes.append(packing.FLAT)
         means, quats = _means(source), _quats(source)
         (scales,), (colors,) = source.pixels("scales", 1), source.pixels("sh0", 1)
         if source.version == 1:
@@ -36,7 +36,7 @@ def read(path: Path, notes: list[str]) -> Gaussians:
             constant, logits = source.codebook("sh0")[colors[:, :3]], packing.opacity_logits(colors[:, 3:])
         sh = _higher_sh(source) if source.meta.get("shN") else np.empty((source.count, 1, 3), np.float32)
         sh[:, 0] = constant
-        return Gaussians(means, quats, log_scales, logits[:, 0], sh)
+        return packing.scene_of(means, quats, log_scales, logits[:, 0], sh)
 
 
 class _Source:
@@ -55,9 +55,12 @@ class _Source:
         self.version = self.meta.get("version", 1)
         if self.version not in (1, 2):
             raise ValueError(f"unknown SOG version {self.version!r:.40}: jaxgs reads 1 and 2")
-        self.count = self._get("means", "shape", 0) if self.version == 1 else self._get("count")
-        if type(self.count) is not int or self.count < 0:
-            raise ValueError(f"the count in {META} must be a whole number, got {self.count!r:.40}")
+        if "means" not in self.meta:
+            raise ValueError(f"not the {META} of a SOG scene: it has no means")
+        count = self._get("means", "shape", 0) if self.version == 1 else self._get("count")
+        if type(count) not in (int, float) or count < 0 or count % 1 != 0:
+            raise ValueError(f"the count in {META} must be a whole number, got {count!r:.40}")
+        self.count = int(count)
         packing.check_count(self.count)
 
     def _get(self, *keys: str | int) -> Any:

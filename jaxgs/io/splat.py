@@ -24,7 +24,7 @@ def read(file: BinaryIO) -> Gaussians:
     # With no header, only the values tell a scene from another file under the wrong name.
     if 2 * np.sum((abs(lengths[:, 0] - 1) < 0.1) & (rows["scale"] >= 0).all(axis=1)) < len(rows):
         raise ValueError("no .splat file: most rows have a negative scale or no unit quaternion")
-    return Gaussians(
+    return packing.scene_of(
         rows["mean"].astype(np.float32),
         quats / lengths,
         np.log(rows["scale"]),
@@ -38,8 +38,9 @@ def write(file: BinaryIO, scene: Gaussians, notes: list[str]) -> None:
     if not scene.count:
         raise ValueError("a .splat file cannot hold an empty scene")
     rows = np.empty(scene.count, _ROW)
-    rows["mean"], rows["scale"] = scene.means, np.exp(scene.log_scales)
-    rows["rgb"] = packing.to_bytes(255 * packing.clamped(0.5 + Y00 * scene.sh[:, 0], 0, 1, "colours", notes))
-    rows["alpha"] = packing.opacity_bytes(scene.opacity_logits)
-    rows["quat"] = packing.to_bytes(np.floor(128 * packing.normalized(scene.quats) + 128))
+    means, quats, log_scales, logits, sh = packing.fields_of(scene)
+    rows["mean"], rows["scale"] = means, np.exp(log_scales)
+    rows["rgb"] = packing.to_bytes(255 * packing.clamped(0.5 + Y00 * sh[:, 0], 0, 1, "colours", notes))
+    rows["alpha"] = packing.opacity_bytes(logits)
+    rows["quat"] = packing.to_bytes(np.floor(128 * packing.normalized(quats) + 128))
     file.write(rows.tobytes())

@@ -153,27 +153,28 @@ def _decode(header: _Header, streams: list[bytearray]) -> Gaussians:
     sh -= 1
     sh[:, 0] = (color / 255 - 0.5) / _COLOR_SCALE
     means = fixed.astype(np.float32) / 2**header.fractional_bits
-    return Gaussians(means, quats, scale.astype(np.float32) / 16 - 10, packing.opacity_logits(alpha[:, 0]), sh)
+    return packing.scene_of(means, quats, scale.astype(np.float32) / 16 - 10, packing.opacity_logits(alpha[:, 0]), sh)
 
 
 def write(file: BinaryIO, scene: Gaussians, stored_axes: str | None, notes: list[str]) -> None:
     """Writes version 3, which more programs read than 4."""
     scene = packing.storable(scene, harmonics.MAX_DEGREE, notes)
     packing.check_count(scene.count)
-    scene = scene.replace(log_scales=packing.clamped(scene.log_scales, -10, 255 / 16 - 10, "log scales", notes))
     scene = axes.convert(scene, axes.PLY, stored_axes or STANDARD_AXES)
-    bits = _fractional_bits(scene, notes)
-    fixed = np.rint(np.asarray(scene.means, np.float64) * 2**bits).astype("<i4", order="C")
+    means, quats, log_scales, logits, sh = packing.fields_of(scene)
+    log_scales = packing.clamped(log_scales, -10, 255 / 16 - 10, "log scales", notes)
+    bits = _fractional_bits(means, log_scales, notes)
+    fixed = np.rint(means.astype(np.float64) * 2**bits).astype("<i4", order="C")
     widest = 0.5 / _COLOR_SCALE
-    color = packing.clamped(scene.sh[:, 0], -widest, widest, "constant SH coefficients", notes)
-    largest, others = packing.split_largest(np.roll(scene.quats, -1, axis=1))
+    color = packing.clamped(sh[:, 0], -widest, widest, "constant SH coefficients", notes)
+    largest, others = packing.split_largest(np.roll(quats, -1, axis=1))
     streams = [
         fixed[:, :, None].view(np.uint8)[:, :, :3],
-        packing.opacity_bytes(scene.opacity_logits),
+        packing.opacity_bytes(logits),
         packing.to_bytes((color * _COLOR_SCALE + 0.5) * 255),
-        packing.to_bytes((scene.log_scales + 10) * 16),
+        packing.to_bytes((log_scales + 10) * 16),
         packing.pack_bits(np.c_[largest, np.rint(abs(others) * 511) + 512 * (others < 0)], _ROTATION_BITS),
-        packing.to_bytes((packing.clamped(scene.sh[:, 1:], -1, 1, "higher SH coefficients", notes) + 1) * 128),
+        packing.to_bytes((packing.clamped(sh[:, 1:], -1, 1, "higher SH coefficients", notes) + 1) * 128),
     ]
     with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as stream:
         stream.write(_HEADER.pack(MAGIC, 3, scene.count, harmonics.degree_of(scene.sh.shape[1]), bits, 0, 0))
@@ -181,13 +182,13 @@ def write(file: BinaryIO, scene: Gaussians, stored_axes: str | None, notes: list
             stream.write(values.tobytes())
 
 
-def _fractional_bits(scene: Gaussians, notes: list[str]) -> int:
+def _fractional_bits(means: np.ndarray, log_scales: np.ndarray, notes: list[str]) -> int:
     """The usual 12, more if the Gaussians are too small for that, or fewer if the scene is too wide."""
-    if not scene.count:
+    if not len(means):
         return 12
-    typical_size = np.exp(np.median(np.max(scene.log_scales, axis=1)))
+    typical_size = np.exp(np.median(np.max(log_scales, axis=1)))
     wanted = max(12, int(np.ceil(np.log2(4 / typical_size))))
-    reach, top = float(np.abs(scene.means).max()), 2**23 - 1
+    reach, top = float(np.abs(means).max()), 2**23 - 1
     if reach > top:
         raise ValueError(f"SPZ holds positions up to ±{top}, but the scene reaches {reach:.3g}")
     bits = max(bits for bits in range(wanted + 1) if reach * 2**bits <= top)

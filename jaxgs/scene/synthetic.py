@@ -134,4 +134,5 @@ def _lit(surface: _Surface, blockers: Array, sh_degree: int) -> Gaussians:
     x, y, z = (normals * jnp.where(normals[:, 2:] < 0, -1, 1)).T
     quats = jnp.stack([1 + z, -y, x, jnp.zeros_like(x)], axis=1) / jnp.sqrt(2 + 2 * z)[:, None]
     size = _OVERLAP * jnp.sqrt(area)
-    return Gaussians(points, quats, jnp.log(jnp.stack([size, size, size / 5], 1)), jnp.full_like(size, 2.5), sh)
+    log_scales = jnp.log(jnp.stack([size, size, size / 5], 1))
+    return Gaussians(jnp.asarray(points), quats, log_scales, jnp.full_like(size, 2.5), sh)

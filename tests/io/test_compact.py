@@ -5,6 +5,7 @@ import struct
 import subprocess
 import warnings
 
+import jax
 import numpy as np
 import plyfile
 import pytest
@@ -185,6 +186,11 @@ def test_spz_files_may_name_their_axes(tmp_path, number, name, version):
     flagged = content[:14] + b"\2" + content[15:] + extension
     path.write_bytes(gzip.compress(flagged) if version == 3 else scenes.spz_v4(content, extension))
     assert_close(jaxgs.load(path), scene, **PRECISION[".spz"] | {"rest": 2 / 256})
+
+
+def test_spz_loads_while_a_function_is_traced(tmp_path):
+    jaxgs.save(tmp_path / "a.spz", random_scene())
+    assert_same(jax.jit(lambda: jaxgs.load(tmp_path / "a.spz"))(), jaxgs.load(tmp_path / "a.spz"))
 
 
 def test_left_handed_axes_mirror_shapes_and_colours():

@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import numpy as np
@@ -47,7 +48,8 @@ def test_a_file_of_the_original_code_is_written_back_byte_for_byte(data, tmp_pat
 def test_any_encoding_order_and_company(path, options, others, monkeypatch):
     monkeypatch.setattr(ply_tables, "BLOCK_BYTES", 3000)
     rewrite(path, keep=lambda name: name[0] != "n", **options, **others)
-    assert_same(jaxgs.load(path), random_scene())
+    with pytest.warns(FormatWarning, match="elements 'camera, face'") if others else contextlib.nullcontext():
+        assert_same(jaxgs.load(path), random_scene())
 
 
 @pytest.mark.parametrize("text", [False, True])
@@ -58,6 +60,48 @@ def test_a_file_from_windows(path, text):
     other = path.with_name("Ma scène 1.PLY")
     other.write_bytes(header.replace(b"\n", b"\r\n") + (body.replace(b"\n", b" \r\n\r\n") if text else body))
     assert_same(jaxgs.load(str(other)), random_scene())
+
+
+def test_binary_data_that_was_copied_as_text_is_refused(path):
+    header, body = path.read_bytes().split(b"end_header\n")
+    assert 0 < body.count(b"\n") < len(body) / 40  # the rows shift by less than one row
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    with pytest.raises(ValueError, match="damaged"):
+        jaxgs.load(path)
+    path.write_bytes(header.replace(b"\n", b"\r\n") + b"end_header\r\n" + body + b"\r\n")
+    assert_same(jaxgs.load(path), random_scene())
+
+
+def test_old_mac_line_ends_are_named(path):
+    rewrite(path, text=True)
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r"))
+    with pytest.raises(ValueError, match="CR alone"):
+        jaxgs.load(path)
+
+
+@pytest.mark.parametrize("name", ["a.ply", "a.compressed.ply"])
+@pytest.mark.parametrize(
+    ("comment", "note"),
+    [
+        (b"SplatRenderMode: mip", "antialiasing"),
+        (b"postshot.anti_aliasing=1", "antialiasing"),
+        (b"SplatRenderMode: 2dgs", "2D Gaussian"),
+    ],
+)
+def test_other_models_get_a_note(tmp_path, name, comment, note):
+    path = tmp_path / name
+    jaxgs.save(path, random_scene())
+    path.write_bytes(path.read_bytes().replace(b"end_header", b"comment " + comment + b"\nend_header"))
+    with pytest.warns(FormatWarning, match=note):
+        jaxgs.load(path)
+
+
+def test_unknown_properties_of_a_compressed_file_get_a_note(tmp_path):
+    path = tmp_path / "a.compressed.ply"
+    jaxgs.save(path, random_scene(40, 0))
+    path.write_bytes(path.read_bytes().replace(b"end_header", b"property uchar label\nend_header") + bytes(40))
+    with pytest.warns(FormatWarning, match="properties 'label'"):
+        jaxgs.load(path)
 
 
 def test_unknown_properties_get_a_note(path):

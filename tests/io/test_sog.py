@@ -49,6 +49,15 @@ def test_every_container_gives_the_same_scene(tmp_path):
         assert_same(jaxgs.load(path), jaxgs.load(folder))
 
 
+def test_a_count_may_have_a_decimal_point(tmp_path):
+    assert jaxgs.load(write_folder(tmp_path, with_meta(None, "count", 3.0))).count == 3
+
+
+def test_other_json_is_told_apart(tmp_path):
+    with pytest.raises(ValueError, match=r"not the meta\.json of a SOG scene"):
+        jaxgs.load(write_folder(tmp_path, {"transforms.json": b'{"frames": []}'}) / "transforms.json")
+
+
 def test_a_null_first_codebook_entry_takes_the_second(tmp_path):
     scene = jaxgs.load(write_folder(tmp_path, with_meta("scales", "codebook", [None, *range(-9, 246)])))
     assert scene.log_scales[0].tolist() == [-9, 41, 92]
@@ -67,6 +76,8 @@ def test_other_models_get_a_note(tmp_path, model, note):
         (None, "count", 5, "has 4 pixels, too few for 5"),
         (None, "count", 10**12, "past the limit of 50,000,000"),
         (None, "count", "3", "whole number"),
+        (None, "count", 2.5, "whole number"),
+        (None, "count", np.inf, "whole number"),
         (None, "quats", {}, "lacks quats.files"),
         (None, "lodLevels", 2, "streamed SOG"),
         ("means", "mins", [0, 0], "means.mins .* 3 finite numbers"),
