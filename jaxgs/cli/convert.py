@@ -16,7 +16,9 @@ def convert(source: Path, target: Path, /, spz_axes: SpzAxes = None) -> None:
         spz_axes: The axes of the source if it is an SPZ file, or else of the target.
     """
     loss = rounding(target)
+    if spz_axes is not None and ".spz" not in (source.suffix.lower(), target.suffix.lower()):
+        raise ValueError("--spz-axes needs an .spz file as the source or the target")
     gaussians = jaxgs.load(source, spz_axes=spz_axes)
     jaxgs.save(target, gaussians, spz_axes=None if source.suffix.lower() == ".spz" else spz_axes)
-    print(f"Converted {gaussians.count:,} Gaussians to {target} ({target.stat().st_size:,} bytes)")
+    print(f"Read {gaussians.count:,} Gaussians and wrote {target} ({target.stat().st_size:,} bytes)")
     print(f"This format {loss}." if loss else "This format keeps every value.")

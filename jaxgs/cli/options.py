@@ -15,6 +15,9 @@ SpzAxes = Annotated[str | None, tyro.conf.arg(metavar="AXES")]
 
 def parse_color(text: str) -> Array:
     try:
-        return jnp.array(extras.require("PIL.ImageColor").getrgb(text)[:3]) / 255
+        *color, alpha = extras.require("PIL.ImageColor").getcolor(text, "RGBA")
     except ValueError:
         raise ValueError(f"--background must be a colour such as white or '#203040', got {text!r}") from None
+    if alpha < 255:
+        raise ValueError(f"--background must be an opaque colour, got {text!r}")
+    return jnp.array(color) / 255
