@@ -37,8 +37,8 @@ class _Pallas(NamedTuple):
 
 _PALLAS = {
     "mosaic_tpu": _Pallas("tpu.composite", 32),  # one register
-    "triton": _Pallas("gpu.composite_triton", 16),  # one warp
-    "mosaic_gpu": _Pallas("gpu.composite_mosaic", 16),  # one warpgroup
+    "triton": _Pallas("gpu.composite_triton", 16),
+    "mosaic_gpu": _Pallas("gpu.composite_mosaic", 16),
 }
 _MODULES = {"native": "native.composite", "xla": "xla.composite"}
 COMPOSITORS = (*_PALLAS, *_MODULES)  # the preferred ones first

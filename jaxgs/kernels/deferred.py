@@ -35,10 +35,26 @@ def deferred(function: Callable[..., T], like: T, *args: Any) -> T:
 
 def _lower(context: Any, *inputs: Any, function: Callable[..., Any], results: Any) -> Any:
     plain = [jax.core.ShapedArray(array.shape, array.dtype) for array in context.avals_in]
+    if "tpu" in (context.platforms or context.module_context.platforms):
+        function = _on_each_device(function, getattr(context.module_context.axis_context, "num_devices", 1))
     with jax.enable_x64(False), warnings.catch_warnings():
         # The notice is for a kernel's author. Once Triton is gone, the default becomes Mosaic GPU.
         warnings.filterwarnings("ignore", "The Pallas Triton backend is deprecated", DeprecationWarning)
         return mlir.lower_fun(function)(context.replace(avals_in=plain), *inputs)
+
+
+def _on_each_device(function: Callable[..., Any], devices: int) -> Callable[..., Any]:
+    """XLA repeats a GPU kernel on each device of a program that it partitions, but refuses a TPU kernel."""
+    mesh = jax.sharding.get_abstract_mesh()
+    if mesh.empty:
+        mesh = jax.sharding.AbstractMesh((devices,), ("devices",))
+    automatic = set(mesh.axis_names) - set(mesh.manual_axes)
+    if mesh.size == 1 or not automatic:
+        return function
+    everywhere = jax.P()
+    return jax.shard_map(
+        function, mesh=mesh, axis_names=automatic, in_specs=everywhere, out_specs=everywhere, check_vma=False
+    )
 
 
 _deferred = Primitive("jaxgs_deferred")

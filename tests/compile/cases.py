@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxgs import tiles
+from tests.compile.rendering import calc_render, render
 
 
 class Gpu(NamedTuple):
@@ -58,6 +59,12 @@ def sort_case(count, width, implementation=None, mapped=False, **options):
     return Case(build, ("tile_sort",), implementation=implementation, x64=mapped, **options)
 
 
+def drawing(operator, transform, chips, implementation=None, **options):
+    kernels = ("composite_forward", "composite_backward")[: 1 if transform == "forward" else 2]
+    build = functools.partial(operator, transform, implementation, **options)
+    return Case(build, kernels, chips, implementation, x64=transform == "shard_map")
+
+
 CASES = {
     "sort": sort_case(112, 23456, chips=("v6e", *GPUS)),
     "sort-largest": sort_case(222, 234567, chips=("v5e",), gigabytes=10),
@@ -65,4 +72,15 @@ CASES = {
     # Rows shorter than the smallest block.
     "sort-mapped": sort_case(20, 20, mapped=True, chips=("v5e", "sm_80")),
     "sort-mapped-mosaic_gpu": sort_case(20, 20, "mosaic_gpu", mapped=True, chips=("sm_90",)),
+    # XLA takes a quarter of a minute or more for each long sort on a TPU, and `render` has six. So the largest
+    # program is built once, and the chips share the other transforms, tile sizes and channel counts.
+    "render-vmap": drawing(render, "vmap", ("v5e", "sm_80")),
+    "render-forward": drawing(render, "forward", ("sm_90",)),
+    "render-grad-mosaic_gpu": drawing(render, "grad", ("sm_90",), "mosaic_gpu"),
+    "render-mapped-features": drawing(render, "shard_map", ("v6e", "sm_90"), features=300, small=True),
+    "calc_render-forward": drawing(calc_render, "forward", ("v5e", "sm_80")),
+    "calc_render-grad": drawing(calc_render, "grad", ("v6e", "sm_90")),
+    "calc_render-vmap-8": drawing(calc_render, "vmap", ("v5e", "sm_80"), side=8, small=True),
+    "calc_render-grad-64": drawing(calc_render, "grad", ("v5e", "sm_80"), side=64, small=True),
+    "calc_render-mapped-mosaic_gpu": drawing(calc_render, "shard_map", (*GPUS,), "mosaic_gpu"),
 }

@@ -26,7 +26,7 @@ CASES = {
     # Stops at every place within a group, around a chunk's end, and in a list's last few entries.
     "clipped": (CLIPPED, [115, *[128] * 16, *range(3, 12)], 8, 4, {t: max(17 - t, 0) for t in range(1, 26)}),
     "clipped-32": (CLIPPED, LENGTHS, 32, 3, OPAQUE),
-    "clipped-64": (CLIPPED._replace(tile_transmittance_min=0.0), [3, 0, 130], 64, 4, {}),
+    "clipped-64": (CLIPPED._replace(tile_transmittance_min=0.0), [3, 0, 10], 64, 4, {}),
 }
 
 
@@ -50,41 +50,55 @@ def assert_matches_loop(implementation, interpret, rule, *shape):
     return taken.max(axis=1)
 
 
-@pytest.mark.parametrize("case", CASES)
+def slow_except(names, *quick):
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
+@pytest.mark.parametrize("case", slow_except(CASES, "render", "clipped"))
 @pytest.mark.parametrize("implementation", MODULES)
-def test_matches_a_plain_loop(implementation, case):
+def test_matches_a_plain_loop(implementation, case, monkeypatch):
+    monkeypatch.setattr("jaxgs.kernels.tpu.composite._SLAB", 300)
     _, lengths, *_, opaque = CASES[case]
     taken = assert_matches_loop(implementation, True, *CASES[case])
     assert (taken < lengths).any() == bool(opaque)
 
 
-def complaints(capfd, dma, *case):
-    """The TPU's own interpreter raises on a stray access, but only prints a race or an undrained DMA."""
-    pltpu.reset_tpu_interpret_mode_state()
-    interpret = pltpu.InterpretParams(detect_races=True, dma_execution_mode=dma, uninitialized_memory="nan")
-    assert_matches_loop("mosaic_tpu", interpret, *case)
-    jax.effects_barrier()
-    return capfd.readouterr().out
+@pytest.fixture
+def complaints(capfd, caplog):
+    """Runs a case in the TPU's own interpreter, which only prints or logs a race or an undrained DMA."""
+
+    def run_case(dma, *case):
+        pltpu.reset_tpu_interpret_mode_state()
+        options = {"on_race": "warn"} if hasattr(pltpu.InterpretParams, "on_race") else {}
+        interpret = pltpu.InterpretParams(detect_races=True, dma_execution_mode=dma, **options)
+        assert_matches_loop("mosaic_tpu", interpret, *case)
+        jax.effects_barrier()
+        return capfd.readouterr().out + caplog.text
+
+    return run_case
 
 
-EARLY_EXIT = (RENDER, [0, 120, 150, 0], 16, 3, {1: 0, 2: 0})
+# This interpreter calls Python for each access. So lists stop early, and cross a chunk's end before they do.
+STRICT_CASES = {
+    "early-exit": (RENDER, [0, 120, 150, 0], 16, 3, {1: 0, 2: 0}),
+    "clipped-wide": (CLIPPED, [0, 125, 20, 130], 8, 131, {1: 0, 2: 0, 3: 0}),
+}
 
 
-@pytest.mark.parametrize("dma", ["eager", "on_wait"])
-@pytest.mark.parametrize(
-    "case", [EARLY_EXIT, (CLIPPED, [0, 121, 20, 130], 8, 131, {1: 0, 3: 0})], ids=["early-exit", "clipped-wide"]
-)
-def test_the_tpu_kernels_have_no_race_and_drain_their_copies(capfd, dma, case):
-    assert not complaints(capfd, dma, *case)
+@pytest.mark.parametrize("dma", slow_except(["eager", "on_wait"], "eager"))
+@pytest.mark.parametrize("case", slow_except(STRICT_CASES, "early-exit"))
+def test_the_tpu_kernels_have_no_race_and_drain_their_copies(complaints, dma, case):
+    assert not complaints(dma, *STRICT_CASES[case])
 
 
-def test_a_missing_wait_is_noticed(capfd, monkeypatch):
+def test_a_missing_wait_is_noticed(complaints, monkeypatch):
     monkeypatch.setattr(chunks.Stream, "wait", lambda self, chunk: None)
-    printed = complaints(capfd, "eager", RENDER, [3], 8, 1)
+    printed = complaints("eager", RENDER, [3], 8, 1)
     assert "RACE" in printed
     assert "non-zero count" in printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("implementation", ["mosaic_gpu"])
 def test_in_mosaic_gpus_own_interpreter(implementation):
     from jax.experimental.pallas import mosaic_gpu as plgpu

@@ -21,7 +21,7 @@ from jaxgs.kernels.blend import GROUP, SPLAT, Rule, Splat, Tiles, Trail
 from jaxgs.kernels.transforms import shape_like
 
 _PROGRAM_PIXELS = 1024  # larger tiles are split, which only tiles with no common stop allow
-_REGISTER_CHANNELS = 8  # more would spill
+_FORWARD_CHANNELS, _BACKWARD_CHANNELS = 8, 4  # held in registers; more would spill
 
 # launch(program, name, programs, pixels of each, inputs, updated) -> updated
 # It calls program(threads, index, inputs, updated) with refs, once for each index.
@@ -47,7 +47,7 @@ def forward(
     launch: Launch, rule: Rule, tiles: Tiles, table: Array, image: Array, transmittance: Array
 ) -> tuple[Array, Array, Array]:
     channels = image.shape[1]
-    blocks = pl.cdiv(channels, _REGISTER_CHANNELS)
+    blocks = pl.cdiv(channels, _FORWARD_CHANNELS)
     width = pl.cdiv(channels, blocks)
     table = jnp.pad(table, ((0, 0), (0, -channels % width)))
     image = jnp.pad(image, ((0, 0), (0, -channels % width), (0, 0)))
@@ -176,11 +176,11 @@ def _backward_kernel(
     start, taken = tiles.starts[tile], threads.load(taken_in, tile, pixels)
     length, channels = jnp.max(taken), table.shape[1] - SPLAT
     # Many channels do not fit in registers, so they are read again for each Gaussian, from the cache.
-    held = [threads.load(cotangent, tile, c, pixels) for c in range(channels if channels <= _REGISTER_CHANNELS else 0)]
+    held = [threads.load(cotangent, tile, c, pixels) for c in range(channels if channels <= _BACKWARD_CHANNELS else 0)]
 
     def fetch(position: Array) -> tuple[Array, list[Array]]:
         row = tiles.ids[jnp.clip(start + position, 0, tiles.ids.shape[0] - 1)]
-        return row, [table[row, column] for column in range(SPLAT + len(held))]
+        return row, [table[row, column] for column in range(SPLAT)]
 
     def step(done: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
         (row, entries), transmittance, behind = state
@@ -192,13 +192,14 @@ def _backward_kernel(
             add(SPLAT + c, weight * cotangent)
             return shade + value * cotangent
 
-        splat = Splat(*entries[:SPLAT])
+        splat = Splat(*entries)
+        values = [table[row, SPLAT + c] for c in range(len(held))]
         dx, dy = x - splat.x, y - splat.y
         alpha = jnp.where(position < taken, blend.alpha_at(rule, splat, dx, dy, jnp.exp2, threads.strip_peak), 0.0)
         transmittance = blend.unblend_transmittance(alpha, transmittance)
         weight, shade = alpha * transmittance, threads.pin(jnp.zeros_like(alpha))
-        for c, values in enumerate(held):
-            shade = add_channel(c, entries[SPLAT + c], values, shade)
+        for c, value in enumerate(values):
+            shade = add_channel(c, value, held[c], shade)
         if channels > len(held):
             shade = lax.fori_loop(
                 0,

@@ -1,7 +1,7 @@
 """Launches the GPU's compositing kernels with Pallas's Triton back end.
 
-A thread has eight pixels, so a 16×16 tile is a single warp: its sums need shuffles but no barrier,
-and a Gaussian's row is loaded once for eight pixels.
+On the way back a thread has eight pixels, so a 16×16 tile is a single warp, whose sums need shuffles
+but no barrier. On the way forward it has four, since the unrolled loads need the registers.
 """
 
 import functools
@@ -15,21 +15,28 @@ from jax.experimental.pallas import triton as pltriton
 
 from jaxgs.kernels.gpu import composite
 
-_WARP_PIXELS = 256
+_FORWARD_WARP_PIXELS, _BACKWARD_WARP_PIXELS = 128, 256
 
 
 def forward(interpret: bool, *args: Any) -> Any:
-    return composite.forward(functools.partial(_launch, interpret), *args)
+    return composite.forward(functools.partial(_launch, interpret, _FORWARD_WARP_PIXELS), *args)
 
 
 def backward(interpret: bool, *args: Any) -> Any:
-    return composite.backward(functools.partial(_launch, interpret), *args)
+    return composite.backward(functools.partial(_launch, interpret, _BACKWARD_WARP_PIXELS), *args)
 
 
 def _launch(
-    interpret: bool, program: Callable[..., None], name: str, count: int, pixels: int, inputs: Any, updated: Any
+    interpret: bool,
+    warp_pixels: int,
+    program: Callable[..., None],
+    name: str,
+    count: int,
+    pixels: int,
+    inputs: Any,
+    updated: Any,
 ) -> tuple[Array, ...]:
-    params = pltriton.CompilerParams(num_warps=pl.cdiv(pixels, _WARP_PIXELS), num_stages=1)
+    params = pltriton.CompilerParams(num_warps=pl.cdiv(pixels, warp_pixels), num_stages=1)
     options = {"compiler_params": params, "interpret": interpret, "name": name}
     return composite.call_in_place(program, composite.Threads(_add_sum), count, inputs, updated, **options)
 

@@ -29,6 +29,7 @@ from jaxgs.kernels.tpu.chunks import HEAD, LANES, SUBLANES, Sheet, Stream, Windo
 from jaxgs.kernels.transforms import shape_like
 
 _GROUP_CHANNELS = 128  # the matrix unit's width
+_SLAB = 2**19  # entries gathered or scattered at once; XLA pads each to 512 bytes meanwhile
 _NEVER = 2**31 - 1
 _IN_PLACE = pl.BlockSpec(memory_space=pl.ANY)
 
@@ -52,7 +53,7 @@ def forward(
         compiler_params=pltpu.CompilerParams(dimension_semantics=("parallel", "arbitrary")),
         interpret=interpret,
         name="composite_forward",
-    )(_spans(tiles.starts, tiles.ends), _gather(tiles.ids, table, width * groups), coords, image, clear)
+    )(_spans(tiles.starts, tiles.ends), _gather(tiles, table, width * groups), coords, image, clear)
     return image[:, :channels, :pixels], _unfold(clear, pixels), _unfold(taken, pixels)
 
 
@@ -63,7 +64,7 @@ def backward(
     width, groups = _channel_groups(channels)
     absolute = blend.wants_absolute(table, sums)
     coords, cotangent = _widen(tiles.coords), _widen(cotangent, width * groups)
-    entries, (clear, behind, taken) = _gather(tiles.ids, table, width * groups), map(_fold, trail)
+    entries, (clear, behind, taken) = _gather(tiles, table, width * groups), map(_fold, trail)
     state = _per_tile(clear.shape)
     first_group = pl.BlockSpec((None, width, cotangent.shape[2]), lambda tile: (tile, 0, 0))
     clear, behind, totals = pl.pallas_call(
@@ -89,9 +90,13 @@ def backward(
         _spans(tiles.starts, tiles.starts + trail.taken.max(axis=1)),
         *(entries, coords, cotangent, cotangent, taken, clear, behind, jnp.zeros_like(entries)),
     )
-    parts = [totals[:SPLAT], totals[HEAD : HEAD + channels], totals[SPLAT : SPLAT + 2 * absolute]]
-    added = jnp.concatenate(parts)[:, : len(tiles.ids)].T
-    sums = sums.at[tiles.ids].add(added, mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def add_slab(first: Array, ids: Array, sums: Array) -> Array:
+        slab = lax.dynamic_slice_in_dim(totals, first, len(ids), axis=1)
+        parts = [slab[:SPLAT], slab[HEAD : HEAD + channels], slab[SPLAT : SPLAT + 2 * absolute]]
+        return sums.at[ids].add(jnp.concatenate(parts).T, mode="promise_in_bounds", wrap_negative_indices=False)
+
+    sums = _for_slabs(tiles, add_slab, sums)
     return Trail(_unfold(clear, pixels), _unfold(behind, pixels), trail.taken), sums
 
 
@@ -101,12 +106,32 @@ def _channel_groups(channels: int) -> tuple[int, int]:
     return max(pl.cdiv(channels, groups * SUBLANES), 1) * SUBLANES, groups
 
 
-def _gather(ids: Array, table: Array, channels: int) -> Array:
-    """`[HEAD + channels, entries]`, in whole chunks."""
-    rows = table.at[ids].get(mode="promise_in_bounds", wrap_negative_indices=False).T
-    tail = (0, -len(ids) % LANES)
-    splats = jnp.pad(rows[:SPLAT], ((0, HEAD - SPLAT), tail))
-    return jnp.concatenate([splats, jnp.pad(rows[SPLAT:], ((0, SPLAT + channels - len(rows)), tail))])
+def _gather(tiles: Tiles, table: Array, channels: int) -> Array:
+    """`[HEAD + channels, entries]`, in whole slabs."""
+
+    def fill_slab(first: Array, ids: Array, entries: Array) -> Array:
+        rows = table.at[ids].get(mode="promise_in_bounds", wrap_negative_indices=False).T
+        splats = jnp.pad(rows[:SPLAT], ((0, HEAD - SPLAT), (0, 0)))
+        return lax.dynamic_update_slice(entries, jnp.concatenate([splats, rows[SPLAT:]]), (0, first))
+
+    return _for_slabs(tiles, fill_slab, jnp.zeros((HEAD + channels, len(_slabs(tiles)[0])), table.dtype))
+
+
+def _slabs(tiles: Tiles) -> tuple[Array, int]:
+    """The ids padded to equal slabs of whole chunks, and a slab's size."""
+    count = pl.cdiv(len(tiles.ids), _SLAB)
+    ids = jnp.pad(tiles.ids, (0, -len(tiles.ids) % (count * LANES)))
+    return ids, len(ids) // count
+
+
+def _for_slabs(tiles: Tiles, step: Callable[[Array, Array, Array], Array], state: Array) -> Array:
+    """Calls `step(first entry, ids, state)` up to the end of the lists, which is often far before that of the ids."""
+    ids, size = _slabs(tiles)
+
+    def one_slab(index: Array, state: Array) -> Array:
+        return step(index * size, lax.dynamic_slice_in_dim(ids, index * size, size), state)
+
+    return lax.fori_loop(0, pl.cdiv(tiles.ends.max(), size), one_slab, state)
 
 
 def _spans(starts: Array, ends: Array) -> Array:

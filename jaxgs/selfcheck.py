@@ -1,0 +1,228 @@
+"""Tries each implementation of each operator against the reference, on the machine at hand."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.metadata
+import platform
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgs import perception, splatting, tiles, train
+from jaxgs.kernels import blend, choice
+from jaxgs.kernels.xla.ssim import C1, C2, TAPS, WINDOW
+from jaxgs.perception import pooling, voxels
+from jaxgs.splatting import rasterization
+from jaxgs.tiles import render, sort
+
+TOLERANCE = 1e-4  # of an array's largest value; a product in TF32 or bfloat16 is well over it
+_WIDTH, _HEIGHT, _GAUSSIANS = 90, 60, 320  # the dense references bound these
+_TIMED_CALLS, _TIMED_MILLISECONDS = 5, 300
+_PACKAGES = ("jaxgs", "jax", "jaxlib", "jax-cuda12-plugin", "jax-cuda13-plugin", "libtpu")
+
+
+class Problem(NamedTuple):
+    run: Callable[..., Any]  # run(*differentiable, *others, implementation=name)
+    differentiable: tuple[Any, ...]
+    others: tuple[Any, ...] = ()
+
+
+class Result(NamedTuple):
+    """An error is the largest difference from the reference, over the reference's largest value in that array."""
+
+    operator: str
+    implementation: str
+    status: str  # "ok", "MISMATCH", "FAILED" or "unavailable"
+    note: str  # where it ran, or why it did not
+    forward_error: float | None = None
+    backward_error: float | None = None
+    milliseconds: float | None = None  # forward and backward together, once compiled
+
+    @property
+    def wrong(self) -> bool:
+        return self.status in ("MISMATCH", "FAILED")
+
+
+def describe_machine() -> str:
+    versions = []
+    for name in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions.append(f"{name} {importlib.metadata.version(name)}")
+    system = f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
+    return ", ".join([*versions, system, f"device {jax.local_devices()[0].device_kind}"])
+
+
+def check(operators: Sequence[str] = ()) -> Iterator[Result]:
+    """A result for each implementation of the named operators, or of all, as soon as it is known."""
+    if unknown := [name for name in operators if name not in OPERATORS]:
+        raise ValueError(f"operators must be among {', '.join(OPERATORS)}, got {unknown[0]!r}")
+    return (result for name in operators or OPERATORS for result in _check_operator(name))
+
+
+def _check_operator(operator: str) -> Iterator[Result]:
+    offered, make_problem = OPERATORS[operator]
+    problem, default = make_problem(), jax.local_devices()[0]
+    wanted = jax.device_get(_prepare(problem, "reference", default)())
+    for name in offered:
+        if name == "reference":
+            continue
+        if reason := _obstacle(name):
+            yield Result(operator, name, "unavailable", reason)
+            continue
+        try:
+            device = jax.local_devices(backend="cpu")[0] if choice.home(name) == "cpu" else default
+            got, milliseconds = _time(_prepare(problem, name, device))
+            errors = [_error(*pair) for pair in zip(got, wanted, strict=True)]
+        except Exception as error:  # whatever a compiler raises is a finding, and the other rows still count
+            yield Result(operator, name, "FAILED", f"{type(error).__name__}: {error}")
+            continue
+        right = all(error is None or error <= TOLERANCE for error in errors)
+        interpreted = device.platform == "cpu" and choice.home(name) in ("cuda", "tpu")
+        place = "interpreter" if interpreted else device.device_kind
+        yield Result(operator, name, "ok" if right else "MISMATCH", place, errors[0], errors[1], milliseconds)
+
+
+def _obstacle(name: str) -> str | None:
+    home, here = choice.home(name), jax.default_backend()
+    if home is None:
+        return None
+    if (home, here) in (("cuda", "tpu"), ("tpu", "gpu")):
+        return f"needs {'a TPU' if home == 'tpu' else 'an NVIDIA GPU'}"
+    return choice.obstacle(name, np.float32)
+
+
+def _prepare(problem: Problem, implementation: str, device: Any) -> Callable[[], tuple[Any, Any]]:
+    """A compiled call that gives the outputs, and the gradients for fixed random cotangents."""
+
+    def both_ways(differentiable: tuple[Any, ...], others: tuple[Any, ...]) -> tuple[Any, Any]:
+        def run(*differentiable: Any) -> Any:
+            return problem.run(*differentiable, *others, implementation=implementation)
+
+        if not differentiable:
+            return run(), ()
+        outputs, pull_back = jax.vjp(run, *differentiable)
+        rng = np.random.default_rng(1)
+        return outputs, pull_back(jax.tree.map(lambda output: rng.normal(size=output.shape).astype("f4"), outputs))
+
+    arguments = jax.device_put((problem.differentiable, problem.others), device)
+    return functools.partial(jax.jit(both_ways).lower(*arguments).compile(), *arguments)
+
+
+def _error(got: Any, wanted: Any) -> float | None:
+    """NaN if a value is NaN, and at least 1 if an integer differs."""
+    errors = []
+    for a, b in zip(jax.tree.leaves(jax.device_get(got)), jax.tree.leaves(wanted), strict=True):
+        scale = np.abs(b).max() if np.issubdtype(b.dtype, np.floating) and b.any() else 1
+        errors.append(np.abs(np.float64(a) - b).max() / scale)
+    return float(np.max(errors)) if errors else None
+
+
+def _time(call: Callable[[], Any]) -> tuple[Any, float]:
+    """The result, and the milliseconds of the fastest of a few calls; of one, if it is slow."""
+    times: list[float] = []
+    while len(times) < _TIMED_CALLS and sum(times) < _TIMED_MILLISECONDS:
+        start = time.perf_counter()
+        result = jax.block_until_ready(call())
+        times.append(1e3 * (time.perf_counter() - start))
+    return result, min(times)
+
+
+def _splats(coords: np.ndarray, threshold: float, strip: int) -> tuple[Any, ...]:
+    """Means, conics and opacities that leave the image empty on the left and opaque on the right.
+
+    No strip's largest alpha is near `threshold`, where another chip's rounding could rightly tip it.
+    """
+    rng = np.random.default_rng(0)
+    means = rng.uniform((0.55 * _WIDTH, 0), (_WIDTH, _HEIGHT), (_GAUSSIANS, 2)).astype(np.float32)
+    nearness = means[:, 0] / _WIDTH
+    xx, yy = (nearness[None] ** 3 * rng.uniform(2, 16, (2, _GAUSSIANS))) ** -2
+    conics = np.stack([xx, rng.uniform(-0.6, 0.6, _GAUSSIANS) * np.sqrt(xx * yy), yy], axis=1).astype(np.float32)
+    opacities = (nearness**3 * rng.uniform(0.2, 0.98, _GAUSSIANS)).astype(np.float32)
+    dx, dy = np.float64(coords)[:, None] - means.T[..., None]
+    exponent = -0.5 * (conics[:, :1] * dx * dx + conics[:, 2:] * dy * dy) - conics[:, 1:2] * dx * dy
+    margin = exponent.reshape(_GAUSSIANS, -1, strip).max(axis=2) + np.log(opacities / threshold)[:, None]
+    clear = np.abs(margin).min(axis=1) > 1e-4
+    return means[clear], conics[clear], opacities[clear]
+
+
+def _rasterize() -> Problem:
+    """Several passes, an odd number of channels, and the probe."""
+    alpha_min, rng = 1 / 255, np.random.default_rng(0)
+    means, conics, opacities = _splats(np.indices((_WIDTH, _HEIGHT)).reshape(2, -1) + 0.5, alpha_min, 1)
+    depths, features = rng.random(len(means), np.float32), rng.random((len(means), 5), np.float32)
+
+    def run(means: Any, conics: Any, opacities: Any, features: Any, probe: Any, **options: Any) -> Any:
+        projection = splatting.Projection(means, conics, depths, opacities, np.ones(means.shape, np.float32))
+        options |= {"probe": probe, "alpha_min": alpha_min, "capacity": 512}
+        return splatting.rasterize(projection, features, _WIDTH, _HEIGHT, **options)
+
+    return Problem(run, (means, conics, opacities, features, np.zeros((len(means), 4), np.float32)))
+
+
+def _calc_render() -> Problem:
+    rng, coords = np.random.default_rng(0), np.asarray(tiles.tile_coords(_WIDTH, _HEIGHT, 32))
+    means, conics, opacities = _splats(coords.swapaxes(0, 1).reshape(2, -1), 0.01, blend.STRIP)
+    counts = np.int32([0, 131, 290, 7, 128, 201])
+    ids = np.concatenate([rng.permutation(len(means))[:count] for count in counts], dtype=np.int32)
+    colors, depths = np.split(rng.random((4, len(means)), np.float32), [3])
+    fields = (means.T, *conics.T, opacities, colors, depths)
+    return Problem(tiles.calc_render, fields, (coords, tiles.get_render_schedule(counts, 4), ids))
+
+
+def _gaussian_sort() -> Problem:
+    """Ties, and rows longer than any kernel's block."""
+    rng, counts = np.random.default_rng(0), np.int32([[[0, 1, 127, 1024, 1500, 4500]]])
+    shape = (*counts.shape, int(counts.max()))
+    depths, ids = rng.integers(-500, 500, shape).astype(np.float32), rng.integers(0, 2**30, shape, np.int32)
+    run = functools.partial(tiles.gaussian_sort, max_tile_gauss=shape[-1], size=int(counts.sum()))
+    return Problem(run, (), (tiles.get_render_schedule(counts, 4), counts, depths, ids, np.int32([counts.sum()])))
+
+
+def _voxelization() -> Problem:
+    """Points outside the grid, and more points and voxels than are kept."""
+    points = np.random.default_rng(0).uniform(-1, 9, (2000, 4)).astype(np.float32)
+    settings: dict[str, Any] = {"voxel_size": (1, 1, 2), "coors_range": (0, 0, 0, 8, 8, 8)}
+    return Problem(functools.partial(perception.voxelization, **settings, max_points=4, max_voxels=200), (), (points,))
+
+
+def _bev_pool_v2() -> Problem:
+    rng, shape = np.random.default_rng(0), (1, 1, 16, 16, 11)
+    depth, feat = rng.random((1, 2, 12, 8, 16), np.float32), rng.random((1, 2, 8, 16, shape[-1]), np.float32)
+    ranks = tuple(np.int32(rng.integers(0, size, 3000)) for size in (depth.size, feat[..., 0].size, 16 * 16))
+    return Problem(functools.partial(perception.bev_pool_v2, bev_feat_shape=shape), (depth, feat), ranks)
+
+
+def _ssim() -> Problem:
+    def run(image: Any, photo: Any, implementation: Any) -> Any:
+        if implementation != "reference":
+            return train.ssim(image, photo, implementation=implementation)
+
+        def blur(x: Any) -> Any:  # each product takes one axis to its windows
+            down, across = (
+                sum(t * np.eye(n + 1 - WINDOW, n, k, "f4") for k, t in enumerate(TAPS)) for n in x.shape[:2]
+            )
+            return jnp.einsum("ih,jw,hwc->ijc", down, across, x, precision="highest")
+
+        x, y = blur(image), blur(photo)
+        covariance, variances = blur(image * photo) - x * y, blur(image**2 + photo**2) - x * x - y * y
+        return jnp.mean((2 * x * y + C1) * (2 * covariance + C2) / ((x * x + y * y + C1) * (variances + C2)))
+
+    image, noise = np.random.default_rng(0).random((2, _HEIGHT, _WIDTH, 3), np.float32)
+    return Problem(run, (image, (image + noise) / 2))
+
+
+# `render` is `project`, which has one implementation, and then `rasterize`.
+OPERATORS: dict[str, tuple[Sequence[str], Callable[[], Problem]]] = {
+    "rasterize": (rasterization.IMPLEMENTATIONS, _rasterize),
+    "calc_render": (render.IMPLEMENTATIONS, _calc_render),
+    "gaussian_sort": (sort.IMPLEMENTATIONS, _gaussian_sort),
+    "voxelization": (voxels.IMPLEMENTATIONS, _voxelization),
+    "bev_pool_v2": (pooling.IMPLEMENTATIONS, _bev_pool_v2),
+    "ssim": (("native", "xla"), _ssim),
+}

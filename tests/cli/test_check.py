@@ -1,0 +1,83 @@
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxgs import cli, selfcheck
+from jaxgs.kernels import choice
+
+
+def run(capsys, *operators):
+    """The exit status, each row's cells by operator and implementation, and all that was printed."""
+    status = cli.main(["check", *operators])
+    printed = capsys.readouterr().out
+    rows = [line.split(maxsplit=6) for line in printed.splitlines() if line.startswith(tuple(selfcheck.OPERATORS))]
+    return status, {(row[0], row[1]): row[2:] for row in rows}, printed
+
+
+def plant(monkeypatch, faulty):
+    """An operator that doubles its input, unless it is asked for "triton"."""
+
+    def double(x, implementation):
+        return faulty(x) if implementation == "triton" else 2 * x
+
+    problem = selfcheck.Problem(double, (np.float32([1, 2, 3]),))
+    monkeypatch.setattr(selfcheck, "OPERATORS", {"double": (("triton", "xla", "reference"), lambda: problem)})
+
+
+def refuse(x):
+    raise NotImplementedError("no such instruction\nin this chip")
+
+
+@pytest.mark.parametrize(
+    ("faulty", "cells"),
+    [
+        (lambda x: 2 * x + 0.006, ["MISMATCH", "1.0e-03", "0.0e+00"]),
+        (lambda x: x + jax.lax.stop_gradient(x), ["MISMATCH", "0.0e+00", "5.0e-01"]),
+        (lambda x: (2 * x).at[1].add(jnp.nan), ["MISMATCH", "nan", "0.0e+00"]),
+        (refuse, ["FAILED", "-", "-"]),
+    ],
+    ids=["value", "gradient", "nan", "exception"],
+)
+def test_a_fault_is_named_and_fails_the_command(capsys, monkeypatch, faulty, cells):
+    plant(monkeypatch, faulty)
+    status, rows, printed = run(capsys)
+    assert status == 1
+    assert rows["double", "triton"][:3] == cells
+    assert rows["double", "xla"][0] == "ok"
+    assert 'Do not use implementation="triton" for double' in printed
+
+
+def test_one_wrong_integer_is_a_mismatch():
+    assert selfcheck._error(np.int32([2**30 + 1, 5]), np.int32([2**30, 5])) > selfcheck.TOLERANCE
+
+
+def test_what_cannot_run_gives_its_reason_and_is_no_failure(capsys, monkeypatch):
+    plant(monkeypatch, refuse)
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    status, rows, _ = run(capsys)
+    assert (status, rows["double", "triton"]) == (0, ["unavailable", "-", "-", "-", "needs an NVIDIA GPU"])
+
+
+def test_one_operator(capsys):
+    status, rows, printed = run(capsys, "bev_pool_v2")
+    assert status == 0
+    assert {operator for operator, _ in rows} == {"bev_pool_v2"}
+    assert re.search(rf"\bjax {jax.__version__}, jaxlib ", printed)
+
+
+def test_an_unknown_operator_is_refused(capsys):
+    assert cli.main(["check", "rendr"]) == 1
+    assert "among rasterize, calc_render" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_everything_agrees_on_this_machine(capsys):
+    status, rows, printed = run(capsys)
+    assert status == 0, printed
+    for operator, (offered, _) in selfcheck.OPERATORS.items():
+        for name in set(offered) - {"reference"}:
+            blocked = choice.home(name) and choice.obstacle(name, np.float32)
+            assert rows[operator, name][0] == ("unavailable" if blocked else "ok")

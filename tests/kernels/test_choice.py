@@ -1,0 +1,86 @@
+"""Which kernel a default call gets, and what a named kernel says when it cannot serve."""
+
+import subprocess
+import sys
+import types
+import warnings
+
+import jax
+import numpy as np
+import pytest
+
+import jaxgs
+from jaxgs import tiles
+from jaxgs.kernels import choice
+from jaxgs.splatting.rasterization import IMPLEMENTATIONS
+
+HAS_MOSAIC_GPU = jax.__version_info__ >= (0, 11)
+
+
+def defaults(dtype=np.float32):
+    """For a GPU and a TPU."""
+    plan = dict(choice.choose(None, IMPLEMENTATIONS, dtype))
+    return tuple(plan.get(platform, plan["default"]) for platform in ("cuda", "tpu"))
+
+
+def assert_refused(name, reason, dtype=np.float32):
+    with pytest.raises(ValueError, match=f'implementation="{name}" {reason}.*use implementation="xla"'):
+        choice.choose(name, IMPLEMENTATIONS, dtype)
+
+
+def lowered_for(platform):
+    """The gradient of a default `calc_render`, as text."""
+
+    def loss(*fields):
+        schedule, ids = np.int32([1, 0, 2]), np.int32([1, 0])
+        return jaxgs.calc_render(*fields, None, tiles.tile_coords(16, 16, 16), schedule, ids).sum()
+
+    fields = [np.ones(shape, np.float32) for shape in ((2, 2), 2, 2, 2, 2, (3, 2))]
+    return jax.jit(jax.grad(loss)).trace(*fields).lower(lowering_platforms=(platform,)).as_text()
+
+
+def test_defaults():
+    assert defaults() == ("triton", "mosaic_tpu")
+
+
+@pytest.mark.parametrize("name", ["triton", "mosaic_gpu", "mosaic_tpu"])
+def test_float64(name):
+    assert defaults(np.float64) == ("xla", "xla")
+    assert_refused(name, "computes in float32 only", np.float64)
+
+
+@pytest.mark.parametrize(("capability", "kind"), [("7.5", "Tesla T4"), ("gfx942", "AMD Instinct MI300X")])
+def test_other_gpus(monkeypatch, capability, kind):
+    device = types.SimpleNamespace(compute_capability=capability, device_kind=kind)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    assert defaults()[0] == "xla"
+    assert_refused("triton", f"needs an NVIDIA GPU of the Ampere generation or newer, got {kind}")
+    assert_refused("mosaic_gpu", "needs")
+
+
+def test_old_jax(monkeypatch):
+    monkeypatch.setattr(jax, "__version_info__", (0, 10, 2))
+    assert_refused("mosaic_gpu", "needs JAX 0.11 or newer")
+
+
+def test_without_triton_the_default_on_a_gpu_still_works(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax.experimental.pallas.triton", None)
+    assert_refused("triton", "needs Pallas's Triton back end")
+    text = lowered_for("cuda")
+    assert "triton" not in text
+    assert ("mosaic_gpu" in text) == HAS_MOSAIC_GPU
+
+
+def test_a_default_call_on_a_gpu_does_not_warn():
+    gpu = jax.sharding.AbstractDevice("NVIDIA H100 80GB HBM3", None, "gpu")
+    mesh = jax.sharding.AbstractMesh((1,), ("chip",), abstract_device=gpu)
+    with warnings.catch_warnings(), jax.sharding.use_abstract_mesh(mesh):
+        warnings.simplefilter("error")
+        assert "triton" in lowered_for("cuda")
+
+
+def test_a_default_call_on_a_cpu_loads_no_accelerators_kernels():
+    loaded = "{'jaxgs.kernels.gpu', 'jaxgs.kernels.tpu'} & set(sys.modules)"
+    program = f"import sys, {__name__} as test; test.lowered_for('cpu'); sys.exit({loaded} or 0)"
+    subprocess.run([sys.executable, "-c", program], check=True)
