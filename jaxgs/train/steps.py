@@ -30,7 +30,7 @@ class Config:
     ssim_weight: float = 0.2
     refine_poses: bool = False
     background: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    coarse: float = 0.25  # the share of the run that sees large photos at half size
+    coarse: float = 0.5  # the share of the run that sees large photos at half size
     seed: int = 0
     implementation: Implementation | None = None
 
