@@ -11,7 +11,7 @@ from jaxgs.kernels.blend import Rule
 from jaxgs.kernels.native import library
 
 _TILE = 32  # every variant's tile divides a square of this side
-_PASS_BYTES = 2**28  # bounds the lists and sums of a pass; most views need only one
+_PASS_BYTES = 160 * 2**20  # the lists and sums of a pass; they fit in the memory that scratch.cc keeps between calls
 
 
 class Residuals(NamedTuple):
@@ -30,7 +30,7 @@ def forward(
     pixels = (height + -height % _TILE, width + -width % _TILE)
     outputs = [(shape, np.int32) for shape in [(len(splats), 4), (), pixels]]
     outputs += [((height, width, channels), np.float32) for channels in [1, 1, *(part.shape[1] for part in values)]]
-    settings = _settings(rule, capacity, pair_bytes=8)
+    settings = _settings(rule, capacity, pair_bytes=4)
     ranked, count, taken, clear, alpha, *images = library.call(
         "rasterize_forward", outputs, splats, depths, *values, **settings
     )
@@ -54,7 +54,7 @@ def backward(
         "rasterize_backward",
         [(shape, np.float32) for shape in shapes],
         *(*saved, splats, of_transmittance, *values, *of_images),
-        **_settings(rule, capacity, pair_bytes=52 + 4 * sum(part.shape[1] for part in values)),
+        **_settings(rule, capacity, pair_bytes=40 + 4 * sum(part.shape[1] for part in values)),
     )
     return of_splats, of_values, pulls
 

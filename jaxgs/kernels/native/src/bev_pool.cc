@@ -1,7 +1,6 @@
-// BEV pooling. The forward pass goes cell by cell and the backward pass pixel by pixel, so that each sum has one
-// thread and stays in registers.
+// BEV pooling, a patch of cells at a time. Each sum belongs to one thread: forward that of its patch, and backward
+// that of its pixel.
 #include <algorithm>
-#include <vector>
 
 #include "kernels.h"
 #include "sorting.h"
@@ -9,51 +8,60 @@
 namespace jaxgs {
 namespace {
 
-constexpr Index kPatch = 64;  // cells that are turned from channels last to channels first together
+constexpr Index kPatch = 256;  // cells that are turned from channels last to channels first together
 
 // Consecutive points of one cell.
 struct Run {
   std::int32_t begin, end, cell;
 };
 
-bool within(std::int32_t index, Index size) { return index >= 0 && index < size; }
+bool within(Index index, Index size) { return static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(size); }
+
+// What the inner loops read. They take a copy, which the compiler can keep in registers.
+struct Points {
+  const float *depth, *feat;  // rows of features are padded to whole vectors
+  const std::int32_t *ranks_depth, *ranks_feat;
+  Index bins, pixels, vectors;
+
+  // Calls visit(point, weight, pixel) for the points of a run whose bin exists and whose pixel is in a range.
+  template <typename Visit>
+  JAXGS_INLINE void each(Run run, Index begin, Index end, const Visit& visit) const {
+    for (Index point = run.begin; point < run.end; ++point) {
+      const Index bin = ranks_depth[point], pixel = ranks_feat[point];
+      if (within(pixel - begin, end - begin) && within(bin, bins)) visit(point, depth[bin], pixel);
+    }
+  }
+};
 
 // The inputs that both directions start with, and the grid [batch, channels, area].
 class Pooling {
  public:
-  Array<const float> depth;
-  Array<const std::int32_t> ranks_depth, ranks_feat, ranks_bev;
-  Index pixels, channels, vectors, area, cells, patches;
+  Points points;
+  Array<const std::int32_t> ranks_bev;
+  Index channels, area, cells, patches;
 
   Pooling(const Call& call, const Index* grid_shape)
-      : depth(call.input<float>(0)),
-        ranks_depth(call.input<std::int32_t>(2)),
-        ranks_feat(call.input<std::int32_t>(3)),
+      : points{call.input<float>(0).data,        call.input<float>(1).data, call.input<std::int32_t>(2).data,
+               call.input<std::int32_t>(3).data, call.input<float>(0).size, call.input<float>(1).shape[0],
+               divide_up(grid_shape[1], kLanes)},
         ranks_bev(call.input<std::int32_t>(4)),
-        pixels(call.input<float>(1).shape[0]),
         channels(grid_shape[1]),
-        vectors(divide_up(channels, kLanes)),
         area(grid_shape[2]),
         cells(grid_shape[0] * area),
         patches(grid_shape[0] * divide_up(area, kPatch)),
-        feat_(call.input<float>(1).data),
         starts_(call.input<std::int32_t>(5)),
         lengths_(call.input<std::int32_t>(6)),
         by_intervals_(call.integer("intervals") != 0) {
     if (channels == width()) return;
-    padded_ = Scratch<float>(pixels * width());
-    for (Index pixel = 0; pixel < pixels; ++pixel) {
+    padded_ = Scratch<float>(points.pixels * width());
+    for (Index pixel = 0; pixel < points.pixels; ++pixel) {
       float* row = &padded_[pixel * width()];
-      std::fill(std::copy_n(feat_ + pixel * channels, channels, row), row + width(), 0.0F);
+      std::fill(std::copy_n(points.feat + pixel * channels, channels, row), row + width(), 0.0F);
     }
-    feat_ = padded_.data();
+    points.feat = padded_.data();
   }
 
-  // Rows of features are padded to whole vectors.
-  Index width() const { return vectors * kLanes; }
-  const float* feat(Index pixel) const { return feat_ + pixel * width(); }
-  bool counts(Index point) const { return within(ranks_depth[point], depth.size) && within(ranks_feat[point], pixels); }
-
+  Index width() const { return points.vectors * kLanes; }
   Index sources() const { return by_intervals_ ? starts_.size : ranks_bev.size; }
 
   // Visits the runs that lie in the grid, of the intervals or else the points from `begin` to `end`.
@@ -87,7 +95,6 @@ class Pooling {
   }
 
  private:
-  const float* feat_;
   Scratch<float> padded_;
   Array<const std::int32_t> starts_, lengths_;
   bool by_intervals_;
@@ -100,14 +107,21 @@ JAXGS_INLINE void each_group(Index first, Index vectors, const Work& work) {
   if constexpr (kCount > 1) each_group<kCount / 2>(first, vectors, work);
 }
 
-// to[column, row] = from[row, column].
+// to[column, row] = from[row, column]. It goes along the lines of whichever array has them further apart.
 void transpose(const float* from, Index from_stride, Index rows, Index columns, float* to, Index to_stride) {
   const Index whole_rows = rows - rows % kLanes, whole_columns = columns - columns % 4;
-  for (Index column = 0; column < whole_columns; column += 4) {
+  const auto block = [=](Index row, Index column) {
+    Floats four[4];
+    load_transposed(from + row * from_stride + column, from_stride, four);
+    for (Index i = 0; i < 4; ++i) store(four[i], to + (column + i) * to_stride + row);
+  };
+  if (from_stride > to_stride) {
     for (Index row = 0; row < whole_rows; row += kLanes) {
-      Floats four[4];
-      load_transposed(from + row * from_stride + column, from_stride, four);
-      for (Index i = 0; i < 4; ++i) store(four[i], to + (column + i) * to_stride + row);
+      for (Index column = 0; column < whole_columns; column += 4) block(row, column);
+    }
+  } else {
+    for (Index column = 0; column < whole_columns; column += 4) {
+      for (Index row = 0; row < whole_rows; row += kLanes) block(row, column);
     }
   }
   for (Index column = 0; column < columns; ++column) {
@@ -117,40 +131,66 @@ void transpose(const float* from, Index from_stride, Index rows, Index columns, 
   }
 }
 
-void add_run(const Pooling& job, Run run, Floats* cell) {
-  each_group(0, job.vectors, [&](Index first, auto count) {
-    Floats sums[count];
-    for (int i = 0; i < count; ++i) sums[i] = cell[first + i];
-    for (Index point = run.begin; point < run.end; ++point) {
-      if (!job.counts(point)) continue;
-      const float weight = job.depth[job.ranks_depth[point]];
-      const float* feat = job.feat(job.ranks_feat[point]) + first * kLanes;
-      for (Index i = 0; i < count; ++i) sums[i] += weight * load(feat + i * kLanes);
+// The runs of each patch.
+struct Patches {
+  Bins bins;
+  Scratch<Run> runs;
+};
+
+Patches list_runs(const Call& call, const Pooling& job) {
+  const Index parts = count_parts(job.sources(), job.patches);
+  const auto source = [&](Index part, const auto& emit) {
+    job.each_run(share(job.sources(), part, parts), share(job.sources(), part + 1, parts),
+                 [&](Run run) { emit(job.patch_of(run.cell), run); });
+  };
+  Bins bins(call, parts, job.patches, source);
+  Scratch<Run> runs(bins.total());
+  bins.fill(call, source, runs.data());
+  return {std::move(bins), std::move(runs)};
+}
+
+// Adds the points of some runs to the sums of their cells, which are numbered from `first_cell`.
+void add_runs(const Points points, const Run* begin, const Run* end, Index first_cell, Floats* cells) {
+  each_group(0, points.vectors, [=](Index first, auto count) {
+    for (const Run* run = begin; run < end; ++run) {
+      Floats* cell = cells + (run->cell - first_cell) * points.vectors + first;
+      Floats sums[count] = {};
+      points.each(*run, 0, points.pixels, [&](Index /*point*/, float weight, Index pixel) {
+        const float* feat = points.feat + (pixel * points.vectors + first) * kLanes;
+#pragma GCC unroll 8
+        for (Index i = 0; i < decltype(count)::value; ++i) sums[i] += weight * load(feat + i * kLanes);
+      });
+#pragma GCC unroll 8
+      for (Index i = 0; i < decltype(count)::value; ++i) cell[i] += sums[i];
     }
-    for (int i = 0; i < count; ++i) cell[first + i] = sums[i];
   });
 }
 
-// A point, as its pixel lists it.
-struct Sample {
-  std::int32_t bin, cell;
-  float product;  // of the pixel's features and the cell's cotangent
+// The pixels that one thread owns on the way back.
+struct Owned {
+  Index begin, end;
+  Floats* of_feat;  // their gradients
+  float* products;  // for every point, that of its pixel's features and its cell's cotangent
 };
 
-void pull_pixel(const Pooling& job, Index pixel, const Floats* of_cells, Sample* begin, Sample* end, Floats* of_feat) {
-  each_group(0, job.vectors, [&](Index first, auto count) {
-    const float* feat = job.feat(pixel) + first * kLanes;
-    Floats sums[count] = {};
-    for (Sample* sample = begin; sample < end; ++sample) {
-      const float weight = job.depth[sample->bin];
-      const Floats* of_cell = of_cells + sample->cell * job.vectors + first;
-      Floats products[2] = {};
-      for (Index i = 0; i < count; ++i) {
-        sums[i] += weight * of_cell[i], products[i % 2] += of_cell[i] * load(feat + i * kLanes);
-      }
-      sample->product += sum_lanes(products[0] + products[1]);
+void pull_runs(const Points points, const Run* begin, const Run* end, Index first_cell, const Floats* of_cells,
+               const Owned owned) {
+  each_group(0, points.vectors, [=](Index first, auto count) {
+    for (const Run* run = begin; run < end; ++run) {
+      const Floats* of_cell = of_cells + (run->cell - first_cell) * points.vectors + first;
+      points.each(*run, owned.begin, owned.end, [&](Index point, float weight, Index pixel) {
+        const float* feat = points.feat + (pixel * points.vectors + first) * kLanes;
+        Floats* of_feat = owned.of_feat + (pixel - owned.begin) * points.vectors + first;
+        Floats product{};
+#pragma GCC unroll 8
+        for (Index i = 0; i < decltype(count)::value; ++i) {
+          const Floats cotangent = of_cell[i];
+          product += cotangent * load(feat + i * kLanes);
+          of_feat[i] += weight * cotangent;
+        }
+        owned.products[point] = (first > 0 ? owned.products[point] : 0) + sum_lanes(product);
+      });
     }
-    for (int i = 0; i < count; ++i) of_feat[first + i] = sums[i];
   });
 }
 
@@ -159,21 +199,13 @@ void pull_pixel(const Pooling& job, Index pixel, const Floats* of_cells, Sample*
 void bev_pool_forward(const Call& call) {
   const auto grid = call.output<float>(0);
   const Pooling job(call, grid.shape);
-  const Index parts = count_parts(job.sources() / 8, job.patches);
-  const auto source = [&](Index part, const auto& emit) {
-    job.each_run(share(job.sources(), part, parts), share(job.sources(), part + 1, parts),
-                 [&](Run run) { emit(job.patch_of(run.cell), run); });
-  };
-  const Bins bins(call, parts, job.patches, source);
-  const Scratch<Run> runs(bins.total());
-  bins.fill(call, source, runs.data());
-  bins.each(call, [&](Index number) {
+  const Patches patches = list_runs(call, job);
+  patches.bins.each(call, [&](Index number) {
     const auto [first, size, offset] = job.patch(number);
-    const Scratch<Floats> sums(size * job.vectors);
-    std::fill_n(sums.data(), size * job.vectors, Floats{});
-    for (Index at = bins.begin(number); at < bins.end(number); ++at) {
-      add_run(job, runs[at], &sums[(runs[at].cell - first) * job.vectors]);
-    }
+    const Run* runs = patches.runs.data() + patches.bins.begin(number);
+    const Scratch<Floats> sums(size * job.points.vectors);
+    std::fill_n(sums.data(), size * job.points.vectors, Floats{});
+    add_runs(job.points, runs, runs + patches.bins.size(number), first, sums.data());
     transpose(reinterpret_cast<const float*>(sums.data()), job.width(), size, job.channels, &grid[offset], job.area);
   });
 }
@@ -182,46 +214,35 @@ void bev_pool_backward(const Call& call) {
   const auto of_grid = call.input<float>(7);
   const auto of_depth = call.output<float>(0), of_feat = call.output<float>(1);
   const Pooling job(call, of_grid.shape);
-  const Index points = job.ranks_bev.size;
+  const Patches patches = list_runs(call, job);
+  const Index pixels = job.points.pixels, vectors = job.points.vectors;
 
-  const Scratch<std::int32_t> cells(points);
-  std::vector<std::uint8_t> used(job.patches);
-  std::fill_n(cells.data(), points, -1);
-  job.each_run(0, job.sources(), [&](Run run) {
-    std::fill(cells.data() + run.begin, cells.data() + run.end, run.cell);
-    used[job.patch_of(run.cell)] = 1;
-  });
-
-  const Scratch<Floats> of_cells(job.cells * job.vectors);
-  parallel(call, job.patches, [&](Index number) {
-    if (!used[number]) return;
-    const auto [first, size, offset] = job.patch(number);
-    Floats* rows = &of_cells[first * job.vectors];
-    for (Index cell = 1; cell <= size; ++cell) rows[cell * job.vectors - 1] = Floats{};  // the padding
-    transpose(&of_grid[offset], job.area, job.channels, size, reinterpret_cast<float*>(rows), job.width());
-  });
-
-  const Index parts = count_parts(points / 8, job.pixels);
-  const auto source = [&](Index part, const auto& emit) {
-    for (Index at = share(points, part, parts), end = share(points, part + 1, parts); at < end; ++at) {
-      if (cells[at] >= 0 && job.counts(at)) emit(job.ranks_feat[at], Sample{job.ranks_depth[at], cells[at], 0});
+  // Every thread reads the whole grid, so more than a few would not help.
+  const Scratch<float> products(job.ranks_bev.size);
+  parallel_ranges(call, pixels, divide_up(pixels, std::clamp<Index>(call.threads, 1, 8)), [&](Index begin, Index end) {
+    const Scratch<Floats> sums((end - begin) * vectors), of_cells(kPatch * vectors);
+    std::fill_n(sums.data(), (end - begin) * vectors, Floats{});
+    std::fill_n(of_cells.data(), kPatch * vectors, Floats{});
+    for (Index number = 0; number < job.patches; ++number) {
+      if (patches.bins.size(number) == 0) continue;
+      const auto [first, size, offset] = job.patch(number);
+      const Run* runs = patches.runs.data() + patches.bins.begin(number);
+      transpose(&of_grid[offset], job.area, job.channels, size, reinterpret_cast<float*>(of_cells.data()), job.width());
+      pull_runs(job.points, runs, runs + patches.bins.size(number), first, of_cells.data(),
+                {begin, end, sums.data(), products.data()});
     }
-  };
-  const Bins bins(call, parts, job.pixels, source);
-  const Scratch<Sample> samples(bins.total());
-  bins.fill(call, source, samples.data());
-  parallel_ranges(call, job.pixels, 64, [&](Index begin, Index end) {
-    const Scratch<Floats> row(job.vectors);
     for (Index pixel = begin; pixel < end; ++pixel) {
-      pull_pixel(job, pixel, of_cells.data(), samples.data() + bins.begin(pixel), samples.data() + bins.end(pixel),
-                 row.data());
-      std::memcpy(&of_feat[pixel * job.channels], row.data(), job.channels * sizeof(float));
+      std::memcpy(&of_feat[pixel * job.channels], &sums[(pixel - begin) * vectors], job.channels * sizeof(float));
     }
   });
 
   // Points of different pixels may name one bin, so a single thread adds these.
-  parallel_fill(call, of_depth, 0.0F);
-  for (Index at = 0; at < bins.total(); ++at) of_depth[samples[at].bin] += samples[at].product;
+  std::fill_n(of_depth.data, of_depth.size, 0.0F);
+  const Points points = job.points;
+  for (Index at = 0; at < patches.bins.total(); ++at) {
+    points.each(patches.runs[at], 0, pixels,
+                [&](Index point, float, Index) { of_depth[points.ranks_depth[point]] += products[point]; });
+  }
 }
 
 }  // namespace jaxgs

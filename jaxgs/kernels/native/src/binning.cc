@@ -52,11 +52,13 @@ JAXGS_INLINE Reach reached_blocks(const Rule& rule, const Tile& tile, const Spla
   const Floats widest = ellipse.room * kPerBlock * inverse, narrowing = ellipse.determinant * inverse * inverse;
   const Mask everywhere = ~(ellipse.bounded & is_finite(widest + narrowing + slope));
 
+  const Floats top = all(static_cast<float>(tile.top) + 0.5F);
   Reach reach{bit_cast<Words>(everywhere), bit_cast<Words>(everywhere)};
+#pragma GCC unroll 8
   for (int row = 0; row < kSide; ++row) {
     Floats low = all(kInfinity), high = all(-kInfinity);
-    for (Index y = tile.top + Index{row} * kBlockHeight, end = y + kBlockHeight; y < end; ++y) {
-      const Floats dy = (static_cast<float>(y) + 0.5F) - splat.y;
+    for (int y = row * kBlockHeight; y < (row + 1) * kBlockHeight; ++y) {
+      const Floats dy = (top + static_cast<float>(y)) - splat.y;
       const Floats centre = middle + slope * dy, half = sqrt(widest - narrowing * dy * dy);  // NaN if it misses
       low = min(centre - half, low), high = max(centre + half, high);
     }
@@ -128,20 +130,45 @@ Lists list_pass(const Call& call, const Screen& screen, const Visible* ranked, P
       const Visible box = ranked[rank];
       for (Index row = box.top / kTileHeight; row <= box.bottom / kTileHeight; ++row) {
         for (Index column = box.left / kTileWidth; column <= box.right / kTileWidth; ++column) {
-          if (rank < limits[row * columns + column]) emit(row * columns + column, Pair{rank, box.id});
+          if (rank < limits[row * columns + column]) emit(row * columns + column, rank);
         }
       }
     }
   };
   Bins bins(call, parts, screen.tiles(), source);
-  Scratch<Pair> pairs(bins.total());
-  bins.fill(call, source, pairs.data());
-  return {pass, std::move(bins), std::move(pairs)};
+  Scratch<std::int32_t> ranks(bins.total());
+  bins.fill(call, source, ranks.data());
+  return {pass, std::move(bins), std::move(ranks)};
 }
 
-void read_batch(const Rule& rule, const Tile& tile, const float* splats, const Pair* pairs, Index count, Batch& batch) {
+// Going by id reads each of the caller's arrays in order, and leaves one scattered write for a row.
+Table::Table(const Call& call, const Visible* ranked, Index count, Array<const float> splats,
+             const std::vector<Column<const float>>& values)
+    : width_(kSplat + static_cast<Index>(values.size())), rows_(count * width_) {
+  constexpr Index kTask = 4096, kAhead = 16;
+  const Scratch<std::int32_t> rank_of(splats.shape[0]);
+  parallel_fill(call, Array<std::int32_t>{rank_of.data(), nullptr, splats.shape[0]}, -1);
+  parallel_ranges(call, count, 16 * kTask, [&](Index begin, Index end) {
+    for (Index rank = begin; rank < end; ++rank) rank_of[ranked[rank].id] = static_cast<std::int32_t>(rank);
+  });
+  parallel_ranges(call, splats.shape[0], kTask, [&](Index begin, Index end) {
+    std::int32_t ids[kTask];
+    Index found = 0;
+    for (Index id = begin; id < end; ++id) ids[found] = static_cast<std::int32_t>(id), found += rank_of[id] >= 0;
+    for (Index i = 0; i < found; ++i) {
+      const std::int32_t* later = &rank_of[ids[std::min(i + kAhead, found - 1)]];
+      prefetch(later, later + 1);
+      float* to = &rows_[rank_of[ids[i]] * width_];
+      std::memcpy(to, &splats[Index{ids[i]} * kSplat], sizeof(float) * kSplat);
+      for (Index c = 0; c < channels(); ++c) to[kSplat + c] = values[c][ids[i]];
+    }
+  });
+}
+
+void read_batch(const Rule& rule, const Tile& tile, const Table& table, const std::int32_t* ranks, Index count,
+                Batch& batch) {
   batch.read(
-      count, [&](Index entry) { return splats + Index{pairs[entry].id} * kSplat; },
+      count, [&](Index entry) { return table.row(ranks[entry]); },
       [&](const Splat& splat) { return reached_blocks(rule, tile, splat); });
 }
 

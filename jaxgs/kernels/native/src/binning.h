@@ -29,15 +29,11 @@ struct Pass {
 // The longest pass from `begin` with at most `capacity` (tile, Gaussian) pairs, or else one Gaussian.
 Pass pass_from(const Visible* ranked, Index begin, Index count, Index capacity);
 
-struct Pair {
-  std::int32_t rank, id;
-};
-
 // Each tile's Gaussians in one pass, near to far.
 struct Lists {
   Pass pass;
   Bins bins;
-  Scratch<Pair> pairs;
+  Scratch<std::int32_t> ranks;
 
   // The ranks that make up a part of `bins`.
   Pass part(Index number) const;
@@ -46,19 +42,29 @@ struct Lists {
 // A tile's list leaves out the ranks from its limit on.
 Lists list_pass(const Call& call, const Screen& screen, const Visible* ranked, Pass pass, const std::int32_t* limits);
 
-// Reads some of a tile's list, and finds the blocks in which each Gaussian may reach `alpha_min`.
-void read_batch(const Rule& rule, const Tile& tile, const float* splats, const Pair* pairs, Index count, Batch& batch);
+// The splats and values of the first ranks, a row for each. In the caller's arrays they lie all over memory.
+class Table {
+ public:
+  Table(const Call& call, const Visible* ranked, Index count, Array<const float> splats,
+        const std::vector<Column<const float>>& values);
 
-// Starts loading the rows of entries that come soon. They lie all over memory.
-JAXGS_INLINE void prefetch(const float* splats, const std::vector<Column<const float>>& values, const Pair* begin,
-                     const Pair* end) {
-  for (const Pair* pair = begin; pair < end; ++pair) {
-    __builtin_prefetch(splats + Index{pair->id} * kSplat);
-    __builtin_prefetch(splats + Index{pair->id} * kSplat + kSplat - 1);
-    if (values.empty()) continue;
-    __builtin_prefetch(&values.front()[pair->id]);
-    __builtin_prefetch(&values.back()[pair->id]);
+  Index channels() const { return width_ - kSplat; }
+  JAXGS_INLINE const float* row(Index rank) const { return rows_.data() + rank * width_; }
+
+  // Starts loading the rows of entries that come soon.
+  JAXGS_INLINE void prefetch(const std::int32_t* begin, const std::int32_t* end) const {
+    for (const std::int32_t* rank = begin; rank < end; ++rank) {
+      __builtin_prefetch(row(*rank)), __builtin_prefetch(row(*rank) + width_ - 1);
+    }
   }
-}
+
+ private:
+  Index width_;
+  Scratch<float> rows_;
+};
+
+// Reads some of a tile's list, and finds the blocks in which each Gaussian may reach `alpha_min`.
+void read_batch(const Rule& rule, const Tile& tile, const Table& table, const std::int32_t* ranks, Index count,
+                Batch& batch);
 
 }  // namespace jaxgs

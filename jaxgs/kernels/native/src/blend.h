@@ -14,20 +14,19 @@ namespace jaxgs {
 
 constexpr int kSplat = 6;  // numbers in a splat, and moments in its gradient
 constexpr float kAlphaMax = 0.999F;
-constexpr float kExponentMax = -1.4433983e-3F;  // log2 of kAlphaMax
 constexpr int kAnyChannels = -1;
 
 // The exponent under which alpha is less than `alpha`, or too small for a float.
-inline float exponent_of(double alpha) {
-  return static_cast<float>(std::max(std::log2(alpha), -125.0));
-}
+inline float exponent_of(double alpha) { return static_cast<float>(std::max(std::log2(alpha), -125.0)); }
 
 struct Rule {
   float exponent_min, pixel_stop;
+  std::int32_t last_opaque;  // the bits of the float before `pixel_stop`
 
   explicit Rule(const Call& call)
       : exponent_min(exponent_of(call.number("alpha_min"))),
-        pixel_stop(static_cast<float>(call.number("pixel_stop"))) {}
+        pixel_stop(static_cast<float>(call.number("pixel_stop"))),
+        last_opaque(bit_cast<std::int32_t>(pixel_stop) - 1) {}
 };
 
 // One Gaussian in all lanes, or one in each.
@@ -68,9 +67,13 @@ struct Ellipse {
   }
 };
 
+// Floats that are not negative have the order of their bits. Integer comparisons leave the multipliers free.
+JAXGS_INLINE Ints bits(Floats x) { return bit_cast<Ints>(x); }
+JAXGS_INLINE Floats at_most(Floats x, float limit) { return bit_cast<Floats>(min(bits(x), bits(all(limit)))); }
+
 // Alpha where `counts` holds, and 0 elsewhere.
 JAXGS_INLINE Floats alpha_of(Floats exponent, Mask counts) {
-  return only(counts, exponent < kExponentMax ? exp2_in_range(exponent) : all(kAlphaMax));
+  return only(counts, at_most(exp2_in_range(at_most(exponent, 0)), kAlphaMax));
 }
 
 // Calls run(channels) with the usual numbers of channels as constants, which keeps their vectors in registers.
@@ -101,7 +104,10 @@ struct Pixels {
     Floats behind;  // backward: the cotangent's product with what shows through
   };
 
-  JAXGS_INLINE Floats& channel(Index c) { return reinterpret_cast<Floats*>(this + 1)[c]; }
+  template <typename Integer>
+  JAXGS_INLINE Floats& channel(Integer c) {
+    return reinterpret_cast<Floats*>(this + 1)[c];
+  }
 };
 
 // The pixels of one tile.
@@ -127,11 +133,11 @@ template <int kChannels>
 JAXGS_INLINE void blend(const Rule& rule, Floats exponent, const PerChannel<kChannels>& values, Ints next,
                         Pixels& pixels) {
   const Floats transmittance = pixels.transmittance;
-  const Mask live = transmittance >= rule.pixel_stop;
+  const Mask live = bits(transmittance) > rule.last_opaque;
   const Floats alpha = alpha_of(exponent, live & (exponent >= rule.exponent_min));
   const Floats weight = alpha * transmittance;
   pixels.transmittance = transmittance * (1 - alpha);
-  pixels.taken = live ? next : pixels.taken;
+  pixels.taken = max(pixels.taken, live & next);
   pixels.alpha += weight;
   for (std::size_t c = 0; c < values.size(); ++c) pixels.channel(c) += weight * values[c];
 }
@@ -160,7 +166,7 @@ class Sums {
     }
     pixels.behind += alpha * contrast;
 
-    const Floats pull = only(exponent < kExponentMax, weight * contrast);
+    const Floats pull = only(bits(alpha) < bits(all(kAlphaMax)), weight * contrast);
     const Floats along_x = pull * dx, along_y = pull * dy;
     x_ += along_x, y_ += along_y, level_ += pull;
     xx_ += along_x * dx, xy_ += along_x * dy, yy_ += along_y * dy;

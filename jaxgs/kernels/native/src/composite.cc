@@ -61,7 +61,9 @@ class Strips {
   // one of the two sides that face the mean.
   Reach reach(const Splat& splat) const {
     const Ellipse ellipse(splat, threshold_);
-    const auto fall = [&](Floats dx, Floats dy) { return dx * (ellipse.xx * dx + ellipse.xy * dy) + ellipse.yy * dy * dy; };
+    const auto fall = [&](Floats dx, Floats dy) {
+      return dx * (ellipse.xx * dx + ellipse.xy * dy) + ellipse.yy * dy * dy;
+    };
     const Floats ridge_y = -0.5F * ellipse.xy / ellipse.yy, ridge_x = -0.5F * ellipse.xy / ellipse.xx;
     Reach reach{};
     for (Index strip = 0; strip < count_; ++strip) {
@@ -99,7 +101,8 @@ class Strips {
     Floats low = all(kInfinity), high = all(-kInfinity);
     for (int i = 0; i < kStrip; i += kLanes) low = min(load(values + i), low), high = max(load(values + i), high);
     Range range{low[0], high[0]};
-    for (int lane = 1; lane < kLanes; ++lane) range = {std::min(range.low, low[lane]), std::max(range.high, high[lane])};
+    for (int lane = 1; lane < kLanes; ++lane)
+      range = {std::min(range.low, low[lane]), std::max(range.high, high[lane])};
     return range;
   }
 
@@ -119,7 +122,8 @@ void draw(const Work& work, Index tile, float tile_stop, const Canvas<kChannels>
   Index clear = 0;  // T only falls, so no vector before this one can keep the tile going
   for (Index first = 0; first < length; first += Batch::kSize) {
     const Index count = std::min<Index>(Batch::kSize, length - first);
-    batch.read(count, [&](Index i) { return work.row(start + first + i); }, [&](auto& splat) { return strips.reach(splat); });
+    batch.read(
+        count, [&](Index i) { return work.row(start + first + i); }, [&](auto& splat) { return strips.reach(splat); });
     for (Index i = 0, entry = first; i < count; ++i, ++entry) {
       if (entry % kGroup == 0 || entry >= length - length % kGroup) {
         while (clear < vectors && !any(canvas[clear].transmittance >= tile_stop)) ++clear;
@@ -146,8 +150,9 @@ void undraw(const Work& work, Index tile, Index length, const Canvas<kChannels>&
   Sums<kChannels, kAbsolute> sums(work.channels);
   for (Index end = length; end > 0; end -= Batch::kSize) {
     const Index first = std::max<Index>(end - Batch::kSize, 0);
-    batch.read(end - first, [&](Index i) { return work.row(start + first + i); },
-               [&](auto& splat) { return strips.reach(splat); });
+    batch.read(
+        end - first, [&](Index i) { return work.row(start + first + i); },
+        [&](auto& splat) { return strips.reach(splat); });
     for (Index entry = end - 1; entry >= first; --entry) {
       const Bits reach = batch.reach(entry - first);
       ids[entry] = reach == 0 ? -1 : static_cast<std::int32_t>(work.id(start + entry));
@@ -168,7 +173,8 @@ template <int kChannels>
 void read_channels(const Work& work, const float* image, Index tile, const Canvas<kChannels>& canvas) {
   for (Index c = 0; c < work.channels; ++c) {
     const float* plane = image + (tile * work.channels + c) * work.pixels;
-    for (Index vector = 0; vector < work.pixels / kLanes; ++vector) canvas[vector].channel(c) = load(plane + vector * kLanes);
+    for (Index vector = 0; vector < work.pixels / kLanes; ++vector)
+      canvas[vector].channel(c) = load(plane + vector * kLanes);
   }
 }
 
@@ -194,22 +200,24 @@ void composite_forward(const Call& call) {
   const auto image = call.output<float>(0), transmittance = call.output<float>(1);
   const auto taken = call.output<std::int32_t>(2);
   with_channels(work.channels, [&](auto channels) {
-    largest_first(call, work.tiles, [&](Index tile) { return work.length(tile); }, [&](Index tile) {
-      const Canvas<channels> canvas(work.pixels / kLanes, work.channels);
-      for (Index at = 0; at < work.pixels; at += kLanes) {
-        canvas[at / kLanes] = {load(&transmittance_before[tile * work.pixels + at]), Ints{}, {Floats{}}};
-      }
-      read_channels(work, image_before.data, tile, canvas);
-      draw(work, tile, tile_stop, canvas);
-      for (Index at = 0; at < work.pixels; at += kLanes) {
-        Pixels& pixels = canvas[at / kLanes];
-        store(pixels.transmittance, &transmittance[tile * work.pixels + at]);
-        store(pixels.taken, &taken[tile * work.pixels + at]);
-        for (Index c = 0; c < work.channels; ++c) {
-          store(pixels.channel(c), &image[(tile * work.channels + c) * work.pixels + at]);
-        }
-      }
-    });
+    largest_first(
+        call, work.tiles, [&](Index tile) { return work.length(tile); },
+        [&](Index tile) {
+          const Canvas<channels> canvas(work.pixels / kLanes, work.channels);
+          for (Index at = 0; at < work.pixels; at += kLanes) {
+            canvas[at / kLanes] = {load(&transmittance_before[tile * work.pixels + at]), Ints{}, {Floats{}}};
+          }
+          read_channels(work, image_before.data, tile, canvas);
+          draw(work, tile, tile_stop, canvas);
+          for (Index at = 0; at < work.pixels; at += kLanes) {
+            Pixels& pixels = canvas[at / kLanes];
+            store(pixels.transmittance, &transmittance[tile * work.pixels + at]);
+            store(pixels.taken, &taken[tile * work.pixels + at]);
+            for (Index c = 0; c < work.channels; ++c) {
+              store(pixels.channel(c), &image[(tile * work.channels + c) * work.pixels + at]);
+            }
+          }
+        });
   });
 }
 

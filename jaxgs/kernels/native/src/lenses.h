@@ -50,7 +50,7 @@ JAXGS_INLINE Lens<Number> pinhole(const Camera& camera, const std::array<Number,
   Lens<Number> lens;
   for (int i = 0; i < 2; ++i) {
     const Number slope = point[i] * nearness;
-    const Mask under = value_of(slope) < camera.low_edge[i], over = value_of(slope) > camera.high_edge[i];
+    const Mask under = value_of(slope)<camera.low_edge[i], over = value_of(slope)> camera.high_edge[i];
     const Number edge = select(under, constant<Number>(camera.low_edge[i]), constant<Number>(camera.high_edge[i]));
     lens.normalized[i] = slope, lens.clamped[i] = under | over;
     lens.jacobian[i][i] = nearness, lens.jacobian[i][1 - i] = constant<Number>(0);

@@ -46,7 +46,7 @@ class Loop {
         if (!failed_.exchange(true)) error_ = std::current_exception();
       }
     }
-    if (done > 0 && (done_ += done) == count_) {
+    if (done > 0 && done_.fetch_add(done) + done == count_) {
       const std::lock_guard lock(mutex_);
       finished_.notify_one();
     }

@@ -35,7 +35,8 @@ JAXGS_INLINE Vector<3> unshade(const Scene& scene, const Rows& rows, const Adjoi
   for (Index k = 0; k < scene.harmonics.count; ++k) {
     Floats* of_harmonic = coefficients + 3 * k;
     const Floats shade = dot(of_color, Vector<3>{of_harmonic[0], of_harmonic[1], of_harmonic[2]});
-    for (int i = 0; i < 3; ++i) of_direction[i] += shade * basis[k].by[i], of_harmonic[i] = basis[k].value * of_color[i];
+    for (int i = 0; i < 3; ++i)
+      of_direction[i] += shade * basis[k].by[i], of_harmonic[i] = basis[k].value * of_color[i];
   }
   std::fill(coefficients + Index{3} * scene.harmonics.count, coefficients + scene.sh_width, Floats{});
   rows.write(kept, coefficients, scene.sh_width, job.of_sh);
@@ -160,7 +161,8 @@ void unproject(const Scene& scene, const Rows& rows, const Adjoint& job, CameraG
 
 // Fills a square matrix with the totals over all tasks and lanes of its first rows, and zeros.
 template <std::size_t kRows, std::size_t kColumns>
-void add_up(const std::vector<CameraGradient>& tasks, Floats (CameraGradient::*shares)[kRows][kColumns], float* matrix) {
+void add_up(const std::vector<CameraGradient>& tasks, Floats (CameraGradient::*shares)[kRows][kColumns],
+            float* matrix) {
   std::fill_n(matrix, kColumns * kColumns, 0.0F);
   for (std::size_t at = 0; at < kRows * kColumns; ++at) {
     double total = 0;

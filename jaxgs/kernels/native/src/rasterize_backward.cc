@@ -9,20 +9,20 @@
 namespace jaxgs {
 namespace {
 
-constexpr std::int32_t kUnused = -1;  // the id of a pair that reached no pixel, and so has no sums
+constexpr std::int32_t kUnused = -1;  // in place of the rank of a pair that reached no pixel, and so has no sums
 
 struct Backward {
   Rule rule;
   Screen screen;
-  const float* splats;
-  std::vector<Column<const float>> values, cotangents;
+  Table table;
+  std::vector<Column<const float>> cotangents;
   Column<const float> transmittance, of_transmittance;  // the second is null if it is all 0
-  const std::int32_t* taken;  // [tiles, blocks, lanes]
+  const std::int32_t* taken;                            // [tiles, blocks, lanes]
   float* of_splats;
   Array<float> absolute;  // empty unless it is wanted
   std::vector<Column<float>> of_values;
 
-  Index channels() const { return static_cast<Index>(values.size()); }
+  Index channels() const { return table.channels(); }
 };
 
 // Where a tile's pixels stand between two passes.
@@ -32,7 +32,7 @@ struct Trail {
 };
 
 template <int kChannels, bool kAbsolute>
-void undraw_tile(const Backward& job, Index number, Trail* trail, Pair* pairs, Index count, Quad* pair_sums) {
+void undraw_tile(const Backward& job, Index number, Trail* trail, std::int32_t* ranks, Index count, Quad* pair_sums) {
   const Rule rule = job.rule;
   const Tile tile(job.screen, number);
   const Canvas<kChannels> canvas(kBlocks, job.channels());
@@ -57,18 +57,18 @@ void undraw_tile(const Backward& job, Index number, Trail* trail, Pair* pairs, I
   Sums<kChannels, kAbsolute> sums(canvas.channels());
   for (Index end = count; end > 0; end -= Batch::kSize) {
     const Index begin = std::max<Index>(end - Batch::kSize, 0);
-    read_batch(rule, tile, job.splats, pairs + begin, end - begin, batch);
-    prefetch(job.splats, job.values, pairs + std::max<Index>(begin - Batch::kSize, 0), pairs + begin);
-    each_bit(~reached, [&](unsigned block) { reached |= Bits{any(pairs[begin].rank < canvas[block].taken)} << block; });
+    read_batch(rule, tile, job.table, ranks + begin, end - begin, batch);
+    job.table.prefetch(ranks + std::max<Index>(begin - Batch::kSize, 0), ranks + begin);
+    each_bit(~reached, [&](unsigned block) { reached |= Bits{any(ranks[begin] < canvas[block].taken)} << block; });
     for (Index entry = end - 1; entry >= begin; --entry) {
       const Bits blocks = batch.reach(entry - begin) & reached;
       if (blocks == 0) {
-        pairs[entry].id = kUnused;
+        ranks[entry] = kUnused;
         continue;
       }
       const Splat splat = batch.splat(entry - begin);
-      const Ints rank = all(pairs[entry].rank);
-      for (Index c = 0; c < canvas.channels(); ++c) values[c] = all(job.values[c][pairs[entry].id]);
+      const Ints rank = all(ranks[entry]);
+      for (Index c = 0; c < canvas.channels(); ++c) values[c] = all(job.table.row(ranks[entry])[kSplat + c]);
       sums.clear();
       each_bit(blocks, [&](unsigned block) {
         const Floats dx = tile.x(block) - splat.x, dy = tile.y(block) - splat.y;
@@ -86,8 +86,7 @@ void undraw_tile(const Backward& job, Index number, Trail* trail, Pair* pairs, I
 }
 
 // Turns a Gaussian's sums into its gradients, as `splat_gradient` does in blend.py.
-void write_gradients(const Backward& job, Index id, const float* sums) {
-  const float* splat = job.splats + id * kSplat;
+void write_gradients(const Backward& job, Index id, const float* splat, const float* sums) {
   float* of_splat = job.of_splats + id * kSplat;
   of_splat[0] = -kLn2 * (2 * splat[2] * sums[0] + splat[3] * sums[1]);
   of_splat[1] = -kLn2 * (splat[3] * sums[0] + 2 * splat[4] * sums[1]);
@@ -104,47 +103,54 @@ void add_up_part(const Backward& job, const Visible* ranked, const Lists& lists,
   std::fill_n(totals.data(), (last - first) * quads, Quad{});
   for (Index tile = 0; tile < job.screen.tiles(); ++tile) {
     for (Index at = lists.bins.begin(tile, part), end = lists.bins.begin(tile, part + 1); at < end; ++at) {
-      if (lists.pairs[at].id == kUnused) continue;
-      const Index row = lists.pairs[at].rank - first;
+      if (lists.ranks[at] == kUnused) continue;
+      const Index row = lists.ranks[at] - first;
       used[row] = 1;
       for (Index q = 0; q < quads; ++q) totals[row * quads + q] += pair_sums[at * quads + q];
     }
   }
   for (Index row = 0; row < last - first; ++row) {
-    if (used[row]) write_gradients(job, ranked[first + row].id, reinterpret_cast<const float*>(&totals[row * quads]));
+    __builtin_prefetch(job.of_splats + Index{ranked[std::min(first + row + 16, last - 1)].id} * kSplat);
+    if (!used[row]) continue;
+    const auto* sums = reinterpret_cast<const float*>(&totals[row * quads]);
+    write_gradients(job, ranked[first + row].id, job.table.row(first + row), sums);
   }
 }
 
 }  // namespace
 
 void rasterize_backward(const Call& call) {
-  const auto arrays = static_cast<Index>(call.outputs.size()) - 2;
-  const auto of_transmittance = call.input<float>(5);
-  const Backward job{Rule(call),
-                     Screen(call.input<float>(3).shape[1], call.input<float>(3).shape[0]),
-                     call.input<float>(4).data,
-                     columns_of<const float>(call.inputs, 6, arrays, 1),
-                     columns_of<const float>(call.inputs, 6 + arrays, arrays, 2),
-                     {call.input<float>(3).data, 1},
-                     {of_transmittance.size > 0 ? of_transmittance.data : nullptr, 1},
-                     call.input<std::int32_t>(2).data,
-                     call.output<float>(0).data,
-                     call.output<float>(1),
-                     columns_of<float>(call.outputs, 2, arrays, 1)};
-  for (const Buffer& output : call.outputs) parallel_fill(call, output.as<float>(), 0.0F);
+  const Screen screen(call.input<float>(3).shape[1], call.input<float>(3).shape[0]);
+  const std::int32_t* taken = call.input<std::int32_t>(2).data;
 
   // Nothing behind the last Gaussian that a tile took is listed.
-  const Index tiles = job.screen.tiles();
+  const Index tiles = screen.tiles();
   std::vector<std::int32_t> limits(tiles);
   parallel_ranges(call, tiles, 256, [&](Index begin, Index end) {
     for (Index tile = begin; tile < end; ++tile) {
       std::int32_t limit = 0;
-      for (Index i = 0; i < Index{kBlocks} * kLanes; ++i) limit = std::max(limit, job.taken[tile * kBlocks * kLanes + i]);
+      for (Index i = 0; i < Index{kBlocks} * kLanes; ++i) limit = std::max(limit, taken[tile * kBlocks * kLanes + i]);
       limits[tile] = limit;
     }
   });
   const auto* ranked = reinterpret_cast<const Visible*>(call.input<std::int32_t>(0).data);
   const Index count = std::min(call.input<std::int32_t>(1)[0], *std::max_element(limits.begin(), limits.end()));
+
+  const auto arrays = static_cast<Index>(call.outputs.size()) - 2;
+  const auto of_transmittance = call.input<float>(5);
+  const Backward job{
+      Rule(call),
+      screen,
+      Table(call, ranked, count, call.input<float>(4), columns_of<const float>(call.inputs, 6, arrays, 1)),
+      columns_of<const float>(call.inputs, 6 + arrays, arrays, 2),
+      {call.input<float>(3).data, 1},
+      {of_transmittance.size > 0 ? of_transmittance.data : nullptr, 1},
+      taken,
+      call.output<float>(0).data,
+      call.output<float>(1),
+      columns_of<float>(call.outputs, 2, arrays, 1)};
+  for (const Buffer& output : call.outputs) parallel_fill(call, output.as<float>(), 0.0F);
+
   std::vector<Pass> passes;
   for (Index begin = 0; begin < count; begin = passes.back().end) {
     passes.push_back(pass_from(ranked, begin, count, call.integer("capacity")));
@@ -162,7 +168,7 @@ void rasterize_backward(const Call& call) {
       lists.bins.each(call, [&](Index tile) {
         const Index begin = lists.bins.begin(tile), size = lists.bins.size(tile);
         if (size == 0) return;
-        undraw(job, tile, several ? &trails[tile] : nullptr, &lists.pairs[begin], size, &pair_sums[begin * quads]);
+        undraw(job, tile, several ? &trails[tile] : nullptr, &lists.ranks[begin], size, &pair_sums[begin * quads]);
       });
     });
     parallel(call, lists.bins.parts(), [&](Index part) { add_up_part(job, ranked, lists, part, pair_sums.data()); });

@@ -11,8 +11,7 @@ namespace {
 struct Forward {
   Rule rule;
   Screen screen;
-  const float* splats;
-  std::vector<Column<const float>> values;
+  Table table;
   std::vector<Column<float>> images;
   Column<float> alpha, transmittance;
   std::int32_t* taken;  // [tiles, blocks, lanes]
@@ -20,10 +19,10 @@ struct Forward {
 
 // Returns whether any pixel of the tile is still open to later passes.
 template <int kChannels>
-bool draw_tile(const Forward& job, Index number, bool fresh, const Pair* pairs, const Pair* end) {
+bool draw_tile(const Forward& job, Index number, bool fresh, const std::int32_t* ranks, const std::int32_t* end) {
   const Rule rule = job.rule;
   const Tile tile(job.screen, number);
-  const Canvas<kChannels> canvas(kBlocks, static_cast<Index>(job.values.size()));
+  const Canvas<kChannels> canvas(kBlocks, job.table.channels());
   const auto offset = [number](unsigned block) { return (number * kBlocks + block) * kLanes; };
   const auto alpha = [&](unsigned block) -> Floats& { return canvas[block].alpha; };
   const auto transmittance = [&](unsigned block) -> Floats& { return canvas[block].transmittance; };
@@ -46,30 +45,30 @@ bool draw_tile(const Forward& job, Index number, bool fresh, const Pair* pairs, 
   Bits open = ~Bits{0};
   const auto close_opaque = [&](Bits blocks) {
     each_bit(blocks,
-               [&](unsigned block) { open &= ~(Bits{!any(canvas[block].transmittance >= rule.pixel_stop)} << block); });
+             [&](unsigned block) { open &= ~(Bits{!any(canvas[block].transmittance >= rule.pixel_stop)} << block); });
   };
   close_opaque(open);
 
   Batch batch;
   PerChannel<kChannels> values(canvas.channels());
-  while (pairs < end && open != 0) {
-    const Index count = std::min<Index>(Batch::kSize, end - pairs);
-    read_batch(rule, tile, job.splats, pairs, count, batch);
-    prefetch(job.splats, job.values, pairs + count, pairs + std::min<Index>(count + Batch::kSize, end - pairs));
+  while (ranks < end && open != 0) {
+    const Index count = std::min<Index>(Batch::kSize, end - ranks);
+    read_batch(rule, tile, job.table, ranks, count, batch);
+    job.table.prefetch(ranks + count, ranks + std::min<Index>(count + Batch::kSize, end - ranks));
     Bits touched = 0;
     for (Index entry = 0; entry < count; ++entry) {
       const Bits blocks = batch.reach(entry) & open;
       if (blocks == 0) continue;
       const Splat splat = batch.splat(entry);
-      const Ints next = all(pairs[entry].rank + 1);
-      for (Index c = 0; c < canvas.channels(); ++c) values[c] = all(job.values[c][pairs[entry].id]);
+      const Ints next = all(ranks[entry] + 1);
+      for (Index c = 0; c < canvas.channels(); ++c) values[c] = all(job.table.row(ranks[entry])[kSplat + c]);
       each_bit(blocks, [&](unsigned block) {
         blend(rule, splat.exponent(tile.x(block) - splat.x, tile.y(block) - splat.y), values, next, canvas[block]);
       });
       touched |= blocks;
     }
     close_opaque(touched);
-    pairs += count;
+    ranks += count;
   }
 
   for (unsigned block = 0; block < kBlocks; ++block) store(canvas[block].taken, job.taken + offset(block));
@@ -85,28 +84,28 @@ void rasterize_forward(const Call& call) {
   const auto arrays = static_cast<Index>(call.inputs.size()) - 2;
   const auto splats = call.input<float>(0);
   const auto alpha = call.output<float>(4);
-  const Forward job{Rule(call),
-                    Screen(alpha.shape[1], alpha.shape[0]),
-                    splats.data,
-                    columns_of<const float>(call.inputs, 2, arrays, 1),
+  const Rule rule(call);
+  const Screen screen(alpha.shape[1], alpha.shape[0]);
+  auto* ranked = reinterpret_cast<Visible*>(call.output<std::int32_t>(0).data);
+  const Index count = rank_by_depth(call, screen, rule, splats, call.input<float>(1).data, ranked);
+  call.output<std::int32_t>(1)[0] = static_cast<std::int32_t>(count);
+  const Forward job{rule,
+                    screen,
+                    Table(call, ranked, count, splats, columns_of<const float>(call.inputs, 2, arrays, 1)),
                     columns_of<float>(call.outputs, 5, arrays, 2),
                     {alpha.data, 1},
                     {call.output<float>(3).data, 1},
                     call.output<std::int32_t>(2).data};
-
-  auto* ranked = reinterpret_cast<Visible*>(call.output<std::int32_t>(0).data);
-  const Index count = rank_by_depth(call, job.screen, job.rule, splats, call.input<float>(1).data, ranked);
-  call.output<std::int32_t>(1)[0] = static_cast<std::int32_t>(count);
 
   std::vector<std::int32_t> limits(job.screen.tiles(), INT32_MAX);
   Pass pass{0, 0};
   do {
     pass = pass_from(ranked, pass.end, count, call.integer("capacity"));
     const Lists lists = list_pass(call, job.screen, ranked, pass, limits.data());
-    with_channels(static_cast<Index>(job.values.size()), [&](auto channels) {
+    with_channels(job.table.channels(), [&](auto channels) {
       lists.bins.each(call, [&](Index tile) {
         const bool fresh = pass.begin == 0;
-        const Pair *begin = lists.pairs.data() + lists.bins.begin(tile), *end = begin + lists.bins.size(tile);
+        const std::int32_t *begin = lists.ranks.data() + lists.bins.begin(tile), *end = begin + lists.bins.size(tile);
         if ((fresh || begin < end) && !draw_tile<channels>(job, tile, fresh, begin, end)) limits[tile] = 0;
       });
     });

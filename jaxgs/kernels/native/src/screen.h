@@ -48,9 +48,7 @@ class Tile {
   const Index left, top;
 
   Tile(const Screen& screen, Index number)
-      : left(number % screen.columns * kTileWidth),
-        top(number / screen.columns * kTileHeight),
-        screen_(screen) {
+      : left(number % screen.columns * kTileWidth), top(number / screen.columns * kTileHeight), screen_(screen) {
     const Floats across = by_lane([](int lane) { return static_cast<float>(lane % kBlockWidth); });
     const Floats down = by_lane([](int lane) { return static_cast<float>(lane - lane % kBlockWidth) / kBlockWidth; });
     for (Index i = 0; i < kSide; ++i) {

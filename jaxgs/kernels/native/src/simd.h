@@ -106,6 +106,9 @@ inline bool any(Mask mask) {
 }
 #endif
 
+JAXGS_INLINE Ints min(Ints a, Ints b) { return a < b ? a : b; }
+JAXGS_INLINE Ints max(Ints a, Ints b) { return a > b ? a : b; }
+
 // NaN becomes `low`.
 JAXGS_INLINE Floats clamp(Floats x, float low, float high) { return min(max(x, all(low)), all(high)); }
 

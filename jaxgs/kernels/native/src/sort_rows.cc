@@ -27,7 +27,9 @@ void sort_and_pack(const Call& call, Array<const Id> ids) {
   const auto packed = call.output<std::int32_t>(0);
   const Index rows = counts.size, width = depths.shape[1];
   const auto count_of = [&](Index row) { return std::clamp<Index>(counts[row], 0, width); };
-  const auto start_of = [&](Index row) { return row < rows ? std::clamp<Index>(starts[row], 0, packed.size) : packed.size; };
+  const auto start_of = [&](Index row) {
+    return row < rows ? std::clamp<Index>(starts[row], 0, packed.size) : packed.size;
+  };
 
   std::fill_n(packed.data, start_of(0), -1);
   largest_first(call, rows, count_of, [&](Index row) {
