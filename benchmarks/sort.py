@@ -69,14 +69,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--largest", action="store_true")
     parser.add_argument("--torch-python", default=sys.executable)
-    parser.add_argument("--implementations", nargs="+", default=["xla"])
+    parser.add_argument("--implementations", nargs="+", help="default: all that run without an interpreter")
     parser.add_argument("--serve-torch", nargs=2, type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.serve_torch:
         return serve_torch(*args.serve_torch)
 
-    from benchmarks.timing import interleave, print_table
+    from benchmarks.timing import device_kernels, interleave, print_table
+    from jaxgs.tiles.sort import IMPLEMENTATIONS
 
+    args.implementations = args.implementations or device_kernels(IMPLEMENTATIONS)
     if args.largest:
         _, calls, seconds = jaxgs_calls(*LARGEST, args.implementations)
         times = interleave(calls, rounds=1)
