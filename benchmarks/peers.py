@@ -59,9 +59,21 @@ def assert_match(ours, theirs):
         assert wrong <= 1e-4, f"{wrong:.3%} of the values of shape {a.shape} differ"
 
 
-def both_ways(case, runs, rounds=9):
-    """Table rows for `runs`, whose first entry is the peer that the others are measured against."""
-    times = [interleave({name: functools.partial(run, b) for name, run in runs.items()}, rounds) for b in (False, True)]
+def both_ways(case, runs, rounds=9, burst=1):
+    """Table rows for `runs`, whose first entry is the peer that the others are measured against.
+
+    A turn is a `burst` of calls. One that takes a millisecond would otherwise be timed while the threads of the run
+    before it still spin.
+    """
+
+    def turn(run, backward):
+        for _ in range(burst):
+            jax.block_until_ready(run(backward))
+
+    times = []
+    for backward in (False, True):
+        turns = interleave({name: functools.partial(turn, run, backward) for name, run in runs.items()}, rounds)
+        times.append({name: ms / burst for name, ms in turns.items()})
     peer = next(iter(runs))
     for name, run in runs.items():
         cells = [cell for ms in times for cell in (ms[name], ms[peer] / ms[name])]

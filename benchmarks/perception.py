@@ -55,7 +55,7 @@ def bench_pooling(torch):
             runs[f"jaxgs, {name}"] = Compiled(function, arrays, [ranks], cotangent)
         for run in runs.values():
             assert_match(run(True), [np.moveaxis(grid.reshape(shape), -1, 1), *gradients])
-        table += both_ways(size, runs | {"PyTorch `embedding_bag`": torch.ask}, 9 if size == "R50" else 3)
+        table += both_ways(size, runs | {"PyTorch `embedding_bag`": torch.ask}, 3, 20 if size == "R50" else 1)
     print_table(HEADER, table)
 
 

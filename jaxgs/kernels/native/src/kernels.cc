@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "parallel.h"
-#include "scratch.h"
 
 namespace jaxgs {
 namespace {
@@ -29,7 +28,7 @@ constexpr std::pair<std::string_view, void (*)(const Call&)> kKernels[] = {
 JAXGS_EXPORT void jaxgs_run(std::string_view kernel, Call& call) try {
   const Subnormals flushed(Subnormals::kFlush);
   for (const auto& [name, run] : kKernels) {
-    if (name == kernel) return map_outputs(call), run(call);
+    if (name == kernel) return run(call);
   }
   call.fail(false, "jaxgs has no native kernel of this name");
 } catch (const std::bad_alloc&) {

@@ -1,15 +1,12 @@
 #include "scratch.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <mutex>
 #include <new>
-
-#include "parallel.h"
 
 namespace jaxgs {
 namespace {
@@ -94,29 +91,6 @@ Block allocate(Index count, std::size_t item_size) {
   if (bytes >= kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
 #endif
   return {memory, Recycle{bytes}};
-}
-
-void map_outputs([[maybe_unused]] const Call& call) {
-#if defined(MADV_POPULATE_WRITE)
-  constexpr Index kPiece = kHugePage, kLarge = 1 << 18;
-  static const Index page = sysconf(_SC_PAGESIZE);
-  std::vector<std::pair<char*, Index>> pieces;
-  for (const Buffer& output : call.outputs) {
-    const Array<char> bytes = output.bytes;
-    if (bytes.size < kLarge) continue;
-    char* const end = bytes.data + bytes.size - reinterpret_cast<std::intptr_t>(bytes.data + bytes.size) % page;
-    char* at = bytes.data + (page - reinterpret_cast<std::intptr_t>(bytes.data) % page);
-    if (bytes.size >= 2 * kPiece) madvise(at, end - at, MADV_HUGEPAGE);  // as NumPy does
-    while (at < end) {
-      const Index size = std::min<Index>(kPiece - reinterpret_cast<std::intptr_t>(at) % kPiece, end - at);
-      unsigned char mapped = 0;
-      if (mincore(at + size - page, page, &mapped) == 0 && mapped % 2 == 0) pieces.emplace_back(at, size);
-      at += size;
-    }
-  }
-  parallel(call, static_cast<Index>(pieces.size()),
-           [&](Index i) { madvise(pieces[i].first, pieces[i].second, MADV_POPULATE_WRITE); });
-#endif
 }
 
 }  // namespace jaxgs

@@ -18,9 +18,6 @@ using Block = std::unique_ptr<void, Recycle>;
 // Aligned for any vector. Throws std::bad_alloc.
 Block allocate(Index count, std::size_t item_size);
 
-// XLA's large results are often fresh pages. Asking for them all at once costs far less than a fault on each.
-void map_outputs(const Call& call);
-
 // An array that starts with any content.
 template <typename T>
 class Scratch {
