@@ -13,9 +13,12 @@ from jaxgs.io import FormatWarning
 
 COMMANDS = (
     "demo",
+    "train",
+    "eval",
     "render",
     "view",
     "convert",
+    "check",
 )
 
 # What bad input, a missing extra or a full machine raises. Anything else is a bug, and keeps its traceback.
