@@ -18,6 +18,7 @@ from jaxgs import perception, splatting, tiles, train
 from jaxgs.kernels import blend, choice
 from jaxgs.kernels.xla.ssim import C1, C2, TAPS, WINDOW
 from jaxgs.perception import pooling, voxels
+from jaxgs.scene import Camera, Gaussians
 from jaxgs.splatting import rasterization
 from jaxgs.tiles import render, sort
 
@@ -165,6 +166,20 @@ def _rasterize() -> Problem:
     return Problem(run, (means, conics, opacities, features, np.zeros((len(means), 4), np.float32)))
 
 
+def _render() -> Problem:
+    """A fisheye camera with its gradient, harmonics of degree 4, and no threshold for rounding to tip."""
+    rng = np.random.default_rng(0)
+    means, quats, sizes, logits, sh = (np.float32(rng.normal(size=(37, *s))) for s in ([3], [4], [3], [], [25, 3]))
+    camera = Camera.look_at(*np.float32([[1, 2, -4], [0, 0, 0], [0, -1, 0]]), width=_WIDTH, height=_HEIGHT)
+
+    def run(gaussians: Gaussians, camera: Camera, implementation: Any) -> Any:
+        options: dict[str, Any] = {"antialias": True, "alpha_min": 0, "transmittance_min": 0}
+        return splatting.render(gaussians, camera, implementation=implementation, **options).image
+
+    fields: Any = (means, quats, sizes / 3 - 1, logits, sh / 5)
+    return Problem(run, (Gaussians(*fields), camera.replace(model="fisheye")))
+
+
 def _calc_render() -> Problem:
     rng, coords = np.random.default_rng(0), np.asarray(tiles.tile_coords(_WIDTH, _HEIGHT, 32))
     means, conics, opacities = _splats(coords.swapaxes(0, 1).reshape(2, -1), 0.01, blend.STRIP)
@@ -217,8 +232,9 @@ def _ssim() -> Problem:
     return Problem(run, (image, (image + noise) / 2))
 
 
-# `render` is `project`, which has one implementation, and then `rasterize`.
+# Only "native" has a projection of its own. For the others, `render` adds nothing to `rasterize`.
 OPERATORS: dict[str, tuple[Sequence[str], Callable[[], Problem]]] = {
+    "render": (("native",), _render),
     "rasterize": (rasterization.IMPLEMENTATIONS, _rasterize),
     "calc_render": (render.IMPLEMENTATIONS, _calc_render),
     "gaussian_sort": (sort.IMPLEMENTATIONS, _gaussian_sort),

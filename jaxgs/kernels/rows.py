@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxgs.kernels.deferred import deferred
+
 
 class Rows(NamedTuple):
     """R rows of width L. The first `counts[r]` ids of row r go, by depth, to `starts[r]` onwards.
@@ -78,9 +80,15 @@ def pack_in_turn(rows: Rows, sorted_ids: Array, size: int) -> Array:
     return lax.scan(place, empty, (sorted_ids, rows.counts, rows.starts))[0][:size]
 
 
-def batch_as_rows(sort: Callable[..., Array]) -> Callable[..., Array]:
-    """Makes `vmap` of `sort(order, *arrays)` one call with more rows, so a kernel needs no batch axis."""
-    folded = jax.custom_batching.custom_vmap(sort)
+def batch_as_rows(interpret: object, sort: Callable[..., Array]) -> Callable[..., Array]:
+    """Makes `vmap` of `sort(order, *arrays)` one call with more rows, so a kernel needs no batch axis.
+
+    The result is shaped like the last array. The strict interpreters have effects, which `deferred` cannot carry.
+    """
+
+    @jax.custom_batching.custom_vmap
+    def folded(*arguments: Array) -> Array:
+        return deferred(sort, arguments[-1], *arguments) if isinstance(interpret, bool) else sort(*arguments)
 
     @folded.def_vmap
     def _(samples: int, batched: list[bool], *arguments: Array) -> tuple[Array, bool]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -22,6 +22,7 @@ MIN_CAPACITY = 2
 MAX_CAPACITY = 2**28  # positions in a pass stay far from the int32 limit
 _PAIRS_PER_GAUSSIAN = 16  # ample for trained scenes; it sizes what is kept for the backward pass
 _MAX_KEPT_PASSES = 8  # their lists take about as much memory as making one pass does
+_MAX_PASS_VALUES = 2**28  # a TPU holds a row of the table for each pair: 1 GB of them, or 2 GB rounded up
 
 
 class Job(NamedTuple):
@@ -47,7 +48,9 @@ class Residuals(NamedTuple):
 
 def forward(backend: Backend, job: Job, table: Array, depths: Array) -> tuple[Array, Residuals]:
     """The image `[H, W, channels + 2]` of a table of Gaussians in any order: its values, alpha and T."""
-    kernels, grid, capacity = _layout(backend, job, len(table))
+    kernels = compositor(backend)
+    grid = Grid(job.width, job.height, kernels.TILE)
+    capacity = _capacity(backend, job, grid, *table.shape)
     splats, rule = lax.stop_gradient(table[:, :SPLAT]), job.rule
     boxes = binning.tile_boxes(splats, grid, rule.alpha_min)
     order = depth_order(depths, boxes[:, 2] * boxes[:, 3] > 0)
@@ -97,7 +100,8 @@ def backward(backend: Backend, job: Job, absolute: bool, table: Array, saved: Re
 
     The table may have fewer channels than it had in `forward`.
     """
-    kernels, grid, capacity = _layout(backend, job, len(table))
+    kernels = compositor(backend)
+    grid, capacity = Grid(job.width, job.height, kernels.TILE), saved.ids.shape[1]
     table = table[saved.order]
     splats, coords = lax.stop_gradient(table[:, :SPLAT]), grid.coords(table.dtype) + 0.5
     of_values, of_transmittance = grid.split(cotangent[..., :-1]), grid.split(cotangent[..., -1:])[:, 0]
@@ -127,9 +131,7 @@ def _tiles(coords: Array, ids: Array, offsets: Array) -> Tiles:
     return Tiles(coords, ids, starts, ends, lax.sort_key_val(starts - ends, lax.iota(jnp.int32, len(starts)))[1])
 
 
-def _layout(backend: Backend, job: Job, count: int) -> tuple[Any, Grid, int]:
-    kernels = compositor(backend)
-    grid = Grid(job.width, job.height, kernels.TILE)
+def _capacity(backend: Backend, job: Job, grid: Grid, count: int, columns: int) -> int:
     if job.capacity is not None:
         wanted = 1 << (job.capacity.bit_length() - 1)
     elif backend.on_cpu:
@@ -138,6 +140,6 @@ def _layout(backend: Backend, job: Job, count: int) -> tuple[Any, Grid, int]:
         wanted = min(max(8 * count, 4 * grid.tiles), max(48 * grid.tiles, 2**17))
     else:
         # Each pass waits for the one before, so most views should need only one or two.
-        wanted = min(max(4 * count, 16 * grid.tiles), 2**24)
+        wanted = min(max(4 * count, 16 * grid.tiles), 2**24, _MAX_PASS_VALUES // columns)
     wanted = max(min(wanted, count * grid.tiles), MIN_CAPACITY)
-    return kernels, grid, 1 << (wanted - 1).bit_length()
+    return 1 << (wanted - 1).bit_length()

@@ -99,6 +99,7 @@ def report(case, chip):
         gpu_options(chip, folder) if chip in GPUS else contextlib.nullcontext() as options,
         warnings.catch_warnings(record=True) as caught,
     ):
+        warnings.simplefilter("always", DeprecationWarning)  # by default only a script's own are shown
         function, arguments = case.build()
         arguments = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments)
         start = time.perf_counter()

@@ -28,6 +28,16 @@ def assert_refused(name, reason, dtype=np.float32):
         choice.choose(name, IMPLEMENTATIONS, dtype)
 
 
+def sort_lowered_for(platform, sharding=None):
+    """A default `gaussian_sort`, as text."""
+    shapes = {(1, 1, 9): "i4", (1, 1, 4): "i4", (1, 1, 4, 20): "f4"}.items()
+    arguments = [
+        jax.ShapeDtypeStruct(*one, sharding=sharding) for one in (*shapes, ((1, 1, 4, 20), "i4"), ((1,), "i4"))
+    ]
+    sort = jax.jit(lambda *arguments: jaxgs.gaussian_sort(*arguments, 20, size=80))
+    return sort.trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
+
+
 def lowered_for(platform):
     """The gradient of a default `calc_render`, as text."""
 
@@ -78,6 +88,12 @@ def test_a_default_call_on_a_gpu_does_not_warn():
     with warnings.catch_warnings(), jax.sharding.use_abstract_mesh(mesh):
         warnings.simplefilter("error")
         assert "triton" in lowered_for("cuda")
+        assert "triton" in sort_lowered_for("cuda")
+
+
+def test_the_sort_lowers_for_a_program_on_several_tpus():
+    mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")[:2]), ("chip",))
+    assert "tpu_custom_call" in sort_lowered_for("tpu", jax.NamedSharding(mesh, jax.P()))
 
 
 def test_a_default_call_on_a_cpu_loads_no_accelerators_kernels():

@@ -44,7 +44,8 @@ def test_a_failed_build(folder, monkeypatch, compiler, reason):
 def test_a_build_that_does_not_fit(folder, change, reason):
     record = {"sources": build.source_digest(), "jaxlib": "0.10.2", "variants": ["baseline"]}
     (folder / build.RECORD).write_text(json.dumps(record | change))
-    assert_falls_back(reason)
+    with pytest.warns(UserWarning, match=f"slower .*{reason}"):
+        assert_falls_back(reason)
 
 
 def test_it_is_the_default_for_float32_on_a_cpu(native):

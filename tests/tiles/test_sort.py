@@ -76,9 +76,7 @@ def test_under_shard_map_nested_vmap_grad_and_x64(implementation, x64):
 
     function = jax.vmap(jax.vmap(jax.grad(loss, has_aux=True)))
     mesh = jax.sharding.Mesh(jax.devices(), "x")
-    # Pallas's interpreter fails shard_map's checks. The compile check builds the kernels with them on.
-    checked = implementation not in ("triton", "mosaic_gpu", "mosaic_tpu")
-    function = jax.shard_map(function, mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x"), check_vma=checked)
+    function = jax.shard_map(function, mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x"))
     gradients, orders = jax.jit(function)(batch)
     answers = np.array([[expected(counts, depths, ids) for depths in group] for group in batch])
     assert orders.dtype == np.int32

@@ -6,6 +6,7 @@ puts a barrier on both sides of every store.
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from jaxgs.kernels import network
 from jaxgs.kernels.rows import Rows, batch_as_rows, flat, pack_by_gather, padded_keys
-from jaxgs.kernels.transforms import shape_like, vary_like
+from jaxgs.kernels.transforms import shape_like
 
 MIN_BLOCK = 128  # one entry for each thread of a warpgroup
 MAX_BLOCK = 512  # at 1024 a thread takes nearly 200 registers, and few rows share a multiprocessor
@@ -31,7 +32,7 @@ def sort(rows: Rows, size: int, interpret: bool | plgpu.InterpretGPUParams) -> A
     block = network.block_size(rows.depths.shape[-1], MIN_BLOCK, MAX_BLOCK)
     shared = [plgpu.SMEM((2 * block,), jnp.int32)] * 2
 
-    @batch_as_rows
+    @functools.partial(batch_as_rows, interpret)
     def argsort(order: Array, counts: Array, keys: Array) -> Array:
         outputs = [shape_like(keys)] * 2
         if interpret is True:
@@ -54,7 +55,7 @@ def sort(rows: Rows, size: int, interpret: bool | plgpu.InterpretGPUParams) -> A
                 interpret=interpret or None,
                 kernel_name="tile_sort",
             )
-        return vary_like(launch(order, counts, keys)[1], keys)
+        return launch(order, counts, keys)[1]
 
     positions = argsort(rows.order, rows.counts, padded_keys(flat(rows.depths), rows.counts, block))
     return pack_by_gather(rows, positions, size)

@@ -21,7 +21,7 @@ ENTRIES_PER_WARP = 128  # at 256, JAX 0.11's compiler takes over 220 registers a
 def sort(rows: Rows, size: int, interpret: bool) -> Array:
     block = network.block_size(rows.depths.shape[-1], MIN_BLOCK, MAX_BLOCK)
 
-    @batch_as_rows
+    @functools.partial(batch_as_rows, interpret)
     def argsort(order: Array, counts: Array, keys: Array) -> Array:
         return pl.pallas_call(
             functools.partial(_kernel, block=block, interpret=interpret),

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import threading
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -60,13 +61,19 @@ def _load() -> Library | str:
     if "failure" in record:
         return f"was not built when jaxgs was installed, because {record['failure']}"
     if record["sources"] != build.source_digest():
-        return f"was built from other sources: {_REBUILD}"
+        return _rejected(f"was built from other sources: {_REBUILD}")
     if _release(record["jaxlib"]) > _release(jaxlib.__version__):
-        return f"was built for jaxlib {record['jaxlib']} or newer, got {jaxlib.__version__}: {_REBUILD}"
+        return _rejected(f"was built for jaxlib {record['jaxlib']} or newer, got {jaxlib.__version__}: {_REBUILD}")
     try:
         return Library(folder, record["variants"])
     except OSError as error:
-        return f"could not be loaded: {error}"
+        return _rejected(f"could not be loaded: {error}")
+
+
+def _rejected(reason: str) -> str:
+    """Whoever has a build expects its speed, so losing it must not go unnoticed."""
+    warnings.warn(f'CPUs default to the slower implementation="xla", because "native" {reason}', stacklevel=2)
+    return reason
 
 
 def _release(version: str) -> list[int]:

@@ -5,6 +5,7 @@ and ids, and one row's number and count, however long or many the rows are. The 
 the network with their keys, because a gather afterwards would be slow on this chip.
 """
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
@@ -26,7 +27,7 @@ def sort(rows: Rows, size: int, interpret: bool) -> Array:
     block = network.block_size(rows.depths.shape[-1], MIN_BLOCK, MAX_BLOCK)
     shape = (block // LANES, LANES)
 
-    @batch_as_rows
+    @functools.partial(batch_as_rows, interpret)
     def sort_ids(order: Array, counts: Array, keys: Array, ids: Array) -> Array:
         jobs = jnp.stack([order, counts[order]], axis=1)[:, None]
         job = pl.BlockSpec((None, 1, 2), lambda turn: (turn, np.int32(0), np.int32(0)), memory_space=pltpu.SMEM)
