@@ -1,0 +1,124 @@
+import json
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import urllib.request
+
+import numpy as np
+import pytest
+
+import jaxgs
+from jaxgs import cli
+from jaxgs.io import load_dataset
+from jaxgs.train.frames import position
+from jaxgs.viewer import Viewer
+from tests.train import scenes
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scenes.write(tmp_path / "data")
+    (tmp_path / "empty").mkdir()
+
+
+def test_train_shows_its_progress_and_eval_agrees(tmp_path, capsys, monkeypatch):
+    shown, update = [], Viewer.update
+
+    def spy(viewer, gaussians, **options):
+        update(viewer, gaussians, **options)
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(viewer.url) as page:
+            shown.append((viewer.url, page.status, options["status"], int(options["active"].sum())))
+
+    monkeypatch.setattr(Viewer, "update", spy)
+    assert cli.main(["train", "data", "-o", "new/run", *scenes.FLAGS, "--view", "--port", "0"]) == 0
+    said, metrics = capsys.readouterr(), json.loads((tmp_path / "new/run/metrics.json").read_text())
+    assert re.search(r"120/120 \[.*<.*loss 0\.\d+, \d+ Gaussians", said.err)
+    assert f"{metrics['psnr']:.2f} dB" in said.out
+    url, status, text, count = shown[-1]
+    assert url.startswith("http://127.0.0.1:") and url in said.out
+    assert (status, count) == (200, metrics["gaussians"]) and text.startswith("Step 120") and len(shown) > 1
+
+    assert cli.main(["eval", "new/run/scene.ply", "data", "--test-every", "8"]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    assert [scores["psnr"], scores["ssim"]] == pytest.approx([metrics["psnr"], metrics["ssim"]], abs=1e-3)
+
+
+def test_eval_scores_any_scene_file(tmp_path, capsys):
+    jaxgs.save("true.compressed.ply", scenes.blobs())
+    assert cli.main(["eval", "true.compressed.ply", "data", "--test-every", "1", "--renders", "out"]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    assert scores["psnr"] > 45 and len(scores["views"]) == len(list((tmp_path / "out").iterdir())) == scenes.VIEWS
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train gone -o run", "gone: no such file or folder"),
+        ("train empty -o run", "empty: no COLMAP model, no transforms.json and no photos"),
+        ("train data/00.png -o run", "a data set is a folder or a .json file"),
+        ("train data -o data/00.png", "the output must be a folder"),
+        ("train data -o run --steps 0", "steps must be from 1"),
+        ("train data -o run --downscale 0", "downscale must be at least 1"),
+        ("train data -o run --downscale 4", "00.png: the photo is 8 by 8 pixels"),
+        ("train data -o run --test-every 1", "all 16 views are held out"),
+        ("train data -o run --max-gaussians 0", "max_gaussians must be from 1"),
+        ("train data -o run --checkpoint-every 0", "--checkpoint-every must be at least 1"),
+        ("train data -o run --resume --overwrite", "not both"),
+        ("eval gone.ply data", "gone.ply: No such file"),
+        ("eval gone.ply data --test-every 0", "--test-every must be at least 1"),
+    ],
+)
+def test_bad_input_gets_one_line_before_training(tmp_path, capsys, line, message):
+    assert cli.main(line.split()) == 1
+    (said,) = capsys.readouterr().err.splitlines()
+    assert message in said and not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+def test_resuming_after_kills_and_ctrl_c_ends_bit_identical(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    command = [sys.executable, "-m", "jaxgs", "train", "data", "--steps", "300", "--refine-poses", "-o"]
+    subprocess.run([*command, "unbroken"], check=True)
+
+    def steps(pattern):
+        return [int(re.match(r"\d+", path.name)[0]) for path in tmp_path.glob(f"broken/checkpoints/{pattern}")]
+
+    def stop_when(condition, how):
+        with subprocess.Popen([*command, "broken", "--resume", "--checkpoint-every", "25"]) as process:
+            while not condition():
+                assert process.poll() is None
+                time.sleep(0.002)
+            process.send_signal(how)
+        return process.returncode
+
+    assert stop_when((tmp_path / "broken/run.json").exists, signal.SIGKILL) == -9  # before any checkpoint
+    assert stop_when(lambda: max(steps("*tmp*"), default=0) >= 75, signal.SIGKILL) == -9  # while one is written
+    assert stop_when(lambda: max(steps("*[0-9]"), default=0) >= 150, signal.SIGINT) == 130
+    subprocess.run([*command[:5], "-o", "broken", "--resume"], check=True)
+    for name in ("scene.ply", "poses.json"):
+        assert (tmp_path / "broken" / name).read_bytes() == (tmp_path / "unbroken" / name).read_bytes()
+
+
+@pytest.mark.slow
+def test_a_plain_folder_is_reconstructed_and_its_poses_kept(data, tmp_path, capsys):
+    known = load_dataset(data / "photos/flowerpot").views[:6]
+    for view in known:
+        shutil.copy(data / "photos/flowerpot/images" / view.name, tmp_path / "empty" / view.name.upper())
+    assert (
+        cli.main(["train", "empty", "-o", "empty/run", "--steps", "150", "--downscale", "8", "--test-every", "0"]) == 0
+    )
+    assert "Kept the poses" in capsys.readouterr().out
+
+    def distances(views):
+        positions = np.array([position(view.camera) for view in views])
+        lengths = np.linalg.norm(positions[:, None] - positions, axis=2)
+        return lengths / lengths.max()
+
+    np.testing.assert_allclose(distances(load_dataset("empty").views), distances(known), atol=0.03)
+    assert cli.main(["eval", "empty/run/scene.ply", "empty", "--downscale", "8"]) == 0
+    assert json.loads(capsys.readouterr().out)["psnr"] > 20

@@ -1,0 +1,131 @@
+import jax
+import numpy as np
+import pytest
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
+
+import jaxgs
+from jaxgs import train
+from jaxgs.io import Dataset, View
+from jaxgs.train import batches, frames
+from tests.train import scenes
+
+
+def normalized(dataset):
+    frame = train.Frame.of(dataset)
+    return frame, frame.enter(dataset)
+
+
+def ramp(width, height, channels=3):
+    """A view whose red and green are the offset from its principal point."""
+    x, y = np.meshgrid(np.arange(width), np.arange(height))
+    photo = np.stack([x % 256, y % 256] + [0 * x] * (channels - 2), axis=2).astype(np.uint8)
+    return View(f"{width}x{height}", jaxgs.Camera(np.eye(4), np.diag([50.0, 50, 1]), width, height), photo)
+
+
+def test_an_epoch_shows_each_view_once_through_few_windows():
+    views = [ramp(100 + i % 5, 70 + i // 5) for i in range(15)] + [ramp(70, 100, 4)]
+    source = train.Batches(views, train.Config(train.Classic(100, 10), background=(1, 0, 0)))
+    epochs = [[source[16 * epoch + turn] for turn in range(16)] for epoch in range(2)]
+    first, second = ([batch.view for batch in epoch] for epoch in epochs)
+    assert sorted(first) == sorted(second) == list(range(16)) and first != second
+    assert {batch.photo.shape for batch in epochs[0]} == {(70, 100, 3), (100, 70, 4)}
+    for batch in epochs[0]:
+        np.testing.assert_array_equal(batch.photo[0, 0, :2], -batch.camera.K[:2, 2])
+        assert (batch.background.tolist() == [1, 0, 0]) == (batch.view < 15)
+    assert len({tuple(batch.camera.K[:2, 2]) for batch in epochs[0]}) > 3
+
+
+def test_any_mix_of_sizes_needs_few_windows():
+    sizes = set(map(tuple, np.random.default_rng(0).integers(200, 2000, (60, 2)).tolist()))
+    windows = batches.windows(sizes)
+    assert len(set(windows.values())) <= batches.MAX_SIZES
+    assert all(np.less_equal(windows[size], size).all() for size in sizes)
+
+
+def test_large_photos_start_at_half_size():
+    source = train.Batches([ramp(301, 260)], train.Config(train.Classic(100, 10)))
+    assert (source[49].photo.shape, source[50].photo.shape) == ((130, 150, 3), (260, 301, 3))
+    assert source[49].camera.K[0, 0] == 25 and abs(source[49].photo[10, 20, :2] - [40.5, 20.5]).max() == 0.5
+
+
+@pytest.mark.parametrize("with_points", [True, False])
+def test_the_normalized_frame_puts_the_subject_at_depth_one(with_points):
+    dataset = scenes.dataset() if with_points else Dataset(scenes.dataset().views)
+    frame, entered = normalized(dataset)
+    centre = -np.array([frame.origin]) / frame.unit
+    np.testing.assert_allclose([frames.locate(view.camera, centre)[1] for view in entered.views], 1, atol=0.1)
+    np.testing.assert_allclose(
+        frame.leave_pose(entered.views[3].camera.viewmat), dataset.views[3].camera.viewmat, atol=1e-5
+    )
+
+
+def test_cameras_that_do_not_converge_still_get_a_frame():
+    view = ramp(20, 20)
+    moved = view._replace(camera=view.camera.replace(viewmat=np.eye(4) + 6 * np.eye(4, k=3)))
+    assert (train.Frame.of(Dataset((view,))).unit, train.Frame.of(Dataset((view, moved))).unit) == (1, 6)
+
+
+def test_more_points_than_the_budget_are_sampled_with_a_warning():
+    _, dataset = normalized(scenes.dataset())
+    with pytest.warns(UserWarning, match="a random 20 of the 50 points"):
+        gaussians = train.initial_gaussians(dataset, 20)
+    distances, rows = KDTree(dataset.points).query(gaussians.means)
+    assert len(set(rows)) == gaussians.count == 20 and distances.max() < 1e-6
+    assert len(train.init(train.Config(train.Classic(10, 20)), gaussians, 1).model.alive) == 20
+    with pytest.raises(ValueError, match="20 Gaussians, but the budget is 19"):
+        train.init(train.Config(train.Classic(10, 19)), gaussians, 1)
+
+
+def test_without_points_gaussians_start_near_the_surfaces():
+    frame, dataset = normalized(Dataset(scenes.dataset().views))
+    means = frame.leave_scene(train.initial_gaussians(dataset, 2000)).means
+    assert len(means) == 500 and np.median(KDTree(scenes.blobs().means).query(means)[0]) < 0.35
+
+
+def test_mcmc_grows_its_slots_and_learns_with_the_poses():
+    _, dataset = normalized(scenes.dataset())
+    config = train.Config(train.MCMC(120, 200), refine_poses=True)
+    first = train.init(config, train.initial_gaussians(dataset, 200, sh_degree=0), scenes.VIEWS, 50)
+    *earlier, (state, loss) = train.fit(config, first, dataset.views)
+    assert first.model.gaussians.means.is_deleted(), "the step's buffers are donated"
+    assert state.model.alive.sum() == 200 and state.events.added == 150
+    assert loss < earlier[0][1] / 2
+    assert np.all(state.poses.corrections != 0) and abs(state.poses.corrections).max() < 0.02
+
+
+@pytest.mark.parametrize("strategy", [train.Classic, train.MCMC])
+def test_the_state_keeps_its_types_under_x64(x64, strategy):
+    config = train.Config(strategy(100, 50), refine_poses=True)
+    gaussians = jaxgs.Gaussians(*(np.ones((50, *shape), np.float32) for shape in ((3,), (4,), (3,), (), (1, 3))))
+    batch = train.Batches([ramp(16, 16, 4)], config)[0]
+
+    def advance():
+        state = train.init(config, gaussians, 1)
+        return state, train.steps._update(config, train.train_step(config, state, batch)[0])
+
+    before, after = jax.eval_shape(advance)
+    assert before == after
+
+
+def test_cameras_turned_by_a_degree_are_recovered_to_a_tenth():
+    frame, dataset = normalized(scenes.dataset(64))
+    scene, views, refinement = frame.enter_scene(scenes.blobs()), dataset.views[:3], train.PoseRefinement(300)
+    twists = np.random.default_rng(0).normal(size=(3, 2, 3))
+    twists *= np.radians(1) / np.linalg.norm(twists, axis=2, keepdims=True)
+    cameras = [view.camera.retract(twist.ravel()) for view, twist in zip(views, twists, strict=True)]
+
+    @jax.jit
+    def step(poses, index, camera, photo, number):
+        def loss(correction):
+            return train.photometric_loss(jaxgs.render(scene, train.corrected(camera, correction)).image, photo / 255)
+
+        return refinement.update(poses, index, jax.grad(loss)(poses.corrections[index]), number)
+
+    poses = refinement.init(3)
+    for number in range(300):
+        poses = step(poses, number % 3, cameras[number % 3], views[number % 3].photo, number)
+    for view, camera, correction in zip(views, cameras, poses.corrections, strict=True):
+        found = train.corrected(camera, correction)
+        assert Rotation.from_matrix(found.viewmat[:3, :3] @ view.camera.viewmat[:3, :3].T).magnitude() < np.radians(0.1)
+        assert np.linalg.norm(frames.position(found) - frames.position(view.camera)) < np.radians(0.1)

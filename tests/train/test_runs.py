@@ -1,0 +1,147 @@
+import json
+import shutil
+import signal
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+import jaxgs
+from jaxgs import cli, train
+from jaxgs.io import FormatWarning
+from jaxgs.train import outputs
+from tests.train import scenes
+
+
+def complete(data, folder, **options):
+    run = train.Run(data, folder, **{**scenes.OPTIONS, **options})
+    run.train(checkpoint_every=1000)
+    return run.finish()
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    return scenes.write(tmp_path_factory.mktemp("photos"))
+
+
+@pytest.fixture(scope="module")
+def unbroken(photos, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    return folder, complete(photos, folder)
+
+
+@pytest.fixture
+def copy(unbroken, tmp_path):
+    return shutil.copytree(unbroken[0], tmp_path / "run")
+
+
+def test_a_run_learns_and_writes_its_scene_in_the_datas_frame(photos, unbroken, tmp_path):
+    folder, metrics = unbroken
+    fresh = train.Run(photos, tmp_path, **scenes.OPTIONS)
+    before = train.summarize(train.evaluate(fresh.state.model.living(), fresh.held_out.views))
+    assert json.loads((folder / "metrics.json").read_text()) == metrics
+    assert metrics["psnr"] > before["psnr"] + 5 and before["ssim"] < metrics["ssim"] < 1 and metrics["seconds"] > 0
+    assert metrics["events"]["split"] > 0 and metrics["origin"] == [0, 0, 0]
+    scene = jaxgs.load(folder / "scene.ply")
+    assert 50 < scene.count == metrics["gaussians"] <= 300
+    errors = [
+        np.mean((np.clip(jaxgs.render(scene, view.camera).image, 0, 1) - view.photo / 255) ** 2)
+        for view in scenes.dataset().views[::8]
+    ]
+    assert np.mean(-10 * np.log10(errors)) == pytest.approx(metrics["psnr"], abs=0.01)
+    assert sorted(path.name for path in (folder / "renders").iterdir()) == ["00.png", "08.png"]
+    with Image.open(folder / "renders/08.png") as picture, Image.open(folder / "loss.png") as plot:
+        assert picture.size == (64, 32) and len(plot.getcolors(1 << 24)) > 10
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(2000, (0, 0, 0)), (1, (4e6, -5.5e6, 300))])
+def test_units_and_origin_do_not_matter(unbroken, tmp_path, scale, shift, recwarn, capsys):
+    metrics = complete(scenes.write(tmp_path / "data", scale, shift), tmp_path / "run")
+    assert metrics["psnr"] == pytest.approx(unbroken[1]["psnr"], abs=0.5)
+    told = [warning for warning in recwarn if warning.category is FormatWarning and "float32" in str(warning.message)]
+    origin = train.read_origin(tmp_path / "run/scene.ply")
+    assert len(told) == any(shift) == origin.any() and metrics["origin"] == origin.tolist()
+    means = (np.float64(jaxgs.load(tmp_path / "run/scene.ply").means) + origin - shift) / scale
+    np.testing.assert_allclose(np.quantile(means, [0.1, 0.9], axis=0), [[-0.8] * 3, [0.8] * 3], atol=0.3)
+    assert cli.main(["eval", str(tmp_path / "run/scene.ply"), str(tmp_path / "data")]) == 0
+    assert json.loads(capsys.readouterr().out)["psnr"] == pytest.approx(metrics["psnr"], abs=0.01)
+
+
+def test_ctrl_c_saves_and_resuming_ends_bit_identical(photos, unbroken, tmp_path):
+    before = signal.getsignal(signal.SIGINT)
+    run = train.Run(photos, tmp_path, **scenes.OPTIONS)
+    with pytest.raises(KeyboardInterrupt):
+        run.train(watch=lambda progress: progress.step == 33 and signal.raise_signal(signal.SIGINT))
+    assert signal.getsignal(signal.SIGINT) is before
+    resumed = train.Run(photos, tmp_path, resume=True)
+    assert resumed.saved == 33 and resumed.seconds > 0
+    resumed.train()
+    resumed.finish()
+    for name in ("scene.ply", "loss.png"):
+        assert (tmp_path / name).read_bytes() == (unbroken[0] / name).read_bytes()
+
+
+@pytest.mark.parametrize(("where", "message"), [("loss", "the loss became nan at step 26"), ("scene", "were NaN")])
+def test_nan_stops_the_run_and_keeps_the_last_good_checkpoint(photos, tmp_path, monkeypatch, where, message):
+    def faulty(config, state, batch):
+        if int(state.step) == 25 and where == "loss":
+            batch = batch._replace(background=batch.background * np.nan)
+        elif int(state.step) == 25:
+            broken = state.model.gaussians.replace(sh=state.model.gaussians.sh * np.nan)
+            state = state._replace(model=state.model._replace(gaussians=broken))
+        return train.train_step(config, state, batch)
+
+    monkeypatch.setattr(train.loop, "train_step", faulty)
+    with pytest.raises(train.Diverged, match=f"{message}.*kept the checkpoint of step 14"):
+        train.Run(photos, tmp_path, **scenes.OPTIONS).train(checkpoint_every=14)
+    resumed = train.Run(photos, tmp_path, resume=True)
+    assert resumed.saved == 14 and all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(resumed.state))
+
+
+def test_a_run_in_which_every_gaussian_dies_says_so(photos, tmp_path):
+    run = train.Run(photos, tmp_path, **scenes.OPTIONS)
+    faint = run.state.model.gaussians.replace(opacity_logits=run.state.model.gaussians.opacity_logits - 20)
+    run.state = run.state._replace(model=run.state.model._replace(gaussians=faint))
+    with pytest.warns(UserWarning, match="every Gaussian was pruned by step 20"):
+        run.train(checkpoint_every=1000)
+    assert run.finish()["gaussians"] == jaxgs.load(tmp_path / "scene.ply").count == 0
+
+
+def test_starting_over_is_refused_unless_asked_for(photos, copy):
+    (copy / "notes.txt").write_text("mine")
+    with pytest.raises(FileExistsError, match="--resume continues it, and --overwrite starts over"):
+        train.Run(photos, copy)
+    with pytest.raises(FileNotFoundError):
+        train.Run(photos / "gone", copy, overwrite=True)
+    assert (copy / "scene.ply").exists()
+    complete(photos, copy, overwrite=True, test_every=0)
+    assert json.loads((copy / "metrics.json").read_text())["psnr"] is None
+    assert not (copy / "renders").exists() and (copy / "notes.txt").exists()
+
+
+def test_resuming_refuses_other_options_and_other_data(photos, copy, tmp_path):
+    with pytest.raises(ValueError, match="started with --steps 120, so it cannot resume with 5"):
+        train.Run(photos, copy, resume=True, steps=5)
+    with pytest.raises(ValueError, match="not the photos and poses"):
+        train.Run(scenes.write(tmp_path / "other", scale=2), copy, resume=True)
+    assert train.Run(shutil.copytree(photos, tmp_path / "moved"), copy, resume=True, steps=120).saved == 120
+
+
+def test_a_newer_or_damaged_checkpoint_is_named(photos, copy):
+    notes = copy / "checkpoints/120/notes/metadata"
+    text = notes.read_text()
+    notes.write_text(json.dumps({**json.loads(text), "format_version": 2}))
+    with pytest.raises(ValueError, match="120: the checkpoint has format version 2"):
+        train.Run(photos, copy, resume=True)
+    notes.write_text(text)
+    shutil.rmtree(copy / "checkpoints/120/arrays")
+    with pytest.raises(ValueError, match="120: the checkpoint is damaged"):
+        train.Run(photos, copy, resume=True)
+
+
+def test_a_views_name_cannot_lead_out_of_the_folder(tmp_path):
+    image = np.zeros((12, 12, 3))
+    names = ["../../a.jpg", "/a.png", "b/a"]
+    list(outputs.with_pictures([train.Score(name, 1, 1, image, image) for name in names], tmp_path / "renders"))
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["a-1.png", "a.png", "b_a.png", "renders"]
