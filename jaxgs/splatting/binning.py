@@ -82,7 +82,9 @@ def list_pass(
     origin = index.astype(jnp.uint32) * capacity
     begins = (boxes.starts.at[following].get(mode="clip") - origin).astype(jnp.int32)
     here = boxes.first_pass.at[following].get(mode="fill", fill_value=NEVER) == index
-    marks = jnp.zeros(capacity, jnp.int32).at[jnp.where(here, begins, capacity)].set(1, mode="drop")
+    # Unless told that the indices are sorted, a TPU's compiler sorts them, which takes long to compile.
+    begins = jnp.where(here, begins, capacity)
+    marks = jnp.zeros(capacity, jnp.int32).at[begins].set(1, mode="drop", indices_are_sorted=True)
     base = first - 1 + marks[0]
     rank = jnp.cumsum(marks, dtype=jnp.int32) - marks[0]
     owner = base + rank
