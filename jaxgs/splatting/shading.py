@@ -79,12 +79,13 @@ def _forward_rule(plan: Plan, options: Options, *arguments: Any) -> tuple[list[A
 
 def _backward_rule(plan: Plan, options: Options, residuals: Any, cotangents: Sequence[Array]) -> tuple[Any, ...]:
     def plain(scene: tuple[Gaussians, Camera], radii: Array, cotangents: Sequence[Array]) -> Any:
-        return jax.vjp(lambda *scene: _splats(options, *scene, radii[:, 0] > 0)[:3], *scene)[1](cotangents)
+        splats = functools.partial(_splats, options, active=radii[:, 0] > 0)
+        return jax.vjp(lambda *both: splats(*both)[:3], *scene)[1](cotangents)
 
     def run(backend: Backend, scene: tuple[Gaussians, Camera], *others: Any) -> Any:
         if backend.implementation == "native":
-            leaves, structure = jax.tree.flatten(scene)
-            return structure.unflatten(native.backward(_settings(options, scene[1]), leaves, *others))
+            gradients = native.backward(_settings(options, scene[1]), jax.tree.leaves(scene), *others)
+            return jax.tree.unflatten(jax.tree.structure(scene), gradients)
         return deferred(plain, scene, scene, *others)
 
     return *one_at_a_time(functools.partial(choice.dispatch, plan, run))(*residuals, cotangents[:3]), None

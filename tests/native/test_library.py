@@ -55,5 +55,5 @@ def test_it_is_the_default_for_float32_on_a_cpu(native):
 
 def test_a_variant_that_cannot_run_is_refused(native, monkeypatch):
     monkeypatch.setenv("JAXGS_NATIVE_VARIANT", "avx1024")
-    with pytest.raises(ValueError, match=r"JAXGS_NATIVE_VARIANT.*baseline"):
+    with pytest.raises(ValueError, match=f"JAXGS_NATIVE_VARIANT.*{native.variant}"):
         library._load.__wrapped__()

@@ -18,7 +18,7 @@ class Residuals(NamedTuple):
     """What the backward pass needs. Only the kernels read it."""
 
     ranked: Array  # the Gaussians that may show, near to far, with their boxes
-    count: Array  # how many of them there are
+    visible: Array  # how many of them there are
     taken: Array  # one more than the rank of the last Gaussian that each pixel took, tile by tile
     transmittance: Array
 
@@ -28,13 +28,13 @@ def forward(
 ) -> tuple[list[Array], Residuals]:
     """An image for each array of values, then alpha and T; all with a channel axis."""
     pixels = (height + -height % _TILE, width + -width % _TILE)
-    outputs = [(shape, np.int32) for shape in [(len(splats), 4), (), pixels]]
-    outputs += [((height, width, channels), np.float32) for channels in [1, 1, *(part.shape[1] for part in values)]]
+    saved = [(shape, np.int32) for shape in [(len(splats), 4), (), pixels]]
+    drawn = [((height, width, channels), np.float32) for channels in [1, 1, *(part.shape[1] for part in values)]]
     settings = _settings(rule, capacity, pair_bytes=4)
-    ranked, count, taken, clear, alpha, *images = library.call(
-        "rasterize_forward", outputs, splats, depths, *values, **settings
+    ranked, visible, taken, clear, alpha, *images = library.call(
+        "rasterize_forward", [*saved, *drawn], splats, depths, *values, **settings
     )
-    return [*images, alpha, clear], Residuals(ranked, count, taken, clear)
+    return [*images, alpha, clear], Residuals(ranked, visible, taken, clear)
 
 
 def backward(
