@@ -145,7 +145,7 @@ def _splats(coords: np.ndarray, threshold: float, strip: int) -> tuple[Any, ...]
     xx, yy = (nearness[None] ** 3 * rng.uniform(2, 16, (2, _GAUSSIANS))) ** -2
     conics = np.stack([xx, rng.uniform(-0.6, 0.6, _GAUSSIANS) * np.sqrt(xx * yy), yy], axis=1).astype(np.float32)
     opacities = (nearness**3 * rng.uniform(0.2, 0.98, _GAUSSIANS)).astype(np.float32)
-    dx, dy = np.float64(coords)[:, None] - means.T[..., None]
+    dx, dy = coords.astype(np.float64)[:, None] - means.T[..., None]
     exponent = -0.5 * (conics[:, :1] * dx * dx + conics[:, 2:] * dy * dy) - conics[:, 1:2] * dx * dy
     margin = exponent.reshape(_GAUSSIANS, -1, strip).max(axis=2) + np.log(opacities / threshold)[:, None]
     clear = np.abs(margin).min(axis=1) > 1e-4
@@ -159,7 +159,7 @@ def _rasterize() -> Problem:
     depths, features = rng.random(len(means), np.float32), rng.random((len(means), 5), np.float32)
 
     def run(means: Any, conics: Any, opacities: Any, features: Any, probe: Any, **options: Any) -> Any:
-        projection = splatting.Projection(means, conics, depths, opacities, np.ones(means.shape, np.float32))
+        projection = splatting.Projection(means, conics, jnp.asarray(depths), opacities, jnp.ones_like(means))
         options |= {"probe": probe, "alpha_min": alpha_min, "capacity": 512}
         return splatting.rasterize(projection, features, _WIDTH, _HEIGHT, **options)
 
@@ -170,7 +170,7 @@ def _render() -> Problem:
     """A fisheye camera with its gradient, harmonics of degree 4, and no threshold for rounding to tip."""
     rng = np.random.default_rng(0)
     means, quats, sizes, logits, sh = (np.float32(rng.normal(size=(37, *s))) for s in ([3], [4], [3], [], [25, 3]))
-    camera = Camera.look_at(*np.float32([[1, 2, -4], [0, 0, 0], [0, -1, 0]]), width=_WIDTH, height=_HEIGHT)
+    camera = Camera.look_at([1, 2, -4], [0, 0, 0], [0, -1, 0], width=_WIDTH, height=_HEIGHT)
 
     def run(gaussians: Gaussians, camera: Camera, implementation: Any) -> Any:
         options: dict[str, Any] = {"antialias": True, "alpha_min": 0, "transmittance_min": 0}
@@ -183,20 +183,24 @@ def _render() -> Problem:
 def _calc_render() -> Problem:
     rng, coords = np.random.default_rng(0), np.asarray(tiles.tile_coords(_WIDTH, _HEIGHT, 32))
     means, conics, opacities = _splats(coords.swapaxes(0, 1).reshape(2, -1), 0.01, blend.STRIP)
-    counts = np.int32([0, 131, 290, 7, 128, 201])
+    counts = np.array([0, 131, 290, 7, 128, 201], np.int32)
     ids = np.concatenate([rng.permutation(len(means))[:count] for count in counts], dtype=np.int32)
     colors, depths = np.split(rng.random((4, len(means)), np.float32), [3])
     fields = (means.T, *conics.T, opacities, colors, depths)
-    return Problem(tiles.calc_render, fields, (coords, tiles.get_render_schedule(counts, 4), ids))
+    return Problem(tiles.calc_render, fields, (coords, tiles.get_render_schedule(jnp.asarray(counts), 4), ids))
 
 
 def _gaussian_sort() -> Problem:
     """Ties, and rows longer than any kernel's block."""
-    rng, counts = np.random.default_rng(0), np.int32([[[0, 1, 127, 1024, 1500, 4500]]])
+    rng, counts = np.random.default_rng(0), np.array([[[0, 1, 127, 1024, 1500, 4500]]], np.int32)
     shape = (*counts.shape, int(counts.max()))
     depths, ids = rng.integers(-500, 500, shape).astype(np.float32), rng.integers(0, 2**30, shape, np.int32)
     run = functools.partial(tiles.gaussian_sort, max_tile_gauss=shape[-1], size=int(counts.sum()))
-    return Problem(run, (), (tiles.get_render_schedule(counts, 4), counts, depths, ids, np.int32([counts.sum()])))
+    return Problem(
+        run,
+        (),
+        (tiles.get_render_schedule(jnp.asarray(counts), 4), counts, depths, ids, np.array([counts.sum()], np.int32)),
+    )
 
 
 def _voxelization() -> Problem:

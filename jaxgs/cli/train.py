@@ -3,7 +3,7 @@
 import contextlib
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import tyro
@@ -106,7 +106,7 @@ def _say(sentence: str) -> None:
 def _viewer(run: Run, host: str, port: int) -> Viewer:
     down = np.sum([view.camera.viewmat[1, :3] for view in run.training.views], axis=0)
     axis = np.argmax(abs(down))
-    up = "-" * int(down[axis] > 0) + "xyz"[axis]
+    up: Any = "-" * int(down[axis] > 0) + "xyz"[axis]
     model = run.state.model
     viewer = Viewer(model.gaussians, active=model.alive, up=up, host=host, port=port, background=run.config.background)
     _say(f"Open {viewer.url} to watch.")

@@ -92,7 +92,7 @@ def dispatch(plan: Plan, run: Callable[..., T], *args: Any) -> T:
     branches = {backend.platform: functools.partial(run, backend) for backend in plan}
     if "default" not in branches:
         first, *rest = jax.tree.leaves(args)
-        args = jax.tree.structure(args).unflatten([jnp.where(_served.bind(plan=plan), first, first), *rest])
+        args = jax.tree.unflatten(jax.tree.structure(args), [jnp.where(_served.bind(plan=plan), first, first), *rest])
     return lax.platform_dependent(*args, **branches)
 
 

@@ -27,10 +27,10 @@ def deferred(function: Callable[..., T], like: T, *args: Any) -> T:
     inputs, structure = jax.tree.flatten(args)
 
     def flat(*inputs: Any) -> list[Any]:
-        return jax.tree.leaves(function(*structure.unflatten(inputs)))
+        return jax.tree.leaves(function(*jax.tree.unflatten(structure, inputs)))
 
     outputs = _deferred.bind(*inputs, function=flat, results=tuple(map(jax.typeof, jax.tree.leaves(like))))
-    return jax.tree.structure(like).unflatten(outputs)
+    return jax.tree.unflatten(jax.tree.structure(like), outputs)
 
 
 def _lower(context: Any, *inputs: Any, function: Callable[..., Any], results: Any) -> Any:

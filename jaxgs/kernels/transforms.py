@@ -44,7 +44,7 @@ def one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
 
         @jax.custom_batching.custom_vmap
         def flat(*leaves: Any) -> Any:
-            return function(*tree.unflatten(leaves))
+            return function(*jax.tree.unflatten(tree, leaves))
 
         # Under `jacfwd` only tangents are batched, which JAX's own `sequential_vmap` cannot take.
         @flat.def_vmap

@@ -120,7 +120,7 @@ def backward(backend: Backend, job: Job, absolute: bool, table: Array, saved: Re
         return index - 1, trail.transmittance, trail.behind, sums
 
     sums = jnp.zeros((len(table), table.shape[1] + 2 * absolute), table.dtype)
-    start = vary_like((saved.last_pass.max(), saved.transmittance, of_transmittance, sums), table)
+    start: tuple[Array, ...] = vary_like((saved.last_pass.max(), saved.transmittance, of_transmittance, sums), table)
     sums = lax.while_loop(lambda state: state[0] >= 0, one_pass, start)[-1]
     return jnp.zeros_like(sums).at[saved.order].set(sums, unique_indices=True)
 

@@ -154,7 +154,7 @@ def _forward_kernel(
         image[tile, c, pixels] = layer
 
     @pl.when(block == 0)
-    def _() -> None:
+    def write_once() -> None:
         transmittance_out[tile, pixels] = transmittance
         taken_out[tile, pixels] = taken
 

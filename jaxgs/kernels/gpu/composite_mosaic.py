@@ -81,7 +81,7 @@ def _launch(
     leaves, structure = jax.tree.flatten((inputs, updated))
     refs = tuple(map(jax.new_ref, updated))
     plgpu.kernel(
-        lambda *refs: program(threads, lax.axis_index("program"), *structure.unflatten(refs)),
+        lambda *refs: program(threads, lax.axis_index("program"), *jax.tree.unflatten(structure, refs)),
         grid=(count,),
         grid_names=("program",),
         compiler_params=plgpu.CompilerParams(approx_math=True, lowering_semantics=plgpu.LoweringSemantics.Lane),

@@ -1,7 +1,7 @@
 """The whole rasterizer: it sorts, bins and composites. Splats and sums are as in `jaxgs.kernels.blend`."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -28,8 +28,10 @@ def forward(
 ) -> tuple[list[Array], Residuals]:
     """An image for each array of values, then alpha and T; all with a channel axis."""
     pixels = (height + -height % _TILE, width + -width % _TILE)
-    saved = [(shape, np.int32) for shape in [(len(splats), 4), (), pixels]]
-    drawn = [((height, width, channels), np.float32) for channels in [1, 1, *(part.shape[1] for part in values)]]
+    saved: list[Any] = [(shape, np.int32) for shape in [(len(splats), 4), (), pixels]]
+    drawn: list[Any] = [
+        ((height, width, channels), np.float32) for channels in [1, 1, *(part.shape[1] for part in values)]
+    ]
     settings = _settings(rule, capacity, pair_bytes=4)
     ranked, visible, taken, clear, alpha, *images = library.call(
         "rasterize_forward", [*saved, *drawn], splats, depths, *values, **settings

@@ -200,7 +200,7 @@ def _forward_kernel(rule: Rule, unroll: bool, span: Any, entries: Any, coords: A
     first = lax.div(start, LANES)
     stream.start(first, listed(first))
     image[...] = image_in[...]
-    state = (first, end, transmittance_in[...], jnp.zeros(taken_out.shape, jnp.int32))
+    state: tuple[Array, ...] = (first, end, transmittance_in[...], jnp.zeros(taken_out.shape, jnp.int32))
     chunk, _, transmittance_out[...], taken_out[...] = lax.while_loop(unfinished, blend_chunk, state)
     pl.when(listed(chunk))(lambda: stream.wait(chunk))  # after an early exit, a copy is still in flight
 
@@ -339,8 +339,8 @@ def _fill_alphas(rule: Rule, unroll: bool, splat: Splat, coords: Any, alphas: Sh
 def _strip_peak(alpha: Array) -> Array:
     """A row of pixels is two strips."""
     left = lax.broadcasted_iota(jnp.int32, alpha.shape, 1) < STRIP
-    peaks = (jnp.where(half, alpha, 0.0).max(axis=1, keepdims=True) for half in (left, ~left))
-    return jnp.where(left, *peaks)
+    first, second = (jnp.where(half, alpha, 0.0).max(axis=1, keepdims=True) for half in (left, ~left))
+    return jnp.where(left, first, second)
 
 
 def _over_rows(rows: int, unroll: bool, step: Callable[[Array, Any], Any], state: Any = None) -> Any:

@@ -95,7 +95,8 @@ def backward(
         last = (batch.lengths.max() - 1) // _CHUNK * _CHUNK
         start = (last, *batch.read(state[:2]), state[2])
         _, transmittance, behind, sums = lax.while_loop(lambda carry: carry[0] >= 0, step, start)
-        return *batch.write(state[:2], (transmittance, behind)), sums
+        transmittance, behind = batch.write(state[:2], (transmittance, behind))
+        return transmittance, behind, sums
 
     state = vary_like((trail.transmittance, trail.behind, sums), table, cotangent)
     transmittance, behind, sums = _for_batches(backend, tiles, trail.taken.max(axis=1), run_batch, state)
