@@ -41,12 +41,12 @@ class Finder:
         self.root = root
         self._listings: dict[Path, dict[str, str]] = {}
 
-    def find(self, name: str) -> Path | None:
+    def find(self, name: str, extensions: tuple[str, ...] = PHOTO_EXTENSIONS) -> Path | None:
         *folders, file = Path(name.replace("\\", "/")).parts or [""]
         parent = self.root
         for folder in folders:
             parent = self._entry(parent, folder)
-        candidates = (self._entry(parent, file + extension) for extension in ("", *PHOTO_EXTENSIONS))
+        candidates = (self._entry(parent, file + extension) for extension in ("", *extensions))
         return next((path for path in candidates if os.path.isfile(path)), None)
 
     def _entry(self, folder: Path, name: str) -> Path:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import re
 import signal
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -18,7 +19,7 @@ from jaxgs.io.captures import Capture, Finder, Lens, Shot
 # What pycolmap's C++ exceptions arrive as.
 FAILURES = (ValueError, IndexError, RuntimeError, MemoryError)
 
-_MODEL_FOLDERS = ("sparse/0", "sparse", "colmap/sparse/0")
+_MODEL_FOLDERS = ("sparse/[0-9]*", "sparse", "colmap/sparse/[0-9]*")
 _PHOTO_FOLDERS = ("images", ".", "images_2", "images_4", "images_8")
 
 
@@ -51,9 +52,19 @@ def reason(error: Exception) -> str:
     return " ".join(re.sub(r"^\[\S+:\d+\]", "", str(error)).split())
 
 
-def find_model(project: Path) -> Path | None:
-    folders = (project / name for name in _MODEL_FOLDERS)
-    return next((folder for folder in folders if _files(folder, ".bin") or _files(folder, ".txt")), None)
+def find_models(project: Path) -> list[Path]:
+    """The folders that hold a model, the one with most images first."""
+    folders = [folder for pattern in _MODEL_FOLDERS for folder in sorted(project.glob(pattern))]
+    models = [folder for folder in folders if _files(folder, _extension(folder))]
+    if len(_files(project, _extension(project))) > 1:  # beside photos, a lone images.txt may be anything
+        models.append(project)
+    if len(models) > 1:
+        models.sort(key=lambda model: -colmap_records.count_images(model / ("images" + _extension(model))))
+    return models
+
+
+def _extension(model: Path) -> str:
+    return max(".bin", ".txt", key=lambda extension: len(_files(model, extension)))
 
 
 def _files(folder: Path, extension: str) -> list[str]:
@@ -61,37 +72,36 @@ def _files(folder: Path, extension: str) -> list[str]:
 
 
 def read(model: Path, project: Path) -> Capture:
-    extension = max(".bin", ".txt", key=lambda extension: len(_files(model, extension)))
+    extension = _extension(model)
     if lacking := {"cameras", "images", "points3D"} - set(_files(model, extension)):
         raise ValueError(f"{model / (min(lacking) + extension)}: this file of the COLMAP model is missing")
-    with quiet() as pycolmap:
-        models = {int(kind): name for name, kind in pycolmap.CameraModelId.__members__.items() if int(kind) >= 0}
-        if extension == ".bin":
-            create = pycolmap.Camera.create_from_model_name
-            colmap_records.check_binary(model, {n: len(create(0, name, 1, 1, 1).params) for n, name in models.items()})
-        else:
-            colmap_records.check_text(model, set(models.values()))
-        try:
-            reconstruction = pycolmap.Reconstruction(model)
-        except FAILURES as error:
-            raise ValueError(f"{model}: the COLMAP model is damaged, or its files disagree: {reason(error)}") from None
-
+    reconstruction, raw_names = _open(model, extension)
     images = [image for image in reconstruction.images.values() if image.has_pose]
     try:
         lenses = {number: _lens(reconstruction.cameras[number]) for number in {image.camera_id for image in images}}
     except ValueError as error:
         raise ValueError(f"{model / ('cameras' + extension)}: {error}") from None
+    listing = model / ("images" + extension)
+    try:
+        names = [raw_names[image.image_id].decode() if raw_names else image.name for image in images]
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{listing}: the name {error.object!r:.80} is not UTF-8") from None
     finders = [Finder(project / name) for name in _PHOTO_FOLDERS if (project / name).is_dir()]
-    paths = min(([finder.find(image.name) for image in images] for finder in finders), key=lambda row: row.count(None))
+    # COLMAP records whole names, so one with another extension is another photo.
+    rows = ([finder.find(name, extensions=()) for name in names] for finder in finders)
+    paths = min(rows, key=lambda row: row.count(None))
     shots, missing = [], []
-    for image, path in zip(images, paths, strict=True):
-        viewmat = np.r_[image.cam_from_world().matrix(), [[0, 0, 0, 1]]]
-        if not np.isfinite(viewmat).all():
-            raise ValueError(f"{model / ('images' + extension)}: the pose of {image.name} is not finite")
+    for image, name, path in zip(images, names, paths, strict=True):
+        pose = image.cam_from_world()
+        length = np.linalg.norm(pose.rotation.quat)
+        if not (0 < length < np.inf and np.isfinite(pose.translation).all()):
+            raise ValueError(f"{listing}: the pose of {name} is not finite, or its quaternion is zero")
+        rotation = library().Rotation3d(pose.rotation.quat / length).matrix()
+        viewmat = np.r_[np.c_[rotation, pose.translation], [[0, 0, 0, 1]]]
         if path:
-            shots.append(Shot(image.name.replace("\\", "/"), path, viewmat, lenses[image.camera_id]))
+            shots.append(Shot(name.replace("\\", "/"), path, viewmat, lenses[image.camera_id]))
         else:
-            missing.append(image.name)
+            missing.append(name)
     # By id, since the order of a hash map would make two loads differ.
     points = [point for _, point in sorted(reconstruction.points3D.items())]
     return Capture(
@@ -99,7 +109,22 @@ def read(model: Path, project: Path) -> Capture:
         sorted(missing),
         np.array([point.xyz for point in points], np.float64).reshape(-1, 3),
         np.array([point.color for point in points], np.uint8).reshape(-1, 3),
+        notes=() if points else (f"points3D{extension} lists no points, so training starts without any",),
     )
+
+
+def _open(model: Path, extension: str) -> tuple[Any, dict[int, bytes]]:
+    """pycolmap's reconstruction and, for a text model, the names of its images by id."""
+    with quiet() as pycolmap, tempfile.TemporaryDirectory() as copy:
+        models = {int(kind): name for name, kind in pycolmap.CameraModelId.__members__.items() if int(kind) >= 0}
+        if extension == ".bin":
+            create = pycolmap.Camera.create_from_model_name
+            colmap_records.check_binary(model, {n: len(create(0, name, 1, 1, 1).params) for n, name in models.items()})
+        names = colmap_records.copy_text(model, Path(copy), set(models.values())) if extension == ".txt" else {}
+        try:
+            return pycolmap.Reconstruction(copy if names else model), names
+        except FAILURES as error:
+            raise ValueError(f"{model}: the COLMAP model is damaged, or its files disagree: {reason(error)}") from None
 
 
 def checked(lens: Lens) -> Lens:

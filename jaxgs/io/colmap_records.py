@@ -5,7 +5,7 @@ cut `points3D.bin` it allocates until memory runs out.
 """
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 
@@ -45,13 +45,59 @@ def _walk(file: Path, record_end: Callable[[bytes, int], int]) -> None:
         raise ValueError(f"{file}: the file is truncated or damaged")
 
 
-def check_text(model: Path, camera_models: set[str]) -> None:
-    """Names what pycolmap would not: the file that starts with a byte-order mark, and an unknown camera model."""
-    for name in ("cameras.txt", "images.txt", "points3D.txt"):
-        with (model / name).open("rb") as file:
-            if file.read(3).startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
-                raise ValueError(f"{model / name}: COLMAP cannot read a byte-order mark: save it as plain UTF-8")
-    for line in (model / "cameras.txt").read_text("latin-1").splitlines():
-        words = line.partition("#")[0].split()
-        if len(words) > 1 and words[1] not in camera_models:
-            raise ValueError(f"{model / 'cameras.txt'}: the camera model {words[1][:80]} is not supported")
+def copy_text(model: Path, target: Path, camera_models: set[str]) -> dict[int, bytes]:
+    """Copies a text model in a form that pycolmap reads whole, and returns the name for each image's id.
+
+    pycolmap cuts a name at its first space, ends lines only at LF, and drops a last image with no line of points.
+    """
+    for name in ("cameras.txt", "points3D.txt", "rigs.txt", "frames.txt"):
+        if (model / name).exists():
+            with (target / name).open("wb") as copy:
+                copy.writelines(line + b"\n" for line in _lines(model / name))
+    cameras = [words for line in _lines(model / "cameras.txt") if (words := line.partition(b"#")[0].split())]
+    if not cameras:
+        raise ValueError(f"{model / 'cameras.txt'}: it lists no cameras")
+    for words in cameras:
+        if len(words) > 1 and (kind := words[1].decode("latin-1")) not in camera_models:
+            raise ValueError(f"{model / 'cameras.txt'}: the camera model {kind[:80]} is not supported")
+    names = {}
+    with (target / "images.txt").open("wb") as copy:
+        for words, points in _images(model / "images.txt"):
+            names[int(words[0])] = words[9]
+            copy.write(b" ".join([*words[:9], words[0]]) + b"\n" + points + b"\n")
+    if not names:
+        raise ValueError(f"{model / 'images.txt'}: it lists no images")
+    return names
+
+
+def count_images(file: Path) -> int:
+    """How many images an `images.bin` or `images.txt` lists, or 0 if it cannot be read."""
+    try:
+        if file.suffix == ".txt":
+            return sum(1 for _ in _images(file))
+        with file.open("rb") as stream:
+            return int.from_bytes(stream.read(8), "little")
+    except (OSError, ValueError):
+        return 0
+
+
+def _lines(file: Path) -> Iterator[bytes]:
+    with file.open(encoding="latin-1") as stream:  # keeps every byte, and takes any line ending
+        for line in stream:
+            if line.startswith(("\xef\xbb\xbf", "\xff\xfe", "\xfe\xff")):
+                raise ValueError(f"{file}: COLMAP cannot read a byte-order mark: save it as plain UTF-8")
+            yield line.encode("latin-1").strip()
+
+
+def _images(file: Path) -> Iterator[tuple[list[bytes], bytes]]:
+    """Each image's ten fields, and its line of points."""
+    lines = enumerate(_lines(file), 1)
+    for number, line in lines:
+        if line and not line.startswith(b"#"):
+            words, (_, points) = line.split(maxsplit=9), next(lines, (0, b""))
+            if len(words) < 10 or not words[0].isdigit() or len(points.split()) % 3:
+                raise ValueError(
+                    f"{file}: line {number}: an image needs a line with its id, pose, camera and name, "
+                    "and then a line of points, which may be blank"
+                )
+            yield words, points

@@ -37,6 +37,7 @@ class Dataset:
     points: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 3)))
     colors: np.ndarray | None = None  # uint8 [P,3]
     test_names: frozenset[str] = frozenset()  # the views that the data itself sets aside
+    files: tuple[Path, ...] = ()  # the photos that were read
 
     def replace(self, **fields: Any) -> Dataset:
         return dataclasses.replace(self, **fields)
@@ -61,7 +62,7 @@ class Dataset:
 def has_poses(path: str | os.PathLike[str]) -> bool:
     """False for a folder that holds neither a COLMAP model nor a `transforms.json`, and so needs `reconstruct`."""
     path = Path(path)
-    return not path.is_dir() or bool(colmap.find_model(path) or transforms_json.find_files(path))
+    return not path.is_dir() or bool(colmap.find_models(path) or transforms_json.find_files(path))
 
 
 def load_dataset(path: str | os.PathLike[str], *, downscale: float = 1) -> Dataset:
@@ -92,7 +93,7 @@ def load_dataset(path: str | os.PathLike[str], *, downscale: float = 1) -> Datas
     for note in notes:
         warnings.warn(f"{path}: {note}", FormatWarning, stacklevel=2)
     colors = None if capture.colors is None else capture.colors[finite]
-    return Dataset(views, capture.points[finite], colors, capture.test_names & {view.name for view in views})
+    return Dataset(views, capture.points[finite], colors, capture.test_names, tuple(shot.path for shot in shots))
 
 
 def _read_capture(path: Path) -> Capture:
@@ -102,11 +103,13 @@ def _read_capture(path: Path) -> Capture:
         if path.suffix.lower() != ".json":
             raise ValueError(f"{path}: a data set is a folder or a .json file")
         return transforms_json.read([path])
-    if model := colmap.find_model(path):
-        return colmap.read(model, path)
+    if models := colmap.find_models(path):
+        capture = colmap.read(models[0], path)
+        choice = f"read {models[0]}, which has the most images of {len(models)} COLMAP models"
+        return capture._replace(notes=(choice, *capture.notes)) if models[1:] else capture
     if files := transforms_json.find_files(path):
         return transforms_json.read(files)
-    raise ValueError(f"{path}: it holds no COLMAP model in sparse or sparse/0, and no transforms.json")
+    raise ValueError(f"{path}: it holds no COLMAP model, itself or in sparse, and no transforms.json")
 
 
 def _view(shot: Shot, upright: bool, downscale: float) -> View:

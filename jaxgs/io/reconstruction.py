@@ -14,6 +14,7 @@ from jaxgs.io.scenes import FormatWarning
 MIN_PHOTOS = 3
 MAX_EXHAUSTIVE = 200  # photos; matching all pairs of more takes hours on a CPU
 _MAX_SIDE = 1600  # pixels, for finding features
+_UNREAD_EXTENSIONS = (".heic", ".heif", ".avif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
 
 
 def reconstruct(folder: str | os.PathLike[str], *, report: Callable[[str], Any] = lambda stage: None) -> Path:
@@ -24,7 +25,7 @@ def reconstruct(folder: str | os.PathLike[str], *, report: Callable[[str], Any] 
     """
     folder = Path(folder)
     target = folder / "sparse" / "0"
-    if colmap.find_model(folder) or (target.exists() and any(target.iterdir())):
+    if colmap.find_models(folder) or (target.exists() and any(target.iterdir())):
         raise FileExistsError(f"{target.parent}: it already holds a reconstruction")
     root, names = _list_photos(folder)
     for name in names:
@@ -57,11 +58,16 @@ def reconstruct(folder: str | os.PathLike[str], *, report: Callable[[str], Any] 
 def _list_photos(folder: Path) -> tuple[Path, list[str]]:
     # Other folders beside loose photos may hold anything, such as the renders of an earlier run.
     root, pattern = (folder / "images", "**/*") if (folder / "images").is_dir() else (folder, "*")
-    names = sorted(
-        path.relative_to(root).as_posix()
-        for path in root.glob(pattern)
-        if path.suffix.lower() in PHOTO_EXTENSIONS and not path.name.startswith(".") and path.is_file()
-    )
+    files = [path for path in root.glob(pattern) if not path.name.startswith(".") and path.is_file()]
+    usable = [path for path in files if path.suffix.lower() in PHOTO_EXTENSIONS]
+    names = sorted(path.relative_to(root).as_posix() for path in usable)
+    converted = {path.with_suffix("") for path in usable}
+    unread = [path for path in files if path.suffix.lower() in _UNREAD_EXTENSIONS]
+    if unread := [path for path in unread if path.with_suffix("") not in converted]:
+        problem = f"{len(unread)} photos in a format that is not read, such as {min(unread).name}: convert them to JPEG"
+        if len(names) < MIN_PHOTOS:
+            raise ValueError(f"{folder}: it holds {problem}")
+        warnings.warn(f"{folder}: left out {problem}", FormatWarning, stacklevel=3)
     if not names:
         raise ValueError(f"{folder}: no COLMAP model, no transforms.json and no photos ({' '.join(PHOTO_EXTENSIONS)})")
     if len(names) < MIN_PHOTOS:

@@ -2,8 +2,8 @@
 
 import json
 import math
+import os
 import posixpath
-from collections import ChainMap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,8 @@ from jaxgs.io.ply_tables import Tables, columns
 _TRAIN, _TEST, _VALIDATION = (f"transforms_{part}.json" for part in ("train", "test", "val"))
 _POLYNOMIAL = ("SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV", "FULL_OPENCV")
 _FISHEYE = ("OPENCV_FISHEYE", "SIMPLE_RADIAL_FISHEYE", "RADIAL_FISHEYE")
-_OTHER_LENSES = ("latlong", "equirectangular", "orthographic", "ftheta_p0")  # instant-ngp names these by a key
+_OTHER_LENSES = ("latlong", "equirectangular", "orthographic")  # instant-ngp names these by a flag
+_DISTORTION_PARAMS = ("k1", "k2", "k3", "k4", "p1", "p2")  # in nerfstudio's order
 _MAX_SHEAR = 0.02  # more than a matrix gets from being printed with few digits
 
 
@@ -33,12 +34,25 @@ def find_files(folder: Path) -> list[Path]:
 def read(files: list[Path]) -> Capture:
     capture, *held_out = map(_read_file, files)
     for test in held_out:
-        names = frozenset(shot.name for shot in test.shots)
-        # Some exporters write the same frames into both files, and then nothing is set aside.
-        if names.isdisjoint(shot.name for shot in capture.shots):
-            shots, missing = capture.shots + test.shots, capture.missing + test.missing
-            capture = capture._replace(shots=shots, missing=missing, test_names=names)
+        trained = {_photo(shot.path) for shot in capture.shots}
+        shots = [shot for shot in test.shots if _photo(shot.path) not in trained]
+        notes = [*capture.notes, *test.notes, *_shared_note(len(test.shots) - len(shots))]
+        capture = capture._replace(
+            shots=capture.shots + shots,
+            missing=list(dict.fromkeys(capture.missing + test.missing)),
+            test_names=capture.test_names | {shot.name for shot in shots},
+            notes=tuple(dict.fromkeys(notes)),
+        )
     return capture
+
+
+def _photo(path: Path) -> str:
+    """The same for every spelling of a photo's path."""
+    return os.path.abspath(path)
+
+
+def _shared_note(count: int) -> list[str]:
+    return [f"{count} frames are listed for both training and testing, and count as training frames"] if count else []
 
 
 def _read_file(file: Path) -> Capture:
@@ -49,7 +63,8 @@ def _read_file(file: Path) -> Capture:
     if not isinstance(meta, dict) or not isinstance(meta.get("frames"), list):
         raise ValueError(f"{file}: it has no list of frames")
     finder = Finder(file.parent)
-    shots, missing, notes = [], [], []
+    shots: dict[str, Shot] = {}
+    missing, repeated, notes = [], [], []
     for index, frame in enumerate(meta["frames"]):
         if not isinstance(frame, dict) or not isinstance(frame.get("file_path"), str):
             raise ValueError(f"{file}: frame {index} has no file_path")
@@ -57,13 +72,18 @@ def _read_file(file: Path) -> Capture:
         if not (path := finder.find(name)):
             missing.append(name)
             continue
-        fields = ChainMap(*({key: value for key, value in part.items() if value is not None} for part in (frame, meta)))
+        if _photo(path) in shots:
+            repeated.append(name)
+            continue
         with photos.opened(path) as image:
             size = image.size
         try:
-            shots.append(Shot(name, path, _viewmat(frame.get("transform_matrix")), _lens(fields, size)))
+            lens = _lens(_fields(meta, frame), size)
+            shots[_photo(path)] = Shot(name, path, _viewmat(frame.get("transform_matrix")), lens)
         except ValueError as error:
             raise ValueError(f"{file}: frame {name}: {error}") from None
+    if repeated:
+        notes.append(f"skipped {len(repeated)} frames that repeat an earlier frame's photo, such as {repeated[0]}")
     if any("mask_path" in frame for frame in meta["frames"]):
         notes.append("ignored the masks that mask_path names")
 
@@ -73,10 +93,52 @@ def _read_file(file: Path) -> Capture:
             points, colors = _point_cloud(path)
         else:
             notes.append(f"the point cloud {cloud} is missing, so training starts without it")
-    listed = meta.get("test_filenames") or meta.get("val_filenames") or []
-    if not isinstance(listed, list):
-        raise ValueError(f"{file}: test_filenames and val_filenames must be lists")
-    return Capture(shots, missing, points, colors, frozenset(_name(str(name)) for name in listed), tuple(notes))
+    capture = Capture(list(shots.values()), missing, points, colors, notes=tuple(notes))
+    return _with_split(capture, file, meta, finder)
+
+
+def _with_split(capture: Capture, file: Path, meta: dict[str, Any], finder: Finder) -> Capture:
+    """Applies nerfstudio's lists of the photos to train on, to validate on and to test on."""
+    names, notes = {_photo(shot.path): shot.name for shot in capture.shots}, list(capture.notes)
+
+    def listed(key: str) -> set[str]:
+        if not isinstance(entries := meta.get(key) or [], list):
+            raise ValueError(f"{file}: {key} must be a list")
+        paths = {name: finder.find(name) for name in (_name(str(entry)) for entry in entries)}
+        found = {name: names[_photo(path)] for name, path in paths.items() if path and _photo(path) in names}
+        if unknown := sorted(set(paths) - set(found) - set(capture.missing)):
+            notes.append(f"{len(unknown)} of {len(paths)} names in {key} match no frame, such as {unknown[0]}")
+        return set(found.values())
+
+    train, validation, test = map(listed, ("train_filenames", "val_filenames", "test_filenames"))
+    every = set(names.values())
+    if not meta.get("train_filenames"):
+        train = every - validation - test
+    elif every and not train:
+        raise ValueError(f"{file}: no name in train_filenames matches a frame that has a photo")
+    held = test or validation or every - train
+    notes += _shared_note(len(held & train))
+    if unused := every - train - held:
+        notes.append(f"left out {len(unused)} frames listed for neither training nor testing, such as {min(unused)}")
+    shots = [shot for shot in capture.shots if shot.name not in unused]
+    return capture._replace(shots=shots, test_names=frozenset(held - train), notes=tuple(notes))
+
+
+def _fields(meta: dict[str, Any], frame: dict[str, Any]) -> dict[str, Any]:
+    """A frame's own fields over the file's, even where the two give one thing under different keys."""
+    fields: dict[str, Any] = {}
+    for part in (meta, frame):
+        own = {key: value for key, value in part.items() if value is not None}
+        if (terms := own.get("distortion_params")) is not None:
+            if not isinstance(terms, list) or len(terms) != len(_DISTORTION_PARAMS):
+                raise ValueError(f"distortion_params must be a list of {', '.join(_DISTORTION_PARAMS)}")
+            own.update(zip(_DISTORTION_PARAMS, terms, strict=True))
+        if "camera_angle_x" in own and "fl_x" not in own:
+            fields = {key: value for key, value in fields.items() if key not in ("fl_x", "fl_y", "camera_angle_y")}
+        if "camera_angle_y" in own:
+            fields.pop("fl_y", None)
+        fields |= own
+    return fields
 
 
 def _name(file_path: str) -> str:
@@ -120,7 +182,7 @@ def _lens(fields: Mapping[str, Any], size: tuple[int, int]) -> Lens:
         return number(f"fl_{axis}", side / 2 / math.tan(angle / 2) if angle else 0)
 
     model = fields.get("camera_model", "OPENCV_FISHEYE" if fields.get("is_fisheye") else "OPENCV")
-    model = next((key for key in _OTHER_LENSES if fields.get(key, False) is not False), model)
+    model = next((key for key in _OTHER_LENSES if fields.get(key)), "ftheta" if "ftheta_p0" in fields else model)
     if model not in (*_POLYNOMIAL, *_FISHEYE):
         raise ValueError(f"the camera model {model!s:.80} is not supported")
     width, height = round(number("w", size[0])), round(number("h", size[1]))
