@@ -1,14 +1,23 @@
 """`calc_render` against dense compositing in a PyTorch loop over tiles. Results are compared first."""
 
+import functools
+import time
+
 import jax
 import numpy as np
 import tyro
 
 import jaxgs
-from benchmarks.peers import HEADER, Compiled, Torch, both_ways
-from benchmarks.timing import device_kernels, print_table
+from benchmarks.peers import Compiled, Torch
+from benchmarks.timing import device_kernels, interleave, print_table
 from jaxgs import tiles
 from jaxgs.tiles.render import IMPLEMENTATIONS
+
+CASES = {
+    "102,000, indefinite": (102_000, 96, 128, False),
+    "10,000, faint": (10_000, 96, 128, True),
+    "100,000, faint, ten times the area": (100_000, 320, 384, True),
+}
 
 
 def make_case(count, width, height, faint):
@@ -31,21 +40,26 @@ def compiled(implementation, case):
     return Compiled(run, *case)
 
 
-def main(torch_python: str | None = None, rounds: int = 1):
-    """Times each implementation. PyTorch may be installed for another Python."""
+def main(torch_python: str | None = None):
+    """Times each implementation with its backward pass. PyTorch may be installed for another Python."""
     torch, rows = Torch(torch_python), []
-    cases = {"102,000, indefinite": (102_000, 96, 128, False), "10,000, faint": (10_000, 96, 128, True)}
-    for label, size in cases.items():
+    for label, size in CASES.items():
         case = make_case(*size)
         runs = {name: compiled(name, case) for name in device_kernels(IMPLEMENTATIONS)}
-        wanted = torch.prepare("calc_render", *case)
-        for run in runs.values():
-            for got, theirs in zip(run(True), wanted, strict=True):
-                assert np.mean(np.abs(got - theirs) > 1e-4 * np.abs(theirs).max()) <= 1e-4
-        rows += both_ways(label, {"PyTorch": torch.ask, **runs}, rounds)
-    case = make_case(100_000, 320, 384, True)
-    runs = {name: compiled(name, case) for name in reversed(device_kernels(IMPLEMENTATIONS))}
-    print_table(HEADER, [*rows, *both_ways("100,000, faint, ten times the area", runs, rounds)])
+        peer = None
+        if size[1:3] == (96, 128):
+            wanted = torch.prepare("calc_render", *case)
+            for run in runs.values():
+                for got, theirs in zip(run(True), wanted, strict=True):
+                    assert np.mean(np.abs(got - theirs) > 1e-4 * np.abs(theirs).max()) <= 1e-4
+            start = time.perf_counter()  # once, after the call above: it takes seconds
+            torch.ask(True)
+            peer = 1e3 * (time.perf_counter() - start)
+        for name, ms in interleave({name: functools.partial(run, True) for name, run in runs.items()}, 5).items():
+            rows.append(
+                [label, name, ms, peer or "", peer / ms if peer else "", runs[name].megabytes, runs[name].seconds]
+            )
+    print_table(["Case", "Code", "ms", "PyTorch, ms", "Speed-up", "Temporary MB", "Compile, s"], rows)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ _BACKGROUND = (0.06, 0.07, 0.1)
 _VIEWS_PER_RING = 12
 
 
-def demo(output: Output = Path("demo.png"), steps: int = 600, count: int = 12_000, size: int = 192) -> None:
+def demo(output: Output = Path("demo.png"), steps: int = 400, count: int = 12_000, size: int = 192) -> None:
     """Train on views of a scene made in code, and draw before, after and target.
 
     Args:
