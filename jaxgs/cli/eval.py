@@ -1,6 +1,7 @@
 """`jaxgs eval`."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -8,40 +9,52 @@ import tyro
 
 import jaxgs
 from jaxgs.cli.options import SpzAxes, parse_color
-from jaxgs.io.datasets import load_dataset
-from jaxgs.train import Frame, evaluate, outputs, read_origin, summarize
+from jaxgs.io import FormatWarning, load_dataset
+from jaxgs.train import Frame, Options, evaluate, outputs, read_origin, summarize
 
 
 def eval(
     scene: Path,
     data: Path,
     /,
-    downscale: float = 1.0,
+    downscale: Annotated[float | None, tyro.conf.arg(metavar="K", help_behavior_hint="")] = None,
     test_every: Annotated[int | None, tyro.conf.arg(metavar="N", help_behavior_hint="")] = None,
-    background: str = "black",
+    background: Annotated[str | None, tyro.conf.arg(metavar="COLOUR", help_behavior_hint="")] = None,
     antialias: bool = False,
     renders: Annotated[Path | None, tyro.conf.arg(metavar="FOLDER", help_behavior_hint="")] = None,
     spz_axes: SpzAxes = None,
 ) -> None:
     """Score a scene on the held-out photos of a data set, and print PSNR and SSIM as JSON.
 
+    With a run.json beside the scene, --downscale, --test-every and --background default to that run's.
+
     Args:
         scene: A .ply, .splat, .spz or .sog file, or a SOG folder, in the data's coordinates.
         data: A COLMAP project, or a transforms.json or its folder.
-        downscale: Divide the photos' sides by this.
+        downscale: Divide the photos' sides by this (default: 1).
         test_every: Score photos 0, N, 2N, ... in name order; 1 for all (default: the data's own split, or 8).
-        background: A colour's name or hex code.
+        background: A colour's name or hex code (default: black).
         antialias: For scenes that were trained with antialiasing.
         renders: Write each render beside its photo into this folder.
         spz_axes: The axes of an SPZ file.
     """
     if test_every is not None and test_every < 1:
         raise ValueError(f"--test-every must be at least 1, which scores every photo, got {test_every}")
-    color = parse_color(background)
+    run = outputs.read_options(scene.parent) if outputs.holds_run(scene.parent) else None
+    usual, record = run or Options(), scene.parent / outputs.RECORD
+    given = {"downscale": downscale, "test_every": test_every, "background": background}
+    for name in (name for name, value in given.items() if value is None):
+        if (value := getattr(usual, name)) and value != getattr(Options, name):
+            warnings.warn(f"{record}: using the run's --{name.replace('_', '-')} {value}", FormatWarning, stacklevel=2)
+    color = usual.background if background is None else parse_color(background)
     gaussians = jaxgs.load(scene, spz_axes=spz_axes)
-    dataset = load_dataset(data, downscale=downscale)
+    dataset = load_dataset(data, downscale=usual.downscale if downscale is None else downscale)
     frame = Frame.of(dataset)
-    views = frame.enter(dataset).split(test_every)[1].views
+    views = frame.enter(dataset).split(test_every or usual.test_every or None)[1].views
+    trained = {view.name for view in dataset.split(run.test_every)[0].views} if run else set()
+    if seen := sum(view.name in trained for view in views):
+        message = f"{record}: by this run's split, {seen} of the {len(views)} scored photos were trained on"
+        warnings.warn(message, FormatWarning, stacklevel=2)
     centred = frame.shifted(read_origin(scene)).enter_scene(gaussians)
     scores = evaluate(centred, views, background=color, antialias=antialias)
     summary = summarize(scores if renders is None else outputs.with_pictures(scores, renders))

@@ -39,8 +39,8 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     view: bool = False,
-    host: str = "127.0.0.1",
-    port: int = 8080,
+    host: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS", help_behavior_hint="")] = None,
+    port: Count = None,
 ) -> int:
     """Train a scene on photos.
 
@@ -60,9 +60,12 @@ def train(
         resume: Continue from the last checkpoint, with the run's own options.
         overwrite: Discard the run that the folder holds.
         view: Show the scene in the browser as it trains.
-        host: The address that the viewer listens on. Anyone who reaches it sees the scene.
-        port: The viewer's port, or the next free one.
+        host: The address that the viewer listens on (default: 127.0.0.1). Anyone who reaches it sees the scene.
+        port: The viewer's port, or the next free one (default: 8080).
     """
+    if not view and (host is not None or port is not None):
+        raise ValueError("--host and --port are the viewer's, so they need --view")
+    host, port = "127.0.0.1" if host is None else host, 8080 if port is None else port
     if checkpoint_every is not None:
         checks.static_int("--checkpoint-every", checkpoint_every, 1)
     options = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,20 @@ class Checkpoints:
         args = self._orbax.args
         arrays = {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
         notes = {"format_version": FORMAT_VERSION, **notes}
-        self._manager.save(step, args=args.Composite(arrays=args.StandardSave(arrays), notes=args.JsonSave(notes)))
+        items = args.Composite(arrays=args.StandardSave(arrays), notes=args.JsonSave(notes))
+        # orbax logs a failure's traceback from each of its threads before it raises.
+        log = logging.getLogger("absl")
+        level = log.level
+        log.setLevel(logging.CRITICAL)
+        try:
+            self._manager.save(step, args=items)
+        except MemoryError:
+            raise
+        except Exception as error:  # orbax passes on its storage layer's errors as plain `Exception`
+            cause = str(error).partition(" [")[0].partition("\n")[0]
+            raise OSError(f"{self.folder}: cannot write the checkpoint of step {step}: {cause}") from error
+        finally:
+            log.setLevel(level)
 
     def restore(self, like: Any) -> tuple[Any, dict[str, Any]]:
         """The newest tree, as NumPy arrays, and its notes. `like` gives the structure; its shapes do not matter."""

@@ -13,6 +13,7 @@ from jaxgs.io.datasets import View
 from jaxgs.train import slots
 from jaxgs.train.batches import Batches
 from jaxgs.train.steps import Config, State, densify, train_step
+from jaxgs.train.strategy import MIN_OPACITY
 
 _MAX_BROKEN = 0.01  # a strategy replaces the odd Gaussian that overflows; more of them mean divergence
 
@@ -37,9 +38,18 @@ def fit(config: Config, state: State, views: Sequence[View]) -> Iterator[tuple[S
         if config.strategy.due(step):
             check_finite(state)
             state = densify(config, state)
-            if not emptied and (emptied := not jax.device_get(state.model.alive).any()):
-                warnings.warn(f"every Gaussian was pruned by step {step}: do the poses fit the photos?", stacklevel=2)
+            emptied = emptied or _warn_if_dead(state.model, step)
         yield state, loss
+
+
+def _warn_if_dead(model: slots.Model, step: int) -> bool:
+    """MCMC prunes nothing: its dead Gaussians keep their slots, too faint to be drawn."""
+    alive, logits = jax.device_get((model.alive, model.gaussians.opacity_logits))
+    if (alive & (logits > math.log(MIN_OPACITY / (1 - MIN_OPACITY)))).any():
+        return False
+    fate = "had faded" if alive.any() else "was pruned"
+    warnings.warn(f"every Gaussian {fate} by step {step}: do the poses fit the photos?", stacklevel=3)
+    return True
 
 
 def check_finite(state: State) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
@@ -29,8 +30,36 @@ def existing(folder: Path) -> list[str]:
     return [name for name in _ALL if (folder / name).exists()]
 
 
+def holds_run(folder: Path) -> bool:
+    """Whether the folder has a `run.json` that jaxgs wrote, in any format version."""
+    try:
+        record = json.loads((folder / RECORD).read_bytes())
+        return isinstance(record["format_version"], int) and {"steps", "strategy"} <= set(record["options"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def check_owned(folder: Path) -> None:
+    """Raises if a run would write over something that no run wrote."""
+    if (found := existing(folder)) and not holds_run(folder):
+        raise FileExistsError(
+            f"{folder}: it holds {found[0]} but no {RECORD} of a jaxgs run: move that away, or choose another folder"
+        )
+
+
+def check_spared(folder: Path, photos: Iterable[Path]) -> None:
+    """Raises if `clear` would remove one of the photos, or a link on the way to it."""
+    doomed = {folder.resolve() / name for name in existing(folder)}
+    for photo in photos if doomed else ():
+        written = Path(os.path.abspath(photo))
+        places = {part.parent.resolve() / part.name for part in (written, *written.parents)}
+        if hit := doomed & {*places, photo.resolve(), *photo.resolve().parents}:
+            raise ValueError(f"{photo}: starting over would delete this photo with {min(hit)}: choose another folder")
+
+
 def clear(folder: Path) -> None:
-    """Removes a run's files, and no others."""
+    """Removes a run's files, and no others. The record goes last, so that what a kill leaves is still a run's."""
+    check_owned(folder)
     for name in existing(folder):
         path = folder / name
         if path.is_dir() and not path.is_symlink():

@@ -44,7 +44,8 @@ class Run:
     Args:
         data: What `load_dataset` reads, or a plain folder of photos, which is reconstructed first.
         folder: Where the results and checkpoints go.
-        resume: Continue from the folder's last checkpoint, or start if it has none.
+        resume: Continue from the folder's last checkpoint, or start if it has none. A folder with no run
+            needs `options` for that.
         overwrite: Discard the run that the folder holds.
         report: Is told, in a sentence, of each slow stage.
         **options: Fields of `Options`. Those left out are the defaults, or on `resume` the run's own.
@@ -64,9 +65,13 @@ class Run:
         self.options = options_for(self.folder, resume, overwrite, options)
         for module in ("optax", "orbax.checkpoint", "matplotlib"):
             extras.require(module)
+        if resume and not outputs.holds_run(self.folder):
+            report(f"{self.folder} holds no run yet, so one starts with the options given here, and defaults otherwise")
         if not datasets.has_poses(data):
             report(f"Kept the poses in {reconstruction.reconstruct(data, report=report)}")
         dataset = datasets.load_dataset(data, downscale=self.options.downscale)
+        if not resume:
+            outputs.check_spared(self.folder, dataset.files)
         batches.check_sizes(dataset.views)
         self.frame = Frame.of(dataset)
         self.training, self.held_out = self.frame.enter(dataset).split(self.options.test_every)
@@ -119,9 +124,8 @@ class Run:
 
     def finish(self) -> dict[str, Any]:
         """Writes the scene, the held-out renders, the loss plot and `metrics.json`, whose content it returns."""
-        gaussians = self.state.model.living()
-        gaussians = gaussians[is_drawable(gaussians)]
         offset, path = self.frame.offset(), self.folder / outputs.SCENE
+        gaussians = _without_broken(self.state.model.living(), path)
         if offset.any():
             outputs.write_json(evaluation.origin_file(path), {"origin": offset.tolist()})
             warnings.warn(
@@ -194,12 +198,22 @@ def options_for(folder: Path, resume: bool, overwrite: bool, given: dict[str, An
         raise ValueError("give --resume or --overwrite, not both")
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder}: the output must be a folder, but this is a file")
-    stored = outputs.read_options(folder) if resume else None
+    outputs.check_owned(folder)
+    stored, found = outputs.read_options(folder) if resume else None, outputs.existing(folder)
     if stored is None:
-        if not overwrite and (found := outputs.existing(folder)):
-            advice = f"but no {outputs.RECORD} to resume from" if resume else "of a run: --resume continues it"
-            raise FileExistsError(f"{folder}: it already holds {found[0]} {advice}, and --overwrite starts over")
+        if found and not overwrite:
+            raise FileExistsError(
+                f"{folder}: it already holds {found[0]} of a run: --resume continues it, and --overwrite starts over"
+            )
+        if resume and not given:
+            # A run that was killed while it loaded has recorded nothing, and the defaults may be another job.
+            raise FileNotFoundError(f"{folder}: it holds no run to resume: repeat the first command, with its options")
         return Options(**given)
+    results = [name for name in found if name not in (outputs.RECORD, outputs.CHECKPOINTS)]
+    if results and not any(path.name.isdigit() for path in folder.glob(f"{outputs.CHECKPOINTS}/*")):
+        raise FileExistsError(
+            f"{folder}: it holds {results[0]} of a finished run, but no checkpoint to resume: --overwrite starts over"
+        )
     wanted = dataclasses.replace(stored, **given)
     for name in given:
         if (old := getattr(stored, name)) != (new := getattr(wanted, name)):
@@ -207,6 +221,14 @@ def options_for(folder: Path, resume: bool, overwrite: bool, given: dict[str, An
             before = f"without {option}" if old is None else f"with {option} {old}"
             raise ValueError(f"{folder}: the run was started {before}, so it cannot resume with {new}")
     return stored
+
+
+def _without_broken(gaussians: Gaussians, path: Path) -> Gaussians:
+    drawable = is_drawable(gaussians)
+    if broken := np.count_nonzero(~drawable):
+        message = f"{path}: left out {broken} of {len(drawable)} Gaussians that are not finite or have no rotation"
+        warnings.warn(message, scenes.FormatWarning, stacklevel=3)
+    return gaussians[drawable]
 
 
 def _count(state: State) -> int:

@@ -1,0 +1,117 @@
+"""What protects a folder, and what a run must not pass over in silence. Nothing here trains."""
+
+import importlib
+import resource
+
+import numpy as np
+import pytest
+
+import jaxgs
+from jaxgs import cli, train
+from jaxgs.io import FormatWarning
+from jaxgs.train import loop, outputs, runs
+from tests.io.captures import frame, noise, save, viewmat, write_transforms
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for index in range(4):
+        save(tmp_path / f"p/renders/{index}.png", noise(index))
+    write_transforms(tmp_path / "p", [frame(f"renders/{i}.png", viewmat(i)) for i in range(4)], fl_x=30)
+    (tmp_path / "run").mkdir()
+
+
+@pytest.fixture
+def refusal(capsys):
+    def said(line):
+        assert cli.main(line.split()) == 1
+        (error,) = capsys.readouterr().err.splitlines()
+        return error
+
+    return said
+
+
+def three(**fields):
+    arrays = (np.ones((3, *shape), np.float32) for shape in ((3,), (4,), (3,), (), (1, 3)))
+    return jaxgs.Gaussians(*arrays).replace(**fields)
+
+
+@pytest.mark.parametrize("record", [None, "[]", '{"lr": 0.1}'])
+def test_overwrite_spares_what_no_run_wrote(tmp_path, refusal, record):
+    if record:
+        (tmp_path / "p/run.json").write_text(record)
+    assert "holds renders but no run.json of a jaxgs run" in refusal("train p -o p --overwrite")
+    with pytest.raises(FileExistsError):
+        outputs.clear(tmp_path / "p")
+    assert len(list(tmp_path.glob("p/renders/*"))) == 4
+
+
+def test_overwrite_spares_photos_among_a_runs_files(tmp_path, refusal):
+    outputs.write_options(tmp_path / "p", train.Options())
+    (tmp_path / "link").symlink_to("p")
+    assert "would delete this photo" in refusal("train link -o p --overwrite")
+    assert "would delete this photo" in refusal("train p -o link --overwrite")
+    outputs.check_spared(tmp_path / "p", [tmp_path / "p/images/0.png"])
+    outputs.clear(tmp_path / "p")
+    assert [path.name for path in (tmp_path / "p").iterdir()] == ["transforms.json"]
+
+
+def test_resume_neither_guesses_options_nor_replaces_a_finished_scene(tmp_path, refusal):
+    run = tmp_path / "run"
+    assert "no run to resume" in refusal("train p -o run --resume")
+    outputs.write_options(run, runs.options_for(run, True, False, {"steps": 5}))
+    assert runs.options_for(run, True, False, {}).steps == 5
+    (run / "scene.ply").touch()
+    assert "scene.ply of a finished run" in refusal("train p -o run --resume")
+    (run / "checkpoints/5").mkdir(parents=True)
+    assert runs.options_for(run, True, False, {}).steps == 5
+
+
+def test_the_viewers_options_need_the_viewer(refusal):
+    assert "need --view" in refusal("train p -o run --port 8080")
+
+
+def test_eval_follows_the_run_beside_the_scene(tmp_path, monkeypatch, capsys):
+    calls = []
+
+    def evaluate(gaussians, views, background, antialias):
+        calls.append(([view.name[-5] for view in views], views[0].camera.width, background))
+        return []
+
+    monkeypatch.setattr(importlib.import_module("jaxgs.cli.eval"), "evaluate", evaluate)
+    jaxgs.save("run/scene.ply", three())
+    outputs.write_options(tmp_path / "run", train.Options(test_every=3, downscale=2, background=(1, 1, 1)))
+    assert cli.main(["eval", "run/scene.ply", "p"]) == 0
+    said = capsys.readouterr().err
+    assert "the run's --test-every 3" in said and "trained on" not in said
+    assert cli.main(["eval", "run/scene.ply", "p", "--test-every", "2", "--downscale", "1"]) == 0
+    assert "1 of the 2 scored photos were trained on" in capsys.readouterr().err
+    assert calls == [(["0", "3"], 16, (1, 1, 1)), (["0", "2"], 32, (1, 1, 1))]
+
+
+def test_gaussians_that_all_faded_are_reported():
+    gaussians = three(opacity_logits=np.float32([-9, -9, 0]))
+    assert not loop._warn_if_dead(train.Model(gaussians, np.ones(3, bool), None), 20)
+    with pytest.warns(UserWarning, match="every Gaussian had faded by step 20"):
+        assert loop._warn_if_dead(train.Model(gaussians, np.array([True, True, False]), None), 20)
+
+
+def test_broken_gaussians_are_counted(tmp_path):
+    with pytest.warns(FormatWarning, match="left out 1 of 3 Gaussians"):
+        assert runs._without_broken(three(opacity_logits=np.float32([0, np.nan, 0])), tmp_path).count == 2
+
+
+def test_a_failed_checkpoint_is_one_line_and_keeps_the_one_before(tmp_path, caplog):
+    checkpoints, tree = train.Checkpoints(tmp_path / "kept"), {"a": np.random.default_rng(0).random(300_000)}
+    checkpoints.save(1, tree, {})
+    caplog.clear()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"kept: cannot write the checkpoint of step 2: .*too large.*\Z"):
+            checkpoints.save(2, tree, {})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
+    assert train.Checkpoints(tmp_path / "kept").latest == 1
