@@ -123,10 +123,11 @@ def pose_errors(cameras, truth):
     return np.degrees((true.inv() * found * turn.inv()).magnitude()), np.linalg.norm(here - there, axis=1)
 
 
-def poses(training, options):
+def poses(training, options, shift):
     truth = [view.camera for view in training.views]
     twists = np.random.default_rng(0).normal(size=(len(truth), 2, 3))
     twists *= np.radians(1) / np.linalg.norm(twists, axis=2, keepdims=True)
+    twists[:, 0] *= shift
     shaken = [jax.device_get(camera.retract(twist.ravel())) for camera, twist in zip(truth, twists, strict=True)]
     views = tuple(view._replace(camera=camera) for view, camera in zip(training.views, shaken, strict=True))
     state = fitted(training.replace(views=views), dataclasses.replace(options, refine_poses=True))
@@ -145,13 +146,14 @@ def main():
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--size", type=int, default=256)
     parser.add_argument("--strategy", default=train.Options.strategy)
+    parser.add_argument("--shift", action="store_true", help="also move each camera by 1.7%% of its distance")
     arguments = parser.parse_args()
     if arguments.task == "profile":
         return profile(*arguments.paths)
     options = train.Options(steps=arguments.steps, strategy=arguments.strategy)
     training, unseen = photograph(jaxgs.load(*arguments.paths), arguments.size)
     start = time.perf_counter()
-    retrain(training, unseen, options) if arguments.task == "retrain" else poses(training, options)
+    retrain(training, unseen, options) if arguments.task == "retrain" else poses(training, options, arguments.shift)
     print(f"{time.perf_counter() - start:.0f} s")
 
 

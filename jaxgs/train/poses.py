@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -14,8 +15,6 @@ from jaxgs.scene import Camera
 
 if TYPE_CHECKING:
     from jaxtyping import Float
-
-_FINAL_RATE = 0.03  # the share of the rate that is left at the end
 
 
 class Poses(NamedTuple):
@@ -40,7 +39,7 @@ class PoseRefinement:
     """Pure `init` and `update` for `Poses`, over a run of `steps`."""
 
     steps: int
-    rate: float = 3e-3  # radians, or viewing distances, a visit
+    rate: float = 2e-3  # radians, or viewing distances, a visit, at most
 
     def init(self, views: int) -> Poses:
         corrections = jnp.zeros((views, 6), jnp.float32)
@@ -50,7 +49,11 @@ class PoseRefinement:
         """One step for one view."""
         correction, state = jax.tree.map(lambda rows: rows[view], poses)
         direction, state = self._adam().update(gradient, state)
-        row = Poses(correction - self.rate * _FINAL_RATE ** (step / self.steps) * direction, state)
+        # A turn shows even in a blurred scene. A translation shows only as parallax, and would
+        # wander off before the scene has depth, so its rate starts at zero.
+        angle = math.pi * jnp.minimum(step / self.steps, 1)
+        rates = self.rate * jnp.repeat(jnp.stack([jnp.sin(angle), jnp.cos(angle / 2)]) ** 2, 3)
+        row = Poses(correction - rates * direction, state)
         return jax.tree.map(lambda rows, new: rows.at[view].set(new.astype(rows.dtype)), poses, row)
 
     def _adam(self) -> Any:
