@@ -47,6 +47,7 @@ def test_overwrite_spares_what_no_run_wrote(tmp_path, refusal, record):
     assert len(list(tmp_path.glob("p/renders/*"))) == 4
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from importing the training libraries
 def test_overwrite_spares_photos_among_a_runs_files(tmp_path, refusal):
     outputs.write_options(tmp_path / "p", train.Options())
     (tmp_path / "link").symlink_to("p")
