@@ -33,6 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         commands = {name: getattr(importlib.import_module(f"{__name__}.{name}"), name) for name in COMMANDS}
         with warnings.catch_warnings():
             warnings.simplefilter("always", FormatWarning)
+            warnings.simplefilter("ignore", DeprecationWarning)  # a user cannot act on those of libraries
             warnings.showwarning = _show_warning
             status = tyro.extras.subcommand_cli_from_dict(
                 commands,
