@@ -56,13 +56,13 @@ def test_convert_repairs_the_axes_of_an_spz_file():
 
 
 def test_demo_improves_an_unseen_view(capsys):
-    assert cli.main(["demo", "--steps", "60", "--count", "300", "--size", "24"]) == 0
+    assert cli.main(["demo", "--steps", "300", "--count", "1000", "--size", "48"]) == 0
     said = capsys.readouterr()
     before, after = map(float, re.findall(r"([\d.]+) dB", said.out))
     assert after > before + 4
-    assert "60/60" in said.err
+    assert "300/300" in said.err
     with Image.open("demo.png") as picture:
-        assert picture.size == (3 * 48, 48)
+        assert picture.size == (3 * 96, 96)
 
 
 @pytest.mark.parametrize(

@@ -121,22 +121,22 @@ def test_starting_over_is_refused_unless_asked_for(photos, copy):
 
 
 def test_resuming_refuses_other_options_and_other_data(photos, copy, tmp_path):
-    with pytest.raises(ValueError, match="started with --steps 120, so it cannot resume with 5"):
+    with pytest.raises(ValueError, match="started with --steps 240, so it cannot resume with 5"):
         train.Run(photos, copy, resume=True, steps=5)
     with pytest.raises(ValueError, match="not the photos and poses"):
         train.Run(scenes.write(tmp_path / "other", scale=2), copy, resume=True)
-    assert train.Run(shutil.copytree(photos, tmp_path / "moved"), copy, resume=True, steps=120).saved == 120
+    assert train.Run(shutil.copytree(photos, tmp_path / "moved"), copy, resume=True, steps=240).saved == 240
 
 
 def test_a_newer_or_damaged_checkpoint_is_named(photos, copy):
-    notes = copy / "checkpoints/120/notes/metadata"
+    notes = copy / "checkpoints/240/notes/metadata"
     text = notes.read_text()
     notes.write_text(json.dumps({**json.loads(text), "format_version": 2}))
-    with pytest.raises(ValueError, match="120: the checkpoint has format version 2"):
+    with pytest.raises(ValueError, match="240: the checkpoint has format version 2"):
         train.Run(photos, copy, resume=True)
     notes.write_text(text)
-    shutil.rmtree(copy / "checkpoints/120/arrays")
-    with pytest.raises(ValueError, match="120: the checkpoint is damaged"):
+    shutil.rmtree(copy / "checkpoints/240/arrays")
+    with pytest.raises(ValueError, match="240: the checkpoint is damaged"):
         train.Run(photos, copy, resume=True)
 
 
