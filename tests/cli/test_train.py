@@ -36,11 +36,11 @@ def test_train_shows_its_progress_and_eval_agrees(tmp_path, capsys, monkeypatch)
     monkeypatch.setattr(Viewer, "update", spy)
     assert cli.main(["train", "data", "-o", "new/run", *scenes.FLAGS, "--view", "--port", "0"]) == 0
     said, metrics = capsys.readouterr(), json.loads((tmp_path / "new/run/metrics.json").read_text())
-    assert re.search(r"240/240 \[.*<.*loss 0\.\d+, \d+ Gaussians", said.err)
+    assert re.search(r"120/120 \[.*<.*loss 0\.\d+, \d+ Gaussians", said.err)
     assert f"{metrics['psnr']:.2f} dB" in said.out
     url, status, text, count = shown[-1]
     assert url.startswith("http://127.0.0.1:") and url in said.out
-    assert (status, count) == (200, metrics["gaussians"]) and text.startswith("Step 240") and len(shown) > 1
+    assert (status, count) == (200, metrics["gaussians"]) and text.startswith("Step 120") and len(shown) > 1
 
     assert cli.main(["eval", "new/run/scene.ply", "data", "--test-every", "8"]) == 0
     scores = json.loads(capsys.readouterr().out)

@@ -11,7 +11,7 @@ from jaxgs.scene import framing
 from tests.io import captures
 
 SIZE, VIEWS = 32, 16
-OPTIONS = {"steps": 240, "max_gaussians": 300, "sh_degree": 1}
+OPTIONS = {"steps": 120, "max_gaussians": 300, "sh_degree": 1}
 FLAGS = [word for name, value in OPTIONS.items() for word in (f"--{name.replace('_', '-')}", str(value))]
 
 

@@ -36,9 +36,10 @@ def copy(unbroken, tmp_path):
     return shutil.copytree(unbroken[0], tmp_path / "run")
 
 
-def test_a_run_learns_and_writes_its_scene_in_the_datas_frame(photos, unbroken, tmp_path):
-    folder, metrics = unbroken
-    fresh = train.Run(photos, tmp_path, **scenes.OPTIONS)
+def test_a_run_learns_and_writes_its_scene_in_the_datas_frame(photos, tmp_path):
+    folder = tmp_path / "run"
+    metrics = complete(photos, folder, steps=240)
+    fresh = train.Run(photos, tmp_path / "fresh", **scenes.OPTIONS)
     before = train.summarize(train.evaluate(fresh.state.model.living(), fresh.held_out.views))
     assert json.loads((folder / "metrics.json").read_text()) == metrics
     assert metrics["psnr"] > before["psnr"] + 5 and before["ssim"] < metrics["ssim"] < 1 and metrics["seconds"] > 0
@@ -121,22 +122,22 @@ def test_starting_over_is_refused_unless_asked_for(photos, copy):
 
 
 def test_resuming_refuses_other_options_and_other_data(photos, copy, tmp_path):
-    with pytest.raises(ValueError, match="started with --steps 240, so it cannot resume with 5"):
+    with pytest.raises(ValueError, match="started with --steps 120, so it cannot resume with 5"):
         train.Run(photos, copy, resume=True, steps=5)
     with pytest.raises(ValueError, match="not the photos and poses"):
         train.Run(scenes.write(tmp_path / "other", scale=2), copy, resume=True)
-    assert train.Run(shutil.copytree(photos, tmp_path / "moved"), copy, resume=True, steps=240).saved == 240
+    assert train.Run(shutil.copytree(photos, tmp_path / "moved"), copy, resume=True, steps=120).saved == 120
 
 
 def test_a_newer_or_damaged_checkpoint_is_named(photos, copy):
-    notes = copy / "checkpoints/240/notes/metadata"
+    notes = copy / "checkpoints/120/notes/metadata"
     text = notes.read_text()
     notes.write_text(json.dumps({**json.loads(text), "format_version": 2}))
-    with pytest.raises(ValueError, match="240: the checkpoint has format version 2"):
+    with pytest.raises(ValueError, match="120: the checkpoint has format version 2"):
         train.Run(photos, copy, resume=True)
     notes.write_text(text)
-    shutil.rmtree(copy / "checkpoints/240/arrays")
-    with pytest.raises(ValueError, match="240: the checkpoint is damaged"):
+    shutil.rmtree(copy / "checkpoints/120/arrays")
+    with pytest.raises(ValueError, match="120: the checkpoint is damaged"):
         train.Run(photos, copy, resume=True)
 
 
