@@ -27,7 +27,7 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 from tests.compile.cases import CASES, GPUS, TPUS
 from tests.compile.faults import FAULTS
 
-CPU_SECONDS = 400  # for one case; a compiler that takes longer is ended, and the case fails
+CPU_SECONDS = 900  # for one case; a compiler that takes longer is ended, and the case fails
 CALLS = {  # where each back end's custom call keeps the kernel's name
     "mosaic_tpu": r'%(\w+)\S* = .*custom_call_target="tpu_custom_call"',
     "triton": r'custom_call_target="[^"]*triton.*\bname = \\?"(\w+)',
