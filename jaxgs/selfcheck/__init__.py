@@ -1,0 +1,121 @@
+"""Tries each implementation of each operator against the reference, on the machine at hand."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.metadata
+import platform
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxgs.kernels import choice
+from jaxgs.selfcheck.problems import OPERATORS, Problem
+
+TOLERANCE = 1e-4  # of an array's largest value; a product in TF32 or bfloat16 is well over it
+_TIMED_CALLS, _TIMED_MILLISECONDS = 5, 300
+_PACKAGES = ("jaxgs", "jax", "jaxlib", "jax-cuda12-plugin", "jax-cuda13-plugin", "libtpu")
+
+
+class Result(NamedTuple):
+    """An error is the largest difference from the reference, over the reference's largest value in that array."""
+
+    operator: str
+    implementation: str
+    status: str  # "ok", "MISMATCH", "FAILED" or "unavailable"
+    note: str  # where it ran, or why it did not
+    forward_error: float | None = None
+    backward_error: float | None = None
+    milliseconds: float | None = None  # forward and backward together, once compiled
+
+    @property
+    def wrong(self) -> bool:
+        return self.status in ("MISMATCH", "FAILED")
+
+
+def describe_machine() -> str:
+    versions = []
+    for name in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions.append(f"{name} {importlib.metadata.version(name)}")
+    system = f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
+    return ", ".join([*versions, system, f"device {jax.local_devices()[0].device_kind}"])
+
+
+def check(operators: Sequence[str] = ()) -> Iterator[Result]:
+    """A result for each implementation of the named operators, or of all, as soon as it is known."""
+    if unknown := [name for name in operators if name not in OPERATORS]:
+        raise ValueError(f"operators must be among {', '.join(OPERATORS)}, got {unknown[0]!r}")
+    return (result for name in operators or OPERATORS for result in _check_operator(name))
+
+
+def _check_operator(operator: str) -> Iterator[Result]:
+    offered, make_problem = OPERATORS[operator]
+    problem, default = make_problem(), jax.local_devices()[0]
+    wanted = jax.device_get(_prepare(problem, "reference", default)())
+    for name in offered:
+        if name == "reference":
+            continue
+        if reason := _obstacle(name):
+            yield Result(operator, name, "unavailable", reason)
+            continue
+        try:
+            device = jax.local_devices(backend="cpu")[0] if choice.home(name) == "cpu" else default
+            got, milliseconds = _time(_prepare(problem, name, device))
+            errors = [_error(*pair) for pair in zip(got, wanted, strict=True)]
+        except Exception as error:  # whatever a compiler raises is a finding, and the other rows still count
+            yield Result(operator, name, "FAILED", f"{type(error).__name__}: {error}")
+            continue
+        right = all(error is None or error <= TOLERANCE for error in errors)
+        interpreted = device.platform == "cpu" and choice.home(name) in ("cuda", "tpu")
+        place = "interpreter" if interpreted else device.device_kind
+        yield Result(operator, name, "ok" if right else "MISMATCH", place, errors[0], errors[1], milliseconds)
+
+
+def _obstacle(name: str) -> str | None:
+    home, here = choice.home(name), jax.default_backend()
+    if home is None:
+        return None
+    if (home, here) in (("cuda", "tpu"), ("tpu", "gpu")):
+        return f"needs {'a TPU' if home == 'tpu' else 'an NVIDIA GPU'}"
+    return choice.obstacle(name, np.float32)
+
+
+def _prepare(problem: Problem, implementation: str, device: Any) -> Callable[[], tuple[Any, Any]]:
+    """A compiled call that gives the outputs, and the gradients for fixed random cotangents."""
+
+    def both_ways(differentiable: tuple[Any, ...], others: tuple[Any, ...]) -> tuple[Any, Any]:
+        def run(*differentiable: Any) -> Any:
+            return problem.run(*differentiable, *others, implementation=implementation)
+
+        if not differentiable:
+            return run(), ()
+        outputs, pull_back = jax.vjp(run, *differentiable)
+        rng = np.random.default_rng(1)
+        return outputs, pull_back(jax.tree.map(lambda output: rng.normal(size=output.shape).astype("f4"), outputs))
+
+    arguments = jax.device_put((problem.differentiable, problem.others), device)
+    return functools.partial(jax.jit(both_ways).lower(*arguments).compile(), *arguments)
+
+
+def _error(got: Any, wanted: Any) -> float | None:
+    """NaN if a value is NaN, and at least 1 if an integer differs."""
+    errors = []
+    for a, b in zip(jax.tree.leaves(jax.device_get(got)), jax.tree.leaves(wanted), strict=True):
+        scale = np.abs(b).max() if np.issubdtype(b.dtype, np.floating) and b.any() else 1
+        errors.append(np.abs(np.float64(a) - b).max() / scale)
+    return float(np.max(errors)) if errors else None
+
+
+def _time(call: Callable[[], Any]) -> tuple[Any, float]:
+    """The result, and the milliseconds of the fastest of a few calls; of one, if it is slow."""
+    times: list[float] = []
+    while len(times) < _TIMED_CALLS and sum(times) < _TIMED_MILLISECONDS:
+        start = time.perf_counter()
+        result = jax.block_until_ready(call())
+        times.append(1e3 * (time.perf_counter() - start))
+    return result, min(times)
