@@ -1,7 +1,8 @@
-"""Differentiable Gaussian splatting: `render` and its stages."""
+"""Differentiable Gaussian splatting: `render`, its stages, and its form for several devices."""
 
 from jaxgs.splatting.projection import Projection, project
 from jaxgs.splatting.rasterization import rasterize
 from jaxgs.splatting.rendering import Rendering, render
+from jaxgs.splatting.sharded import make_mesh, render_sharded
 
-__all__ = ["Projection", "Rendering", "project", "rasterize", "render"]
+__all__ = ["Projection", "Rendering", "make_mesh", "project", "rasterize", "render", "render_sharded"]

@@ -124,26 +124,24 @@ def _rasterize(settings: Settings, projection: Projection, features: Array, prob
     kept = (projection.radii > 0).all(axis=1) & (projection.opacities > 0)
     kept &= finite_rows(projection.means2d, projection.conics, projection.depths, projection.opacities, features)
     projection, features = keep_rows(kept, (projection, features))
-    image, alpha, _ = composite(settings, projection, [features], probe)
+    image, alpha, _ = composite(settings, shapes_of(settings, projection), projection.depths, [features], probe)
     return image, alpha[..., 0]
 
 
+def shapes_of(settings: Settings, projection: Projection) -> Array | Projection:
+    """`blend`'s splats for a kernel, or the projection itself for the reference, which also draws empty scenes."""
+    if settings.plan[0].implementation == "reference" or not len(projection.depths):
+        return projection
+    return blend.splat_columns(projection.means2d, projection.conics, projection.opacities)
+
+
 def composite(
-    settings: Settings, projection: Projection, values: Sequence[Array], probe: Array | None
+    settings: Settings, shapes: Array | Projection, depths: Array, values: Sequence[Array], probe: Array | None
 ) -> derivative.Images:
-    """Draws a projection in which the culled Gaussians are all zeros already."""
-    job, plan, _ = settings
-    projection, values, probe = vary_like((projection, list(values), probe))
-    if plan[0].implementation == "reference" or not len(projection.depths):
-        return reference.draw(job, projection, values, probe)
-    splats = blend.splat_columns(projection.means2d, projection.conics, projection.opacities)
-    return composite_splats(settings, splats, projection.depths, values, probe)
-
-
-def composite_splats(
-    settings: Settings, splats: Array, depths: Array, values: Sequence[Array], probe: Array | None
-) -> derivative.Images:
-    """Draws at least one of `blend`'s splats with a kernel."""
+    """Draws Gaussians among which the culled ones are all zeros already."""
     job, plan, autodiff = settings
+    shapes, depths, values, probe = vary_like((shapes, lax.stop_gradient(depths), list(values), probe))
+    if isinstance(shapes, Projection):
+        return reference.draw(job, shapes, values, probe)
     draw = derivative.draw_reversible if autodiff == "reverse" else derivative.draw
-    return draw(plan, job, *vary_like((splats, lax.stop_gradient(depths), list(values), probe)))
+    return draw(plan, job, shapes, depths, values, probe)

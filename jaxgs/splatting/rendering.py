@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,8 @@ from jaxgs.scene import harmonics
 from jaxgs.scene.camera import Camera, check_camera
 from jaxgs.scene.gaussians import Gaussians, check_gaussians
 from jaxgs.splatting import shading
-from jaxgs.splatting.rasterization import Autodiff, Settings, check_settings, composite, composite_splats
+from jaxgs.splatting.projection import Projection
+from jaxgs.splatting.rasterization import Autodiff, Settings, check_settings, composite, shapes_of
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -73,25 +74,16 @@ def render(
         implementation: The kernels to use; by default the fastest for the platform.
         autodiff: `"forward"` allows `jvp` and `jacfwd` in place of `grad`, and selects `"xla"`.
     """
-    shapes = check_gaussians(gaussians)
+    shapes, options = check_scene(gaussians, features, active, sh_degree, antialias, alpha_min)
     check_camera(camera)
-    for name, array, pattern in (
-        ("features", features, "N F"),
-        ("active", active, "N"),
-        ("probe", probe, "N 4"),
-    ):
-        if array is not None:
-            shapes.check(name, array, pattern)
-    if active is not None and active.dtype != bool:
-        raise TypeError(f"active must be a boolean mask, got {active.dtype}")
+    if probe is not None:
+        shapes.check("probe", probe, "N 4")
     if background is not None:
         background = checks.colors("background", background)
         if background.shape not in ((3,), (camera.height, camera.width, 3)):
             raise ValueError(
                 f"background must have shape [3] or [{camera.height}, {camera.width}, 3], got {list(background.shape)}"
             )
-    stored = harmonics.degree_of(shapes["K"])
-    sh_degree = stored if sh_degree is None else checks.static_int("sh_degree", sh_degree, 0, stored)
     settings = check_settings(
         camera.width,
         camera.height,
@@ -103,15 +95,37 @@ def render(
         implementation=implementation,
         autodiff=autodiff,
     )
-    antialias = checks.flag("antialias", antialias)
-    return _render(settings, sh_degree, antialias, gaussians, camera, background, features, active, probe)
+    return _render(settings, options, gaussians, camera, background, features, active, probe)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def check_scene(
+    gaussians: Gaussians,
+    features: Array | None,
+    active: Array | None,
+    sh_degree: int | None,
+    antialias: bool,
+    alpha_min: float,
+) -> tuple[checks.Shapes, shading.Options]:
+    """Checks the arguments of `render` that do not depend on the view."""
+    shapes = check_gaussians(gaussians)
+    if features is not None:
+        shapes.check("features", features, "N F")
+    if active is not None:
+        shapes.check("active", active, "N")
+        if active.dtype != bool:
+            raise TypeError(f"active must be a boolean mask, got {active.dtype}")
+    stored = harmonics.degree_of(shapes["K"])
+    return shapes, shading.Options(
+        stored if sh_degree is None else checks.static_int("sh_degree", sh_degree, 0, stored),
+        checks.flag("antialias", antialias),
+        checks.static_fraction("alpha_min", alpha_min),
+    )
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _render(
     settings: Settings,
-    sh_degree: int,
-    antialias: bool,
+    options: shading.Options,
     gaussians: Gaussians,
     camera: Camera,
     background: Array | None,
@@ -123,22 +137,45 @@ def _render(
     gaussians, camera, background, features, probe = jax.tree.map(
         lambda array: array.astype(dtype), (gaussians, camera, background, features, probe)
     )
-    extra = [] if features is None else [features]
+    screen, radii = to_screen(settings, options, gaussians, camera, features, active)
+    return Rendering(*from_screen(settings, screen, background, probe), radii)
 
+
+class Screen(NamedTuple):
+    """All that compositing reads of each Gaussian. Culled ones are zeros."""
+
+    shapes: Array | Projection  # `blend`'s splats; the dense reference takes the projection itself
+    values: list[Array]  # colours, depths, and any features
+
+
+def to_screen(
+    settings: Settings,
+    options: shading.Options,
+    gaussians: Gaussians,
+    camera: Camera,
+    features: Array | None,
+    active: Array | None,
+) -> tuple[Screen, Array]:
+    """The half of `render` that treats each Gaussian by itself. It also gives the radii."""
+    extra = [] if features is None else [features]
     if features is not None:
         active = finite_rows(features) if active is None else active & finite_rows(features)
-    options = shading.Options(sh_degree, antialias, settings.job.rule.alpha_min)
+    shapes: Array | Projection
     if settings.plan[0].implementation == "native" and gaussians.count:
-        splats, colors, depths, radii = shading.shade_fused(settings.plan, options, gaussians, camera, active)
-        draw = functools.partial(composite_splats, settings, splats, depths)
+        shapes, colors, depths, radii = shading.shade_fused(settings.plan, options, gaussians, camera, active)
     else:
         projection, colors = shading.shade(options, gaussians, camera, active)
-        depths, radii = projection.depths, projection.radii
-        draw = functools.partial(composite, settings, projection)
+        shapes, depths, radii = shapes_of(settings, projection), projection.depths, projection.radii
+    return Screen(shapes, [colors, depths[:, None], *keep_rows(radii[:, 0] > 0, extra)]), radii
 
-    values = [colors, depths[:, None], *keep_rows(radii[:, 0] > 0, extra)]
-    image, depth, *extra, alpha, transmittance = draw(values, probe)
+
+def from_screen(
+    settings: Settings, screen: Screen, background: Array | None, probe: Array | None
+) -> tuple[Array, Array, Array, Array | None]:
+    """The other half: the image, alpha, depth and features."""
+    images = composite(settings, screen.shapes, screen.values[1][:, 0], screen.values, probe)
+    image, depth, *extra, alpha, transmittance = images
     if background is not None:
         image += transmittance * jnp.broadcast_to(background, image.shape)
     depth /= jnp.maximum(alpha, _MIN_ALPHA_FOR_DEPTH)
-    return Rendering(image, alpha[..., 0], depth[..., 0], extra[0] if extra else None, radii)
+    return image, alpha[..., 0], depth[..., 0], extra[0] if extra else None

@@ -15,7 +15,7 @@ def test_calls_from_several_threads_and_devices(implementation):
     jobs = [
         (function, jax.device_put(arguments, device))
         for function, arguments in support.every_job()
-        for device in jax.devices()
+        for device in jax.devices()[:2]
     ]
 
     def run(job):

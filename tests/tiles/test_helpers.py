@@ -66,7 +66,7 @@ def test_lists_too_many_to_pack_in_one_key():
 def test_lists_under_shard_map_vmap_and_x64(x64):
     scenes = [scene(seed, 6) for seed in range(4)]
     batch = [np.stack(x).astype(np.float64) for x in zip(*scenes, strict=True)]
-    mesh = jax.sharding.Mesh(jax.devices(), "x")
+    mesh = jax.sharding.Mesh(jax.devices()[:2], "x")
     lists = jax.shard_map(jax.vmap(traced_lists), mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x"))
     for ids, inputs in zip(np.asarray(jax.jit(lists)(*batch).sorted_gs_ids), scenes, strict=True):
         np.testing.assert_array_equal(ids[ids >= 0], np.concatenate(masked_lists(*inputs)))

@@ -49,7 +49,7 @@ def test_accelerators_assign_the_same_bins(counts, num_bins):
 def test_leading_axes_under_shard_map_vmap_and_x64(x64):
     counts = np.random.default_rng(0).integers(0, 9, (2, 2, 3, 7))
     schedule = jax.vmap(lambda counts: get_render_schedule(counts, 3))
-    mesh = jax.sharding.Mesh(jax.devices(), "x")
+    mesh = jax.sharding.Mesh(jax.devices()[:2], "x")
     result = jax.jit(jax.shard_map(schedule, mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x")))(counts)
     assert result.dtype == np.int32
     np.testing.assert_array_equal(result, np.apply_along_axis(greedy, -1, counts, 3))

@@ -75,7 +75,7 @@ def test_under_shard_map_nested_vmap_grad_and_x64(implementation, x64):
         return jnp.sum(depths) * order[0].astype(jnp.float32), order
 
     function = jax.vmap(jax.vmap(jax.grad(loss, has_aux=True)))
-    mesh = jax.sharding.Mesh(jax.devices(), "x")
+    mesh = jax.sharding.Mesh(jax.devices()[:2], "x")
     function = jax.shard_map(function, mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x"))
     gradients, orders = jax.jit(function)(batch)
     answers = np.array([[expected(counts, depths, ids) for depths in group] for group in batch])

@@ -1,0 +1,151 @@
+"""Rendering a scene that is split over devices, as gsplat and Grendel (Zhao et al. 2024) do.
+
+Each device projects its own Gaussians into every view. Their screen-space attributes then go to the
+devices that draw that view, and gradients return the same way. With more devices than views, each
+draws a band of rows.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import AxisType, Mesh
+
+from jaxgs import checks
+from jaxgs.kernels.blend import SPLAT, Splat
+from jaxgs.kernels.choice import Implementation
+from jaxgs.kernels.compositors import COMPOSITORS
+from jaxgs.scene import Camera, Gaussians
+from jaxgs.splatting import shading
+from jaxgs.splatting.rasterization import Settings, check_settings
+from jaxgs.splatting.rendering import Rendering, Screen, check_scene, from_screen, to_screen
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float
+
+VIEWS, BANDS = AXES = ("views", "bands")
+# In this order the exchange restores the scene's order, on which ties in depth depend.
+ROWS = (BANDS, VIEWS)
+
+
+def make_mesh(devices: Sequence[Any], views: int = 1) -> Mesh:
+    """A mesh on which `devices` share `views` views at a time: whole views as far as they divide, and then bands."""
+    if not len(devices):
+        raise ValueError("devices must hold at least one device, got none")
+    groups = math.gcd(checks.static_int("views", views, 1), len(devices))
+    return Mesh(np.array(devices).reshape(groups, -1), AXES, axis_types=(AxisType.Auto,) * 2)
+
+
+def check_mesh(mesh: Mesh, views: int) -> None:
+    """Raises unless `mesh` is one of `make_mesh`'s that suits that many views."""
+    if getattr(mesh, "axis_names", None) != AXES or set(mesh.axis_types) != {AxisType.Auto}:
+        raise ValueError(f"mesh must come from jaxgs.make_mesh, got {mesh}")
+    if not views or views % mesh.shape[VIEWS]:
+        raise ValueError(f"the mesh is for a multiple of {mesh.shape[VIEWS]} views, got {views}")
+
+
+def render_sharded(
+    gaussians: Gaussians,
+    cameras: Camera,
+    mesh: Mesh,
+    *,
+    background: Float[Array, "3"] | Float[Array, "b 3"] | None = None,
+    features: Float[Array, "n f"] | None = None,
+    active: Bool[Array, "n"] | None = None,
+    probe: Float[Array, "b n 4"] | None = None,
+    sh_degree: int | None = None,
+    antialias: bool = False,
+    alpha_min: float = 1 / 255,
+    transmittance_min: float = 1e-4,
+    capacity: int | None = None,
+    implementation: Implementation | None = None,
+) -> Rendering:
+    """`render` for each of B cameras, with no device holding more than its share of the Gaussians.
+
+    The matrices of `cameras`, `probe` and every field of the result have a leading axis B. `mesh` comes
+    from `make_mesh`, and its size must divide N: `jaxgs.train.spread` pads a scene and places it.
+    """
+    shapes, options = check_scene(gaussians, features, active, sh_degree, antialias, alpha_min)
+    if not isinstance(cameras, Camera):
+        raise TypeError(f"cameras must be one jaxgs.Camera with stacked matrices, got {type(cameras).__name__}")
+    shapes.check("viewmat", cameras.viewmat, "B 4 4")
+    shapes.check("K", cameras.K, "B 3 3")
+    check_mesh(mesh, shapes["B"])
+    if not gaussians.count or gaussians.count % mesh.size:
+        raise ValueError(f"N must be a positive multiple of the {mesh.size} devices, got {gaussians.count}")
+    if probe is not None:
+        shapes.check("probe", probe, "B N 4")
+    if background is not None:
+        background = checks.colors("background", background)
+        shapes.check("background", background, "3" if background.ndim == 1 else "B 3")
+    checks.one_of("implementation", implementation, (None, *COMPOSITORS))
+    settings = check_settings(
+        cameras.width,
+        -(-cameras.height // mesh.shape[BANDS]),
+        checks.float_dtype(*jax.tree.leaves((gaussians, cameras, features))),
+        probe=probe,
+        alpha_min=alpha_min,
+        transmittance_min=transmittance_min,
+        capacity=capacity,
+        implementation=implementation,
+        autodiff="reverse",
+    )
+    return _render(mesh, settings, options, (gaussians, features), active, cameras, background, probe)
+
+
+def each_view(function: Callable[[Any], Any], views: Any) -> Any:
+    """Maps over a leading axis. Unlike under `vmap`, the gradients of what all views share add up in one array."""
+    if len(jax.tree.leaves(views)[0]) > 1:
+        return lax.map(function, views)
+    return jax.tree.map(lambda result: result[None], function(jax.tree.map(lambda array: array[0], views)))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _render(
+    mesh: Mesh,
+    settings: Settings,
+    options: shading.Options,
+    scene: tuple[Gaussians, Array | None],
+    active: Array | None,
+    cameras: Camera,
+    background: Array | None,
+    probe: Array | None,
+) -> Rendering:
+    dtype, count = checks.float_dtype(*jax.tree.leaves((scene, cameras))), len(cameras.K)
+    background = None if background is None else jnp.broadcast_to(background, (count, 3))
+    scene, cameras, background, probe = jax.tree.map(lambda x: x.astype(dtype), (scene, cameras, background, probe))
+
+    def exchange(rows: Array) -> Array:
+        """From `[all views, own Gaussians, ...]` to `[own views, all Gaussians, ...]`."""
+        rows = lax.all_to_all(rows, VIEWS, split_axis=0, concat_axis=1, tiled=True)
+        return lax.all_gather(rows, BANDS, axis=1, tiled=True)
+
+    def draw_band(view: Any) -> Any:
+        (splats, values), background, probe = view
+        top = lax.axis_index(BANDS) * settings.job.height
+        raised = splats - jnp.where(jnp.arange(SPLAT) == Splat._fields.index("y"), top, 0).astype(dtype)[None]
+        return from_screen(settings, Screen(raised, values), background, probe)
+
+    def whole(band: Array) -> Array:
+        return lax.all_gather(band, BANDS, axis=1, tiled=True, to="invarying")[:, : cameras.height]
+
+    def on_device(scene: Any, active: Any, cameras: Camera, background: Any, probe: Any) -> tuple[Any, Array]:
+        def project(camera: Camera) -> tuple[Screen, Array]:
+            return to_screen(settings, options, scene[0], camera, scene[1], active)
+
+        # What the backward pass needs of a projection is as large as the Gaussians, and would be kept for each view.
+        screens, radii = each_view(jax.checkpoint(project, prevent_cse=False) if count > 1 else project, cameras)
+        screens, probe = jax.tree.map(exchange, (screens, probe))
+        return jax.tree.map(whole, each_view(draw_band, (screens, background, probe))), radii
+
+    rows, views, both = jax.P(ROWS), jax.P(VIEWS), jax.P(None, ROWS)
+    run = jax.shard_map(on_device, mesh=mesh, in_specs=(rows, rows, jax.P(), views, both), out_specs=(views, both))
+    (image, alpha, depth, features), radii = run(scene, active, cameras, background, probe)
+    return Rendering(image, alpha, depth, features, radii)
