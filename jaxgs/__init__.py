@@ -1,6 +1,6 @@
 """Differentiable Gaussian splatting and bird's-eye-view perception operators for JAX."""
 
-from jaxgs import io, perception, tiles
+from jaxgs import io, perception, tiles, train
 from jaxgs.io import load, save
 from jaxgs.perception import (
     Voxelization,
@@ -10,7 +10,7 @@ from jaxgs.perception import (
     voxelization,
 )
 from jaxgs.scene import Camera, Gaussians, spherical_harmonics
-from jaxgs.splatting import Projection, Rendering, project, rasterize, render
+from jaxgs.splatting import Projection, Rendering, make_mesh, project, rasterize, render, render_sharded
 from jaxgs.tiles import calc_render, gaussian_sort, get_render_schedule, get_render_schedule_cpp
 
 __all__ = [
@@ -28,12 +28,15 @@ __all__ = [
     "get_render_schedule_cpp",
     "io",
     "load",
+    "make_mesh",
     "perception",
     "project",
     "rasterize",
     "render",
+    "render_sharded",
     "save",
     "spherical_harmonics",
     "tiles",
+    "train",
     "voxelization",
 ]

@@ -10,7 +10,7 @@ import tyro
 import jaxgs
 from jaxgs.cli.options import SpzAxes, parse_color
 from jaxgs.io import FormatWarning, load_dataset
-from jaxgs.train import Frame, Options, evaluate, outputs, read_origin, summarize
+from jaxgs.train import Frame, Options, evaluate, figures, outputs, read_origin, summarize
 
 
 def eval(
@@ -57,5 +57,5 @@ def eval(
         warnings.warn(message, FormatWarning, stacklevel=2)
     centred = frame.shifted(read_origin(scene)).enter_scene(gaussians)
     scores = evaluate(centred, views, background=color, antialias=antialias)
-    summary = summarize(scores if renders is None else outputs.with_pictures(scores, renders))
+    summary = summarize(scores if renders is None else figures.with_pictures(scores, renders))
     print(json.dumps({"gaussians": gaussians.count, **summary}, indent=2))

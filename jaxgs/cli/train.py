@@ -2,15 +2,17 @@
 
 import contextlib
 import time
+import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
+import jax
 import numpy as np
 import tyro
 
 from jaxgs import checks, extras
 from jaxgs.cli.options import Output, parse_color
-from jaxgs.train import Progress, Run, outputs
+from jaxgs.train import Progress, Run, hosts, outputs
 from jaxgs.train.options import StrategyName
 from jaxgs.viewer import Viewer
 
@@ -35,19 +37,25 @@ def train(
     refine_poses: bool = False,
     background: Annotated[str | None, tyro.conf.arg(metavar="COLOUR", help_behavior_hint="")] = None,
     seed: Count = None,
+    batch: Count = None,
     checkpoint_every: Count = None,
     resume: bool = False,
     overwrite: bool = False,
     view: bool = False,
     host: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS", help_behavior_hint="")] = None,
     port: Count = None,
+    devices: Annotated[Literal["all"] | int | None, tyro.conf.arg(metavar="{all,N}", help_behavior_hint="")] = None,
+    distributed: bool = False,
+    coordinator: Annotated[str | None, tyro.conf.arg(metavar="HOST:PORT", help_behavior_hint="")] = None,
+    processes: Count = None,
+    process_id: Count = None,
 ) -> int:
     """Train a scene on photos.
 
     Args:
         data: A COLMAP project, a transforms.json or its folder, or a plain folder of photos.
         output: The folder for scene.ply, metrics.json, renders and checkpoints.
-        steps: Gradient steps, of one photo each (default: 7000). Every schedule scales with it.
+        steps: Gradient steps (default: 7000). Every schedule scales with it.
         downscale: Divide the photos' sides by this (default: 1).
         test_every: Hold out photos 0, N, 2N, ... in name order; 0 for none (default: the data's own split, or 8).
         max_gaussians: The most Gaussians at any time (default: about 50 a step).
@@ -56,15 +64,26 @@ def train(
         refine_poses: Also correct the training cameras, and write them to poses.json.
         background: The colour behind the scene, as a name or hex code (default: black).
         seed: For all random choices (default: 0).
+        batch: Photos in each step (default: 1).
         checkpoint_every: Steps between checkpoints (default: a tenth of the run, at most 1000).
         resume: Continue from the last checkpoint, with the run's own options.
         overwrite: Discard the run that the folder holds.
         view: Show the scene in the browser as it trains.
         host: The address that the viewer listens on (default: 127.0.0.1). Anyone who reaches it sees the scene.
         port: The viewer's port, or the next free one (default: 8080).
+        devices: Split the Gaussians and each step's photos over this many of the machine's devices (default: 1).
+        distributed: Join the other hosts of a cluster that JAX knows, and use all their devices.
+        coordinator: Where process 0 listens, to join hosts by hand. It needs the next two options.
+        processes: How many processes take part.
+        process_id: Which of them this is, from 0.
     """
     if not view and (host is not None or port is not None):
         raise ValueError("--host and --port are the viewer's, so they need --view")
+    joins = distributed or any(value is not None for value in (coordinator, processes, process_id))
+    if joins and view:
+        raise ValueError("--view works on one host only")
+    if joins and devices not in (None, "all"):
+        raise ValueError("several hosts use all their devices, so leave out --devices")
     host, port = "127.0.0.1" if host is None else host, 8080 if port is None else port
     if checkpoint_every is not None:
         checks.static_int("--checkpoint-every", checkpoint_every, 1)
@@ -78,13 +97,20 @@ def train(
         "refine_poses": refine_poses or None,
         "background": None if background is None else parse_color(background).tolist(),
         "seed": seed,
+        "batch": batch,
     }
     given = {name: value for name, value in options.items() if value is not None}
-    run = Run(data, output, resume=resume, overwrite=overwrite, report=_say, **given)
+    if joins:
+        hosts.connect(coordinator, processes, process_id)
+        if not hosts.leads():
+            warnings.simplefilter("ignore")
+    chosen = _devices("all" if joins else devices)
+    run = Run(data, output, resume=resume, overwrite=overwrite, devices=chosen, report=_say, **given)
     camera = run.training.views[0].camera
     _say(
         f"Training on {len(run.training.views)} photos ({camera.width} by {camera.height}) with "
         f"{len(run.held_out.views)} held out, and up to {run.config.strategy.budget:,} Gaussians"
+        + (f" on {len(chosen)} devices" if chosen else " on one device" if devices or joins else "")
     )
     if resume:
         _say(f"Resuming from step {run.saved}" if run.saved else "There is no checkpoint yet, so this starts at step 0")
@@ -102,8 +128,19 @@ def train(
     return 0
 
 
+def _devices(wanted: str | int | None) -> list[Any] | None:
+    """None stands for the default device, which needs no mesh."""
+    found = jax.devices()
+    count = len(found) if wanted == "all" else checks.static_int("--devices", 1 if wanted is None else wanted, 1)
+    if count > len(found):
+        hint = f": JAX_NUM_CPU_DEVICES={count} simulates that many" * (found[0].platform == "cpu")
+        raise ValueError(f"--devices is {count}, but JAX finds {len(found)} ({found[0].device_kind}){hint}")
+    return found[:count] if count > 1 else None
+
+
 def _say(sentence: str) -> None:
-    print(sentence, flush=True)
+    if hosts.leads():
+        print(sentence, flush=True)
 
 
 def _viewer(run: Run, host: str, port: int) -> Viewer:
@@ -119,7 +156,13 @@ def _viewer(run: Run, host: str, port: int) -> Viewer:
 def _train_with_progress(run: Run, checkpoint_every: int | None, viewer: Viewer | None) -> None:
     total, shown = run.config.steps, -_VIEW_SECONDS
     bar = extras.require("tqdm").tqdm(
-        desc="Training", total=total, initial=run.saved or 0, unit="step", mininterval=0.5, smoothing=0.05
+        desc="Training",
+        total=total,
+        initial=run.saved or 0,
+        unit="step",
+        mininterval=0.5,
+        smoothing=0.05,
+        disable=not hosts.leads(),
     )
 
     def watch(progress: Progress) -> None:

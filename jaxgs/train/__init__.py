@@ -1,10 +1,12 @@
 """Training a scene on posed photos: small pure pieces, and a `Run` that puts them together."""
 
+from jaxgs.io.origins import read_origin
 from jaxgs.train.batches import Batches
 from jaxgs.train.checkpoints import Checkpoints
 from jaxgs.train.classic import Classic
-from jaxgs.train.evaluation import Score, evaluate, read_origin, summarize
+from jaxgs.train.evaluation import Score, evaluate, summarize
 from jaxgs.train.frames import Frame
+from jaxgs.train.hosts import connect
 from jaxgs.train.loop import Diverged, fit
 from jaxgs.train.losses import l1, over, photometric_loss, psnr, ssim
 from jaxgs.train.mcmc import MCMC
@@ -12,9 +14,10 @@ from jaxgs.train.optimizer import Rates, make_optimizer
 from jaxgs.train.options import Options
 from jaxgs.train.poses import PoseRefinement, Poses, corrected
 from jaxgs.train.runs import Progress, Run
+from jaxgs.train.sharding import spread
 from jaxgs.train.slots import Events, Model
 from jaxgs.train.start import default_budget, initial_gaussians
-from jaxgs.train.steps import Batch, Config, State, densify, init, train_step
+from jaxgs.train.steps import Batch, Config, State, densify, init, state_shardings, train_step
 from jaxgs.train.strategy import Strategy
 
 __all__ = [
@@ -37,6 +40,7 @@ __all__ = [
     "Score",
     "State",
     "Strategy",
+    "connect",
     "corrected",
     "default_budget",
     "densify",
@@ -50,7 +54,9 @@ __all__ = [
     "photometric_loss",
     "psnr",
     "read_origin",
+    "spread",
     "ssim",
+    "state_shardings",
     "summarize",
     "train_step",
 ]

@@ -1,16 +1,21 @@
-"""Which photo a step sees. It follows from the step's number alone, so a resumed run sees the same."""
+"""Which photos a step sees. It follows from the step's number alone, so a resumed run sees the same."""
 
 from __future__ import annotations
 
+import collections
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxgs import extras
 from jaxgs.io.datasets import View
 from jaxgs.kernels.xla.ssim import WINDOW
+from jaxgs.splatting.sharded import VIEWS
+from jaxgs.train import sharding
 from jaxgs.train.steps import Batch, Config
 
 Size = tuple[int, int]
@@ -20,22 +25,50 @@ _MIN_COARSE_SIDE = 256  # for smaller photos, compiling a second step costs more
 
 
 class Batches:
-    """`batches[step]`. Each epoch shows every view once, in a new order."""
+    """`batches[step]`. Each epoch shows every view, in a new order.
+
+    The views of one step have one shape. The last step of each shape fills up with views that the epoch has shown.
+    """
 
     def __init__(self, views: Sequence[View], config: Config) -> None:
         if not views:
             raise ValueError("there are no views to train on")
+        if config.batch > len(views):
+            raise ValueError(f"batch must be at most the {len(views)} views to train on, got {config.batch}")
         check_sizes(views)
         self._views, self._config = views, config
         self._windows = windows({(view.camera.width, view.camera.height) for view in views})
+        self._epoch = functools.lru_cache(1)(self._plan)
+        self._length = len(self._epoch(0))
 
     def __getitem__(self, step: int) -> Batch:
-        config = self._config
-        epoch, turn = divmod(step, len(self._views))
-        index = np.random.default_rng([config.seed, 0, epoch]).permutation(len(self._views))[turn]
-        _, camera, photo = self._views[index]
-        random = np.random.default_rng([config.seed, 1, step])
+        epoch, turn = divmod(step, self._length)
+        random, mesh = np.random.default_rng([self._config.seed, 1, step]), self._config.mesh
+        views = [self._show(index, step, random) for index in self._epoch(epoch)[turn]]
+        if len(views) == 1 and mesh is None:
+            return views[0]
+        batch = jax.tree.map(lambda *arrays: np.stack(arrays), *views)
+        if mesh is None:
+            return batch
+        whole = sharding.place(batch._replace(photo=None), mesh, jax.P())
+        return whole._replace(photo=sharding.place(batch.photo, mesh, jax.P(VIEWS)))
 
+    def _plan(self, epoch: int) -> list[list[int]]:
+        """The views of each step of an epoch."""
+        order, size = (
+            np.random.default_rng([self._config.seed, 0, epoch]).permutation(len(self._views)),
+            self._config.batch,
+        )
+        groups = collections.defaultdict(list)
+        for turn, index in enumerate(order):
+            _, camera, photo = self._views[index]
+            window = self._windows[camera.width, camera.height]
+            groups[window, photo.shape[2], camera.model, camera.near, camera.far].append(turn)
+        steps = [row for turns in groups.values() for row in np.resize(turns, (-(-len(turns) // size), size)).tolist()]
+        return order[sorted(steps)].tolist()
+
+    def _show(self, index: int, step: int, random: np.random.Generator) -> Batch:
+        config, (_, camera, photo) = self._config, self._views[index]
         width, height = self._windows[camera.width, camera.height]
         left, top = random.integers([camera.width - width + 1, camera.height - height + 1])
         photo = photo[top : top + height, left : left + width]
@@ -46,9 +79,9 @@ class Batches:
 
         # Over a colour that keeps changing, the only way to match a transparent pixel is to be transparent.
         background = random.random(3) if photo.shape[2] == 4 else config.background
-        arrays: list[Any] = [np.asarray(array, np.float32) for array in (camera.viewmat, K, background)]
-        camera = camera.replace(viewmat=arrays[0], K=arrays[1], width=width, height=height)
-        return Batch(int(index), camera, photo, arrays[2])
+        arrays: list[Any] = [photo, *(np.asarray(array, np.float32) for array in (camera.viewmat, K, background))]
+        camera = camera.replace(viewmat=arrays[1], K=arrays[2], width=width, height=height)
+        return Batch(index, camera, arrays[0], arrays[3])
 
 
 def check_sizes(views: Sequence[View]) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import jax
 import numpy as np
 
 from jaxgs import extras
+from jaxgs.train import sharding
 
 FORMAT_VERSION = 1
 _KEPT = 2
@@ -24,7 +27,8 @@ class Checkpoints:
         options = self._orbax.CheckpointManagerOptions(
             max_to_keep=_KEPT, cleanup_tmp_directories=True, enable_async_checkpointing=False
         )
-        self._manager = self._orbax.CheckpointManager(self.folder, options=options)
+        handlers = {"arrays": self._orbax.StandardCheckpointHandler(), "notes": self._orbax.JsonCheckpointHandler()}
+        self._manager = self._orbax.CheckpointManager(self.folder, options=options, item_handlers=handlers)
 
     @property
     def latest(self) -> int | None:
@@ -32,8 +36,9 @@ class Checkpoints:
         return self._manager.latest_step()
 
     def save(self, step: int, tree: Any, notes: dict[str, Any]) -> None:
+        """With several processes all must call it, and each writes its own shards."""
         args = self._orbax.args
-        arrays = {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+        arrays = {name: leaf if _on_a_mesh(leaf) else np.asarray(leaf) for name, leaf in _by_name(tree).items()}
         notes = {"format_version": FORMAT_VERSION, **notes}
         items = args.Composite(arrays=args.StandardSave(arrays), notes=args.JsonSave(notes))
         # orbax logs a failure's traceback from each of its threads before it raises.
@@ -51,22 +56,35 @@ class Checkpoints:
             log.setLevel(level)
 
     def restore(self, like: Any) -> tuple[Any, dict[str, Any]]:
-        """The newest tree, as NumPy arrays, and its notes. `like` gives the structure; its shapes do not matter."""
-        where = self.folder / str(self.latest)
-        notes = self._read("notes", self._orbax.args.JsonRestore())
-        if (version := notes.pop("format_version", None)) != FORMAT_VERSION:
-            raise ValueError(f"{where}: the checkpoint has format version {version}, but jaxgs reads {FORMAT_VERSION}")
-        arrays = self._read("arrays", self._orbax.args.StandardRestore())
-        names = {_name(path) for path, _ in jax.tree.leaves_with_path(like)}
-        if names != set(arrays):
-            raise ValueError(f"{where}: the checkpoint is of another kind of run: see {min(names ^ set(arrays))}")
-        return jax.tree.map_with_path(lambda path, _: np.asarray(arrays[_name(path)]), like), notes
+        """The newest tree, and its notes. `like` gives the structure; its shapes do not matter.
 
-    def _read(self, item: str, how: Any) -> Any:
+        A leaf that is a `NamedSharding` is read straight onto its devices, with rows of zeros added until they
+        divide evenly. The others come as NumPy arrays. How the arrays were split when saved does not matter.
+        """
+        where = self.folder / str(self.latest)
         if self.latest is None:
             raise FileNotFoundError(f"{self.folder}: there is no checkpoint")
+        with self._reading():
+            notes = self._read("notes", self._orbax.args.JsonRestore())
+        if (version := notes.pop("format_version", None)) != FORMAT_VERSION:
+            raise ValueError(f"{where}: the checkpoint has format version {version}, but jaxgs reads {FORMAT_VERSION}")
+        with self._reading():
+            stored = self._manager.item_metadata(self.latest)["arrays"].tree
+        wanted = _by_name(like)
+        if odd := wanted.keys() ^ stored.keys():
+            raise ValueError(f"{where}: the checkpoint is of another kind of run: see {min(odd)}")
+        targets = {name: _target(stored[name], leaf) for name, leaf in wanted.items()}
+        with self._reading():
+            arrays = self._read("arrays", self._orbax.args.StandardRestore(targets, strict=False))
+        return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in wanted]), notes
+
+    def _read(self, item: str, how: Any) -> Any:
+        return self._manager.restore(self.latest, args=self._orbax.args.Composite(**{item: how}))[item]
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
         try:
-            return self._manager.restore(self.latest, args=self._orbax.args.Composite(**{item: how}))[item]
+            yield
         except MemoryError:
             raise
         except Exception as error:  # orbax passes on its storage layer's errors as plain `Exception`
@@ -75,5 +93,16 @@ class Checkpoints:
             ) from error
 
 
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="-")
+def _target(stored: Any, like: Any) -> Any:
+    if not isinstance(like, jax.NamedSharding):
+        return np.empty(stored.shape, stored.dtype)
+    shape = (sharding.rounded(stored.shape[0], like.mesh), *stored.shape[1:]) if like.spec else stored.shape
+    return jax.ShapeDtypeStruct(shape, stored.dtype, sharding=like)
+
+
+def _on_a_mesh(leaf: Any) -> bool:
+    return isinstance(getattr(leaf, "sharding", None), jax.NamedSharding)
+
+
+def _by_name(tree: Any) -> dict[str, Any]:
+    return {jax.tree_util.keystr(path, simple=True, separator="-"): x for path, x in jax.tree.leaves_with_path(tree)}

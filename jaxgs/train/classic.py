@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxgs import checks
 from jaxgs.scene import Camera, Gaussians
-from jaxgs.train import slots
+from jaxgs.train import sharding, slots
 from jaxgs.train.slots import Events, Model
 from jaxgs.train.strategy import MIN_OPACITY, Strategy
 
@@ -56,9 +56,10 @@ class Classic(Strategy):
     def observe(
         self, state: Pulls, model: Model, pull: Array, radii: Array, camera: Camera, step: Array, key: Array
     ) -> tuple[Pulls, Model]:
-        x, y = (pull[:, 2], pull[:, 3]) if self.absolute else (pull[:, 0], pull[:, 1])
-        length = jnp.sqrt((x * camera.width / 2) ** 2 + (y * camera.height / 2) ** 2)
-        return Pulls(state.total + length.astype(jnp.float32), state.views + (radii[:, 0] > 0)), model
+        x, y = (pull[..., 2], pull[..., 3]) if self.absolute else (pull[..., 0], pull[..., 1])
+        lengths = jnp.sqrt((x * camera.width / 2) ** 2 + (y * camera.height / 2) ** 2)
+        seen = (jnp.atleast_2d(each).sum(axis=0, dtype=jnp.float32) for each in (lengths, radii[..., 0] > 0))
+        return jax.tree.map(jnp.add, state, Pulls(*seen)), model
 
     def wanted(self, state: Pulls, model: Model, step: Array | int) -> Array:
         kept, _, births = self._plan(state, model, step)
@@ -74,7 +75,7 @@ class Classic(Strategy):
         born = ~kept & (turn < births)
         source = jnp.where(born, jnp.argsort(-scores)[turn], jnp.arange(size))
         parent = jnp.zeros(size, bool).at[jnp.where(born, source, size)].set(True, mode="drop")
-        gaussians = model.gaussians[source]
+        gaussians = sharding.take(model.gaussians, source)
         halves = (born | parent) & (gaussians.scales.max(axis=1) > self.split_scale)
         offsets = slots.to_world(gaussians, list(jax.random.normal(key, (3, size), gaussians.means.dtype)))
         gaussians = gaussians.replace(

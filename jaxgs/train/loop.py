@@ -42,12 +42,18 @@ def fit(config: Config, state: State, views: Sequence[View]) -> Iterator[tuple[S
         yield state, loss
 
 
+@jax.jit
+def census(model: slots.Model) -> tuple[Array, Array]:
+    """How many Gaussians are alive, and how many of those are opaque enough to count."""
+    return model.alive.sum(), (model.alive & (model.gaussians.opacities > MIN_OPACITY)).sum()
+
+
 def _warn_if_dead(model: slots.Model, step: int) -> bool:
     """MCMC prunes nothing: its dead Gaussians keep their slots, too faint to be drawn."""
-    alive, logits = jax.device_get((model.alive, model.gaussians.opacity_logits))
-    if (alive & (logits > math.log(MIN_OPACITY / (1 - MIN_OPACITY)))).any():
+    alive, visible = jax.device_get(census(model))
+    if visible:
         return False
-    fate = "had faded" if alive.any() else "was pruned"
+    fate = "had faded" if alive else "was pruned"
     warnings.warn(f"every Gaussian {fate} by step {step}: do the poses fit the photos?", stacklevel=3)
     return True
 

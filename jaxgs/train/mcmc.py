@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxgs.columns import split, stage
 from jaxgs.scene import Camera, Gaussians
-from jaxgs.train import slots
+from jaxgs.train import sharding, slots
 from jaxgs.train.slots import Events, Model
 from jaxgs.train.strategy import MIN_OPACITY, Strategy
 
@@ -64,7 +64,7 @@ class MCMC(Strategy):
 
         source = jnp.where(moved, _draw(key, jnp.where(healthy, model.gaussians.opacities, 0)), jnp.arange(size))
         copies = jnp.zeros(size, jnp.int32).at[source].add(1)[source]
-        gaussians = shared(model.gaussians[source], copies)
+        gaussians = shared(sharding.take(model.gaussians, source), copies)
         optimizer = slots.map_moments(lambda moments: slots.cleared(moments, copies > 1), model.optimizer)
         events = Events(relocated=jnp.sum(moved & model.alive), added=jnp.sum(moved & added))
         return state, Model(gaussians, model.alive | moved, optimizer), events

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Literal, get_args
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
 
 from jaxgs import checks
 from jaxgs.scene import harmonics
+from jaxgs.splatting import make_mesh
 from jaxgs.train.classic import Classic
 from jaxgs.train.mcmc import MCMC
 from jaxgs.train.steps import Config
@@ -30,12 +32,14 @@ class Options:
     refine_poses: bool = False
     background: tuple[float, float, float] = (0.0, 0.0, 0.0)
     seed: int = 0
+    batch: int = 1
 
     def __post_init__(self) -> None:
         checks.static_int("steps", self.steps, 1, MAX_STEPS)
         checks.one_of("strategy", self.strategy, get_args(StrategyName))
         checks.static_int("sh_degree", self.sh_degree, 0, harmonics.MAX_DEGREE)
         checks.static_int("seed", self.seed, 0, 2**31 - 1)
+        checks.static_int("batch", self.batch, 1)
         if self.test_every is not None:
             checks.static_int("test_every", self.test_every, 0)
         if self.max_gaussians is not None:
@@ -43,7 +47,7 @@ class Options:
         red, green, blue = map(float, self.background)
         object.__setattr__(self, "background", (red, green, blue))
 
-    def config(self, budget: int) -> Config:
+    def config(self, budget: int, devices: Sequence[Any] | None = None) -> Config:
         return Config(
             MCMC(self.steps, budget)
             if self.strategy == "mcmc"
@@ -51,4 +55,6 @@ class Options:
             refine_poses=self.refine_poses,
             background=self.background,
             seed=self.seed,
+            batch=self.batch,
+            mesh=None if devices is None else make_mesh(devices, self.batch),
         )

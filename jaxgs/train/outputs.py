@@ -1,28 +1,37 @@
-"""The files of a run's folder."""
+"""A run's folder: which files are the run's, its record of options, and who may write there."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import os
-import re
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from jaxgs import extras
-from jaxgs.io import pictures
 from jaxgs.io.files import replacing
 from jaxgs.train.checkpoints import FORMAT_VERSION
-from jaxgs.train.evaluation import Score
 from jaxgs.train.options import Options
 
 RECORD, CHECKPOINTS, RENDERS = "run.json", "checkpoints", "renders"
+LOCK = ".jaxgs.lock"
 SCENE, METRICS, PLOT, POSES = "scene.ply", "metrics.json", "loss.png", "poses.json"
 _ALL = (CHECKPOINTS, RENDERS, SCENE, "scene.origin.json", METRICS, PLOT, POSES, RECORD)
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keeps other runs out of the folder. The system frees the lock when a process ends, however it ends."""
+    filelock = extras.require("filelock")
+    try:
+        held = filelock.FileLock(folder / LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise BlockingIOError(f"{folder}: another run is using this folder: stop it, or choose another") from None
+    with held:
+        yield
 
 
 def existing(folder: Path) -> list[str]:
@@ -93,31 +102,32 @@ def read_options(folder: Path) -> Options | None:
         raise ValueError(f"{file}: cannot read the run's options: {error}") from None
 
 
-def with_pictures(scores: Iterable[Score], folder: Path) -> Iterator[Score]:
-    """Passes the scores on, and writes each render beside its photo."""
-    taken: set[str] = set()
-    for score in scores:
-        folder.mkdir(parents=True, exist_ok=True)
-        # A name comes from the data, and must not lead out of the folder.
-        stem = re.sub(r"[^\w.-]", "_", re.sub(r"\.[a-zA-Z]+$", "", score.name)).lstrip("._")[-60:] or "view"
-        stem += f"-{len(taken)}" * (stem.casefold() in taken)
-        taken.add(stem.casefold())
-        panels = {f"Render: {score.psnr:.1f} dB": score.image, "Photo": score.photo}
-        pictures.save_picture(folder / f"{stem}.png", pictures.side_by_side(panels))
-        yield score
-
-
-def plot(path: Path, losses: np.ndarray, counts: np.ndarray) -> None:
-    """Each step's loss, its running mean, and the number of Gaussians."""
-    figure = extras.require("matplotlib.figure").Figure((8, 4.5), layout="constrained")
-    axes, steps, window = figure.subplots(), np.arange(1, len(losses) + 1), max(1, len(losses) // 50)
-    axes.plot(steps, losses, color="C0", alpha=0.25, linewidth=0.5)
-    axes.plot(steps[window - 1 :] - (window - 1) / 2, np.convolve(losses, np.ones(window) / window, "valid"), "C0")
-    axes.set(xlabel="Step", yscale="log" if losses.min() > 0 else "linear")
-    axes.set_ylabel("Loss", color="C0")
-    twin = axes.twinx()
-    twin.plot(steps, counts, "C1")
-    twin.set_ylabel("Gaussians", color="C1")
-    twin.set_ylim(bottom=0)
-    with replacing(path) as file:
-        figure.savefig(file, format="png", dpi=120)
+def options_for(folder: Path, resume: bool, overwrite: bool, given: dict[str, Any]) -> Options:
+    """The options of a run in `folder`. Raises if it would disturb another."""
+    if resume and overwrite:
+        raise ValueError("give --resume or --overwrite, not both")
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(f"{folder}: the output must be a folder, but this is a file")
+    check_owned(folder)
+    stored, found = read_options(folder) if resume else None, existing(folder)
+    if stored is None:
+        if found and not overwrite:
+            raise FileExistsError(
+                f"{folder}: it already holds {found[0]} of a run: --resume continues it, and --overwrite starts over"
+            )
+        if resume and not given:
+            # A run that was killed while it loaded has recorded nothing, and the defaults may be another job.
+            raise FileNotFoundError(f"{folder}: it holds no run to resume: repeat the first command, with its options")
+        return Options(**given)
+    results = [name for name in found if name not in (RECORD, CHECKPOINTS)]
+    if results and not any(path.name.isdigit() for path in folder.glob(f"{CHECKPOINTS}/*")):
+        raise FileExistsError(
+            f"{folder}: it holds {results[0]} of a finished run, but no checkpoint to resume: --overwrite starts over"
+        )
+    wanted = dataclasses.replace(stored, **given)
+    for name in given:
+        if (old := getattr(stored, name)) != (new := getattr(wanted, name)):
+            option = f"--{name.replace('_', '-')}"
+            before = f"without {option}" if old is None else f"with {option} {old}"
+            raise ValueError(f"{folder}: the run was started {before}, so it cannot resume with {new}")
+    return stored

@@ -14,6 +14,7 @@ from jaxgs.columns import join, split
 from jaxgs.kernels.culling import finite_rows
 from jaxgs.scene import Gaussians, rotations
 from jaxgs.scene.gaussians import check_gaussians
+from jaxgs.train.sharding import padded, to_host
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -46,7 +47,7 @@ class Model(NamedTuple):
 
     def living(self) -> Gaussians:
         """The scene, as NumPy arrays. Its size depends on the data, so this does not work under `jit`."""
-        return jax.device_get(self.gaussians)[jax.device_get(self.alive)]
+        return to_host(self.gaussians)[to_host(self.alive)]
 
 
 class Events(NamedTuple):
@@ -64,11 +65,6 @@ def slots_for(count: int, budget: int) -> int:
     """Room for `count` Gaussians and their growth. A size near the budget becomes the budget, to save a jump."""
     slots = -(-int(_JUMP * max(count, 1)) // _ROUND) * _ROUND
     return budget if 1.5 * slots > budget else slots
-
-
-def padded(tree: Any, slots: int) -> Any:
-    """Appends rows of zeros to every array."""
-    return jax.tree.map(lambda rows: jnp.pad(rows, [(0, slots - len(rows))] + [(0, 0)] * (rows.ndim - 1)), tree)
 
 
 def map_moments(change: Callable[[Gaussians], Gaussians], state: Any) -> Any:

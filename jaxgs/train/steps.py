@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+from jax.sharding import Mesh, NamedSharding
 
 from jaxgs import checks, extras
 from jaxgs.kernels.choice import Implementation
 from jaxgs.scene import Camera, Gaussians
-from jaxgs.splatting import render
-from jaxgs.train import losses, slots
+from jaxgs.splatting import render, render_sharded
+from jaxgs.splatting.sharded import ROWS, VIEWS, check_mesh, each_view
+from jaxgs.train import losses, sharding, slots
 from jaxgs.train.optimizer import Rates, make_optimizer
 from jaxgs.train.poses import PoseRefinement, Poses, corrected
 from jaxgs.train.slots import Events, Model
@@ -33,11 +35,16 @@ class Config:
     coarse: float = 0.5  # the share of the run that sees large photos at half size
     seed: int = 0
     implementation: Implementation | None = None
+    batch: int = 1  # views a step; the loss is their mean
+    mesh: Mesh | None = None  # from `make_mesh`: splits the state and the views, and changes results only by rounding
 
     def __post_init__(self) -> None:
         checks.static_fraction("ssim_weight", self.ssim_weight)
         checks.static_fraction("coarse", self.coarse)
         checks.static_int("seed", self.seed, 0, 2**31 - 1)
+        checks.static_int("batch", self.batch, 1)
+        if self.mesh is not None:
+            check_mesh(self.mesh, self.batch)
 
     @property
     def steps(self) -> int:
@@ -55,7 +62,7 @@ class State(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """One view to learn from."""
+    """One view to learn from, or several, with a leading axis on every array."""
 
     view: Array | int  # its number, which picks its pose
     camera: Camera
@@ -63,59 +70,102 @@ class Batch(NamedTuple):
     background: Array
 
 
-@functools.partial(jax.jit, static_argnames=("config", "views", "size"))
 def init(config: Config, gaussians: Gaussians, views: int, size: int | None = None) -> State:
     """The state before the first step, with `size` slots; by default some room to grow."""
     if gaussians.count > config.strategy.budget:
         raise ValueError(f"there are {gaussians.count} Gaussians, but the budget is {config.strategy.budget}")
     size = slots.slots_for(gaussians.count, config.strategy.budget) if size is None else size
-    zero = jnp.zeros((), jnp.int32)
-    return State(
+    size = sharding.rounded(checks.static_int("size", size, max(1, gaussians.count)), config.mesh)
+    scene = (gaussians, None) if config.mesh is None else sharding.spread(gaussians, config.mesh, size)
+    return _init(config, views, size, *scene)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _init(config: Config, views: int, size: int, gaussians: Gaussians, alive: Array | None) -> State:
+    model, zero = Model.create(gaussians, make_optimizer(config.steps, config.rates), size), jnp.zeros((), jnp.int32)
+    state = State(
         zero,
-        Model.create(gaussians, make_optimizer(config.steps, config.rates), size),
+        model if alive is None else model._replace(alive=alive),
         config.strategy.init(size),
         PoseRefinement(config.steps).init(views) if config.refine_poses else None,
         Events(*[zero] * len(Events._fields)),
     )
+    return _laid_out(config, state)
+
+
+def state_shardings(state: State, mesh: Mesh) -> State:
+    """Where each array of a state belongs: split if it has a row for each slot, and otherwise on every device."""
+
+    def split(tree: Any) -> Any:
+        return jax.tree.map(lambda _: NamedSharding(mesh, jax.P(ROWS)), tree)
+
+    whole = jax.tree.map(lambda _: NamedSharding(mesh, jax.P()), state)
+    model = Model(
+        split(state.model.gaussians), split(state.model.alive), slots.map_moments(split, whole.model.optimizer)
+    )
+    return whole._replace(model=model, strategy=split(state.strategy))
+
+
+def _laid_out(config: Config, state: State) -> State:
+    return state if config.mesh is None else lax.with_sharding_constraint(state, state_shardings(state, config.mesh))
 
 
 @functools.partial(jax.jit, static_argnames="config", donate_argnames="state")
 def train_step(config: Config, state: State, batch: Batch) -> tuple[State, Array]:
     """One step of gradient descent. Returns the new state and the photometric loss; the old state is used up."""
     model, strategy, poses = state.model, config.strategy, state.poses
-    target = losses.over(batch.photo, batch.background)
+    if batch.photo.ndim == 3:
+        batch = jax.tree.map(lambda array: jnp.asarray(array)[None], batch)
+    views, count = jnp.asarray(batch.view), len(batch.photo)
 
-    def objective(gaussians: Gaussians, probe: Array | None, correction: Array | None) -> tuple[Array, Any]:
-        rendering = render(
-            gaussians,
-            batch.camera if correction is None else corrected(batch.camera, correction),
-            background=batch.background,
-            active=model.alive,
-            probe=probe,
-            implementation=config.implementation,
-        )
-        loss = losses.photometric_loss(rendering.image, target, config.ssim_weight)
-        return loss + strategy.penalty(model._replace(gaussians=gaussians)), (loss, rendering.radii)
+    def objective(gaussians: Gaussians, probe: Array | None, corrections: Array | None) -> tuple[Array, Any]:
+        cameras = batch.camera if corrections is None else jax.vmap(corrected)(batch.camera, corrections)
+        each, radii = _compare(config, gaussians, model.alive, probe, batch._replace(camera=cameras))
+        return each.mean() + strategy.penalty(model._replace(gaussians=gaussians)), (each.mean(), radii)
 
-    probe = jnp.zeros_like(model.gaussians.quats) if strategy.probes else None
-    correction = None if poses is None else poses.corrections[batch.view]
+    probe = jnp.zeros((count, *model.gaussians.quats.shape), model.gaussians.quats.dtype) if strategy.probes else None
+    corrections = None if poses is None else poses.corrections[views]
     differentiate = jax.grad(objective, argnums=(0, 1, 2), has_aux=True)
-    (of_gaussians, pull, of_correction), (loss, radii) = differentiate(model.gaussians, probe, correction)
+    (of_gaussians, *of_views), (loss, radii) = differentiate(model.gaussians, probe, corrections)
+    # These are of the mean loss, and thresholds are for each view's own.
+    pull, of_corrections = jax.tree.map(lambda gradient: count * gradient, of_views)
 
     updates, moments = make_optimizer(config.steps, config.rates).update(of_gaussians, model.optimizer)
     model = Model(extras.require("optax").apply_updates(model.gaussians, updates), model.alive, moments)
     if poses is not None:
-        poses = PoseRefinement(config.steps).update(poses, batch.view, of_correction, state.step)
+        refine = PoseRefinement(config.steps).update
+        poses = lax.fori_loop(0, count, lambda i, poses: refine(poses, views[i], of_corrections[i], state.step), poses)
     step = state.step + 1
     seen, model = strategy.observe(state.strategy, model, pull, radii, batch.camera, step, _key(config, step, 0))
-    return State(step, model, seen, poses, state.events), loss
+    return _laid_out(config, State(step, model, seen, poses, state.events)), loss
+
+
+def _compare(
+    config: Config, gaussians: Gaussians, alive: Array, probe: Array | None, batch: Batch
+) -> tuple[Array, Array]:
+    """Each view's loss and radii."""
+    options: dict[str, Any] = {"active": alive, "implementation": config.implementation}
+
+    def loss(image: Array, photo: Array, background: Array) -> Array:
+        return losses.photometric_loss(image, losses.over(photo, background), config.ssim_weight)
+
+    def one_view(inputs: tuple[Batch, Array | None]) -> tuple[Array, Array]:
+        view, probe = inputs
+        rendering = render(gaussians, view.camera, background=view.background, probe=probe, **options)
+        return loss(rendering.image, view.photo, view.background), rendering.radii
+
+    if config.mesh is None:
+        return each_view(one_view, (batch, probe))
+    drawn = render_sharded(gaussians, batch.camera, config.mesh, background=batch.background, probe=probe, **options)
+    each = jax.shard_map(jax.vmap(loss), mesh=config.mesh, in_specs=jax.P(VIEWS), out_specs=jax.P(VIEWS))
+    return each(drawn.image, batch.photo, batch.background), drawn.radii
 
 
 def densify(config: Config, state: State) -> State:
     """Runs the strategy's update, after growing the slots if it wants more. The old state is used up."""
     wanted = int(_wanted(config, state))
     if wanted > len(state.model.alive):
-        state = _grown(state, slots.slots_for(wanted, config.strategy.budget))
+        state = _grown(config, sharding.rounded(slots.slots_for(wanted, config.strategy.budget), config.mesh), state)
     return _update(config, state)
 
 
@@ -124,16 +174,20 @@ def _wanted(config: Config, state: State) -> Array:
     return config.strategy.wanted(state.strategy, state.model, state.step)
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _grown(state: State, size: int) -> State:
-    return state._replace(model=state.model.grown(size), strategy=slots.padded(state.strategy, size))
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _grown(config: Config, size: int, state: State) -> State:
+    with sharding.using(config.mesh):
+        state = state._replace(model=state.model.grown(size), strategy=sharding.padded(state.strategy, size))
+    return _laid_out(config, state)
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _update(config: Config, state: State) -> State:
-    seen, model, events = config.strategy.update(state.strategy, state.model, state.step, _key(config, state.step, 1))
+    key = _key(config, state.step, 1)
+    with sharding.using(config.mesh):
+        seen, model, events = config.strategy.update(state.strategy, state.model, state.step, key)
     events = jax.tree.map(lambda total, new: (total + new).astype(total.dtype), state.events, events)
-    return state._replace(model=model, strategy=seen, events=events)
+    return _laid_out(config, state._replace(model=model, strategy=seen, events=events))
 
 
 def _key(config: Config, step: Array, purpose: int) -> Array:

@@ -62,7 +62,10 @@ class Strategy(abc.ABC):
     def observe(
         self, state: Any, model: Model, pull: Array, radii: Array, camera: Camera, step: Array, key: Array
     ) -> tuple[Any, Model]:
-        """Follows each optimizer step. `pull` is the gradient of the probe, and `radii` are the rendering's."""
+        """Follows each optimizer step. `pull` is the gradient of the probe, and `radii` are the rendering's.
+
+        Those two and `camera` are of one view, or have a leading axis of views.
+        """
 
     @abc.abstractmethod
     def wanted(self, state: Any, model: Model, step: Array | int) -> Array:

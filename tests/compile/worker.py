@@ -24,6 +24,7 @@ from jax.experimental import topologies
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
+from tests.compile import training
 from tests.compile.cases import CASES, GPUS, TPUS
 from tests.compile.faults import FAULTS
 
@@ -117,6 +118,20 @@ def report(case, chip):
         }
 
 
+def report_slice(program, topology):
+    """The bytes that each device of a slice needs for one of `training`'s programs."""
+    start = time.perf_counter()
+    compiled = training.lower(program, topologies.get_topology_desc(topology, "tpu").devices).compile()
+    memory = compiled.memory_analysis()
+    results = memory.output_size_in_bytes - memory.alias_size_in_bytes
+    return {
+        "seconds": round(time.perf_counter() - start, 1),
+        "state": memory.argument_size_in_bytes,
+        "bytes": memory.argument_size_in_bytes + results + memory.temp_size_in_bytes,
+        "calls": pallas_calls(compiled.as_text()),
+    }
+
+
 def main():
     if os.environ.get("TPU_SKIP_MDS_QUERY") != "1":
         sys.exit("Run .ci/compilers, which keeps libtpu off the network.")
@@ -128,7 +143,7 @@ def main():
         name, chip = json.loads(line)
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         try:
-            reply = report((CASES | FAULTS)[name], chip)
+            reply = report_slice(name, chip) if name in training.PROGRAMS else report((CASES | FAULTS)[name], chip)
         except Exception:
             reply = {"error": traceback.format_exc()}
         print(json.dumps(reply), file=replies, flush=True)

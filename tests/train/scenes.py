@@ -6,8 +6,10 @@ import jax
 import numpy as np
 
 import jaxgs
+from jaxgs import train
 from jaxgs.io import Dataset, View, pictures
 from jaxgs.scene import framing
+from jaxgs.train import sharding
 from tests.io import captures
 
 SIZE, VIEWS = 32, 16
@@ -46,3 +48,49 @@ def write(folder, scale=1.0, shift=(0, 0, 0)):
     captures.write_cloud(folder / "cloud.ply", dataset().points * scale + shift, np.full((50, 3), 128))
     captures.write_transforms(folder, frames, fl_x=float(camera.K[0, 0]), ply_file_path="cloud.ply")
     return folder
+
+
+def start(options, devices=None):
+    """The settings, the first state and the views of a run. The Gaussians are uneven, so every field has a gradient."""
+    config, frame = options.config(options.max_gaussians, devices), train.Frame.of(dataset())
+    scene = frame.enter_scene(blobs())
+    scene = scene.replace(sh=np.random.default_rng(2).normal(0, 0.5, (60, 4, 3)).astype(np.float32))
+    return config, train.init(config, scene, VIEWS), frame.enter(dataset()).views
+
+
+def first_step(options, devices):
+    """The loss and gradients of `train_step`. After one step, Adam's first moment is a fixed share of the gradient."""
+    config, state, views = start(options, devices)
+    state, loss = train.train_step(config, state, train.Batches(views, config)[0])
+    gradients = jax.tree.map(lambda moment: moment / 0.1, sharding.to_host(state.model.optimizer[0].mu))
+    found = {"loss": np.asarray(loss), "gaussians": gradients[:60]}
+    if config.strategy.probes:
+        found["pulls"] = sharding.to_host(state.strategy.total)[:60]
+    return found
+
+
+def first_step_by_hand(options):
+    """The same from `render` and `grad`, a view at a time."""
+    config, state, views = start(options)
+    batch, scene = train.Batches(views, config)[0], state.model.living()
+
+    @jax.jit
+    @functools.partial(jax.value_and_grad, argnums=(0, 1))
+    def one(scene, probe, camera, photo):
+        return train.photometric_loss(jaxgs.render(scene, camera, probe=probe).image, photo)
+
+    shown = [views[index] for index in np.atleast_1d(batch.view)]
+    each = [one(scene, np.zeros((60, 4)), view.camera, view.photo / np.float32(255)) for view in shown]
+    loss, (gradients, probes) = jax.tree.map(lambda *all_views: np.stack(all_views), *each)
+    of_penalty = jax.grad(lambda scene: config.strategy.penalty(train.Model(scene, np.ones(60, bool), None)))(scene)
+    found = {"loss": loss.mean(), "gaussians": jax.tree.map(lambda a, b: a.mean(axis=0) + b, gradients, of_penalty)}
+    if config.strategy.probes:
+        pulls = probes[..., 2:] if config.strategy.absolute else probes[..., :2]
+        found["pulls"] = np.linalg.norm(pulls * SIZE / 2, axis=2).sum(axis=0)
+    return found
+
+
+def assert_close(got, expected):
+    for (path, a), b in zip(jax.tree.leaves_with_path(expected), jax.tree.leaves(got), strict=True):
+        assert abs(a).max() > 0
+        np.testing.assert_allclose(b, a, rtol=0, atol=2e-5 * abs(a).max(), err_msg=str(path))

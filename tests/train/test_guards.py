@@ -61,12 +61,12 @@ def test_overwrite_spares_photos_among_a_runs_files(tmp_path, refusal):
 def test_resume_neither_guesses_options_nor_replaces_a_finished_scene(tmp_path, refusal):
     run = tmp_path / "run"
     assert "no run to resume" in refusal("train p -o run --resume")
-    outputs.write_options(run, runs.options_for(run, True, False, {"steps": 5}))
-    assert runs.options_for(run, True, False, {}).steps == 5
+    outputs.write_options(run, outputs.options_for(run, True, False, {"steps": 5}))
+    assert outputs.options_for(run, True, False, {}).steps == 5
     (run / "scene.ply").touch()
     assert "scene.ply of a finished run" in refusal("train p -o run --resume")
     (run / "checkpoints/5").mkdir(parents=True)
-    assert runs.options_for(run, True, False, {}).steps == 5
+    assert outputs.options_for(run, True, False, {}).steps == 5
 
 
 def test_the_viewers_options_need_the_viewer(refusal):
@@ -116,3 +116,26 @@ def test_a_failed_checkpoint_is_one_line_and_keeps_the_one_before(tmp_path, capl
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
     assert train.Checkpoints(tmp_path / "kept").latest == 1
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from importing the training libraries
+def test_two_runs_cannot_share_a_folder(tmp_path, refusal):
+    late = train.Run("p", "run", steps=5, max_gaussians=8)
+    with outputs.locked(tmp_path / "run"):
+        outputs.write_options(tmp_path / "run", train.Options())
+        for flag in ("--resume", "--overwrite"):
+            assert "another run is using this folder" in refusal(f"train p -o run {flag}")
+        with pytest.raises(BlockingIOError):
+            late.train()
+    with pytest.raises(FileExistsError, match="already holds"):
+        late.train()
+
+
+def test_convert_carries_the_origin(tmp_path, refusal):
+    jaxgs.save("run/scene.ply", three())
+    (tmp_path / "run/scene.origin.json").write_text('{"origin": [4000000.5, -2, 3]}')
+    assert cli.main(["convert", "run/scene.ply", "far.splat"]) == 0
+    assert train.read_origin("far.splat").tolist() == [4000000.5, -2, 3]
+    jaxgs.save("near.ply", three())
+    assert "far.origin.json: it holds another scene's origin" in refusal("convert near.ply far.ply")
+    assert not (tmp_path / "far.ply").exists()

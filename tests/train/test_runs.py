@@ -10,7 +10,7 @@ from PIL import Image
 import jaxgs
 from jaxgs import cli, train
 from jaxgs.io import FormatWarning
-from jaxgs.train import outputs
+from jaxgs.train import figures
 from tests.train import scenes
 
 
@@ -144,5 +144,5 @@ def test_a_newer_or_damaged_checkpoint_is_named(photos, copy):
 def test_a_views_name_cannot_lead_out_of_the_folder(tmp_path):
     image = np.zeros((12, 12, 3))
     names = ["../../a.jpg", "/a.png", "b/a"]
-    list(outputs.with_pictures([train.Score(name, 1, 1, image, image) for name in names], tmp_path / "renders"))
+    list(figures.with_pictures([train.Score(name, 1, 1, image, image) for name in names], tmp_path / "renders"))
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["a-1.png", "a.png", "b_a.png", "renders"]

@@ -1,0 +1,44 @@
+"""The pictures that a run leaves: held-out renders, and the loss plot."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from jaxgs import extras
+from jaxgs.io import pictures
+from jaxgs.io.files import replacing
+from jaxgs.train.evaluation import Score
+
+
+def with_pictures(scores: Iterable[Score], folder: Path) -> Iterator[Score]:
+    """Passes the scores on, and writes each render beside its photo."""
+    taken: set[str] = set()
+    for score in scores:
+        folder.mkdir(parents=True, exist_ok=True)
+        # A name comes from the data, and must not lead out of the folder.
+        stem = re.sub(r"[^\w.-]", "_", re.sub(r"\.[a-zA-Z]+$", "", score.name)).lstrip("._")[-60:] or "view"
+        stem += f"-{len(taken)}" * (stem.casefold() in taken)
+        taken.add(stem.casefold())
+        panels = {f"Render: {score.psnr:.1f} dB": score.image, "Photo": score.photo}
+        pictures.save_picture(folder / f"{stem}.png", pictures.side_by_side(panels))
+        yield score
+
+
+def plot(path: Path, losses: np.ndarray, counts: np.ndarray) -> None:
+    """Each step's loss, its running mean, and the number of Gaussians."""
+    figure = extras.require("matplotlib.figure").Figure((8, 4.5), layout="constrained")
+    axes, steps, window = figure.subplots(), np.arange(1, len(losses) + 1), max(1, len(losses) // 50)
+    axes.plot(steps, losses, color="C0", alpha=0.25, linewidth=0.5)
+    axes.plot(steps[window - 1 :] - (window - 1) / 2, np.convolve(losses, np.ones(window) / window, "valid"), "C0")
+    axes.set(xlabel="Step", yscale="log" if losses.min() > 0 else "linear")
+    axes.set_ylabel("Loss", color="C0")
+    twin = axes.twinx()
+    twin.plot(steps, counts, "C1")
+    twin.set_ylabel("Gaussians", color="C1")
+    twin.set_ylim(bottom=0)
+    with replacing(path) as file:
+        figure.savefig(file, format="png", dpi=120)

@@ -1,0 +1,90 @@
+"""What the processes of one run settle among themselves. Each must make the same calls in the same order."""
+
+from __future__ import annotations
+
+import secrets
+import zlib
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jaxgs import checks
+
+_HEARTBEAT_SECONDS = 30  # of silence from one process, after which JAX ends the others
+
+
+def connect(coordinator: str | None = None, processes: int | None = None, process_id: int | None = None) -> None:
+    """Joins the other processes, before anything else uses JAX.
+
+    Give all three arguments, or none where JAX can find them, as on a TPU pod or under Slurm.
+    """
+    given = [value is not None for value in (coordinator, processes, process_id)]
+    if any(given):
+        if not all(given):
+            raise ValueError("give all of --coordinator, --processes and --process-id, or --distributed alone")
+        host, _, port = str(coordinator).rpartition(":")
+        if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+            raise ValueError(f"--coordinator must be HOST:PORT, got {coordinator}")
+        checks.static_int("--process-id", process_id, 0, checks.static_int("--processes", processes, 1) - 1)
+    # That service takes SIGTERM as a notice for the program to act on, and the process would run on.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            cluster_detection_method="deactivate" if any(given) else None,
+            heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+        )
+    except ValueError as error:
+        raise ValueError(f"JAX found no cluster ({error}): give --coordinator, --processes and --process-id") from None
+    if jax.default_backend() == "cpu":
+        # Only process 0 fills the cache, and on JAX 0.12.1 a program from there deadlocks with a freshly compiled one.
+        jax.config.update("jax_enable_compilation_cache", False)
+    wait()  # CPUs allow only 30 s for their first exchange, and loading may put them further apart than that
+
+
+def leads() -> bool:
+    """Whether this is the process that writes logs and results."""
+    return jax.process_index() == 0
+
+
+def _from_each(number: int) -> np.ndarray:
+    numbers = np.array([number], np.uint32)
+    return multihost_utils.process_allgather(numbers, tiled=True) if jax.process_count() > 1 else numbers
+
+
+def wait() -> None:
+    """Returns once every process has come here."""
+    _from_each(0)
+
+
+def anyone(flag: bool) -> bool:
+    """Whether `flag` is set in any process."""
+    return bool(_from_each(flag).any())
+
+
+def check_same(**values: Any) -> None:
+    """Raises in every process unless they all give values that print the same."""
+    for name, value in values.items():
+        sums = _from_each(zlib.crc32(repr(value).encode()))
+        if (others := np.flatnonzero(sums != sums[0])).size:
+            raise ValueError(f"processes 0 and {others[0]} differ in their {name.replace('_', ' ')}")
+
+
+def check_shared(folder: Path) -> None:
+    """Raises in every process unless they all see one folder, as each writes its part of a checkpoint there."""
+    if jax.process_count() == 1:
+        return
+    token = folder / f".{_from_each(secrets.randbits(32))[0]}.token"
+    if leads():
+        token.touch()
+    wait()
+    seen = _from_each(token.exists())
+    if leads():
+        token.unlink()
+    if not seen.all():
+        raise ValueError(f"{folder}: process {seen.argmin()} sees another folder than process 0: use a shared one")

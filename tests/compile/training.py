@@ -1,0 +1,39 @@
+"""Programs for the compile check that train 20 million Gaussians on a slice of TPUs."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+import jaxgs
+from jaxgs import train
+from jaxgs.splatting import make_mesh
+from jaxgs.train import sharding, steps
+from tests.compile.rendering import shaped
+
+COUNT, WIDTH, HEIGHT = 20_000_000, 1920, 1080
+PROGRAMS = ("step", "densify")
+
+
+def lower(program, devices):
+    """The step or the densification, with spherical harmonics of degree 3 and a view for each device."""
+    views, mesh = len(devices), make_mesh(devices, len(devices))
+    slots = sharding.rounded(COUNT, mesh)
+    config = train.Config(train.Classic(30_000, COUNT), batch=views)
+    scene = jaxgs.Gaussians(*(shaped(COUNT, *shape) for shape in ((3,), (4,), (3,), (), (16, 3))))
+    state = jax.eval_shape(lambda scene: train.init(config, scene, 100, slots), scene)
+
+    def placed(array, sharding):
+        return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
+
+    state, config = (
+        jax.tree.map(placed, state, train.state_shardings(state, mesh)),
+        dataclasses.replace(config, mesh=mesh),
+    )
+    if program == "densify":
+        return steps._update.lower(config, state)
+    cameras = jaxgs.Camera(shaped(views, 4, 4), shaped(views, 3, 3), WIDTH, HEIGHT)
+    batch = train.Batch(shaped(views, dtype=np.int32), cameras, None, shaped(views, 3))
+    batch = jax.tree.map(lambda array: placed(array, jax.NamedSharding(mesh, jax.P())), batch)
+    photo = placed(shaped(views, HEIGHT, WIDTH, 3, dtype=np.uint8), jax.NamedSharding(mesh, jax.P("views")))
+    return train.train_step.lower(config, state, batch._replace(photo=photo))

@@ -1,0 +1,123 @@
+"""Training in two real processes on loopback, each with two devices."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import jaxgs
+from jaxgs import train
+from tests.train import scenes
+
+pytestmark = pytest.mark.slow
+
+FIRST_STEP = """
+import sys, jax
+from jaxgs import train
+from tests.train import scenes
+
+train.connect(sys.argv[2], int(sys.argv[4]), int(sys.argv[6]))
+assert (len(jax.local_devices()), len(jax.devices())) == (2, 4)
+options = train.Options(**scenes.OPTIONS, batch=2)
+scenes.assert_close(scenes.first_step(options, jax.devices()), scenes.first_step_by_hand(options))
+"""
+COMMAND = ["-m", "jaxgs", "train", "data", "-o", "run"]
+OPTIONS = {**scenes.OPTIONS, "steps": 240, "batch": 2}
+FLAGS = [*scenes.FLAGS, "--steps", "240", "--batch", "2"]
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Starts two processes, whose `said()` is what they have printed. Arguments may differ as `(first, second)`."""
+    scenes.write(tmp_path / "data")
+
+    def start(*arguments):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            address = f"127.0.0.1:{free.getsockname()[1]}"
+        environment = {name: value for name, value in os.environ.items() if "_proxy" not in name.lower()} | {
+            "JAX_PLATFORMS": "cpu",
+            "JAX_NUM_CPU_DEVICES": "2",
+            "JAX_COORDINATOR_BIND_ADDRESS": address,
+            "PYTHONPATH": str(Path(__file__).parents[2]),
+        }
+        pair = []
+        for index in range(2):
+            log = tmp_path / f"{index}.log"
+            words = [word[index] if isinstance(word, tuple) else word for word in arguments]
+            words += ["--coordinator", address, "--processes", "2", "--process-id", str(index)]
+            with log.open("w") as file:
+                process = subprocess.Popen(
+                    [sys.executable, *words], cwd=tmp_path, env=environment, stdout=file, stderr=file
+                )
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            process.said = log.read_text
+            pair.append(process)
+        return pair
+
+    with contextlib.ExitStack() as stack:
+        yield start
+
+
+def statuses(pair):
+    return [process.wait(400) for process in pair]
+
+
+def test_a_step_has_the_loss_and_gradients_of_one_device(launch):
+    pair = launch("-c", FIRST_STEP)
+    assert statuses(pair) == [0, 0], pair[0].said()
+
+
+def test_a_run_outlives_a_kill_and_ctrl_c_and_reaches_the_psnr_of_one_device(launch, tmp_path):
+    def saved():
+        return max((int(path.name) for path in tmp_path.glob("run/checkpoints/*[0-9]")), default=0)
+
+    def signal_at(step, pair, index, how):
+        deadline = time.monotonic() + 400
+        while saved() < step:
+            assert time.monotonic() < deadline, "the run hangs"
+            assert pair[0].poll() is None and pair[1].poll() is None, pair[0].said() + pair[1].said()
+            time.sleep(0.005)
+        pair[index].send_signal(how)
+        return statuses(pair)
+
+    pair = launch(*COMMAND, *FLAGS)
+    survivor, killed = signal_at(50, pair, 1, signal.SIGKILL)
+    assert killed == -9 and survivor != 0 and not (tmp_path / "run/scene.ply").exists()
+
+    step, pair = saved(), launch(*COMMAND, "--resume")
+    assert signal_at(step + 50, pair, 1, signal.SIGINT) == [130, 130], pair[0].said()
+    assert f"Resuming from step {step}" in pair[0].said() and f"continues from step {saved()}" in pair[0].said()
+
+    pair = launch(*COMMAND, "--resume")
+    assert statuses(pair) == [0, 0], pair[0].said()
+    assert "on 4 devices" in pair[0].said() and "Held out" in pair[0].said()
+    assert not [line for line in pair[1].said().splitlines() if "Gloo" not in line]
+
+    metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+    alone = train.Run(tmp_path / "data", tmp_path / "alone", **OPTIONS)
+    alone.train()
+    assert metrics["psnr"] == pytest.approx(alone.finish()["psnr"], abs=0.3)
+    # What the two wrote is what one device reads from their checkpoint.
+    restored = train.Run(tmp_path / "data", tmp_path / "run", resume=True)
+    assert (jaxgs.load(tmp_path / "run/scene.ply").sh == restored.state.model.living().sh).all()
+    assert restored.finish()["psnr"] == pytest.approx(metrics["psnr"], abs=0.001)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--seed", ("0", "1")], "processes 0 and 1 differ in their options"),
+        (["-o", ("here", "there")], "process 1 sees another folder than process 0"),
+    ],
+)
+def test_processes_that_disagree_all_say_so(launch, flags, message):
+    pair = launch(*COMMAND, *FLAGS, *flags)
+    assert statuses(pair) == [1, 1] and all(message in process.said() for process in pair), pair[0].said()
