@@ -9,11 +9,15 @@ PyTorch runs in a process of its own, so it may be installed for another Python.
 import argparse
 import functools
 import resource
-import subprocess
-import sys
 import zlib
 
+import jax
 import numpy as np
+
+from benchmarks.peers import Torch
+from benchmarks.timing import compile_timed, device_kernels, interleave, print_table
+from jaxgs.tiles import gaussian_sort, get_render_schedule
+from jaxgs.tiles.sort import IMPLEMENTATIONS
 
 SIZES = [(2, 8), (2, 123), (10, 1234), (112, 23456)]
 LARGEST = (222, 234567)
@@ -33,25 +37,8 @@ def numpy_checksum(counts, depths, ids):
     return checksum
 
 
-def serve_torch(tiles, columns):
-    """Sorts once for each line of input, and answers "check" with the checksum of the result."""
-    import torch
-
-    counts, depths, ids = make_rows(tiles, columns)
-    depths, ids = (torch.from_numpy(x).reshape(-1, columns) for x in (depths, ids))
-    for request in sys.stdin:
-        rows = zip(counts.ravel().tolist(), depths, ids, strict=True)
-        result = torch.cat([row[torch.argsort(depth[:count], stable=True)] for count, depth, row in rows])
-        print(zlib.crc32(result.numpy()) if request == "check\n" else 0, flush=True)
-
-
 def jaxgs_calls(tiles, columns, implementations):
     """The checksum of the right answer, and a checked call and compile time for each implementation."""
-    import jax
-
-    from benchmarks.timing import compile_timed
-    from jaxgs.tiles import gaussian_sort, get_render_schedule
-
     counts, depths, ids = make_rows(tiles, columns)
     checksum, offsets = numpy_checksum(counts, depths, ids), np.cumsum(counts.sum(-1))
     inputs = jax.device_put((get_render_schedule(counts, 48), counts, depths, ids, offsets))
@@ -68,16 +55,9 @@ def jaxgs_calls(tiles, columns, implementations):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--largest", action="store_true")
-    parser.add_argument("--torch-python", default=sys.executable)
+    parser.add_argument("--torch-python")
     parser.add_argument("--implementations", nargs="+", help="default: all that run without an interpreter")
-    parser.add_argument("--serve-torch", nargs=2, type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.serve_torch:
-        return serve_torch(*args.serve_torch)
-
-    from benchmarks.timing import device_kernels, interleave, print_table
-    from jaxgs.tiles.sort import IMPLEMENTATIONS
-
     args.implementations = args.implementations or device_kernels(IMPLEMENTATIONS)
     if args.largest:
         _, calls, seconds = jaxgs_calls(*LARGEST, args.implementations)
@@ -86,18 +66,12 @@ def main():
         rows = [[LARGEST, name, seconds[name], times[name], peak] for name in calls]
         return print_table(["(T, G)", "implementation", "compile, s", "ms", "peak of the process, GB"], rows)
 
-    rows = []
+    torch, rows = Torch(args.torch_python), []
     for size in SIZES:
-        command = [args.torch_python, "-m", "benchmarks.sort", "--serve-torch", *map(str, size)]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
-
-            def ask(request="sort", peer=peer):
-                print(request, file=peer.stdin, flush=True)
-                return int(peer.stdout.readline())
-
-            checksum, calls, seconds = jaxgs_calls(*size, args.implementations)
-            assert ask("check") == checksum, "PyTorch differs from NumPy"
-            times = interleave({**calls, "torch": ask}, rounds=5)
+        checksum, calls, seconds = jaxgs_calls(*size, args.implementations)
+        (result,) = torch.prepare("gaussian_sort", (), make_rows(*size), None)
+        assert zlib.crc32(result) == checksum, "PyTorch differs from NumPy"
+        times = interleave({**calls, "torch": functools.partial(torch.ask, False)}, rounds=5)
         rows += [[size, n, seconds[n], times[n], times["torch"], times["torch"] / times[n]] for n in calls]
     print_table(["(T, G)", "implementation", "compile, s", "ms", "PyTorch loop, ms", "speed-up"], rows)
 

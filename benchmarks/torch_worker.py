@@ -48,12 +48,17 @@ def calc_render(means, conic0, conic1, conic2, opacities, colors, depths, tile_c
     return torch.stack(tiles, 1)
 
 
+def gaussian_sort(counts, depths, ids):
+    rows = zip(counts.ravel().tolist(), depths.flatten(0, -2), ids.flatten(0, -2), strict=True)
+    return torch.cat([row[torch.argsort(depth[:count], stable=True)] for count, depth, row in rows])
+
+
 class Case:
     def __init__(self, name, inputs, others, cotangent, device):
         def load(value):
             return torch.tensor(value, device=device) if hasattr(value, "shape") else value
 
-        self.function = {f.__name__: f for f in (bev_pool, grid_sample, attention, calc_render)}[name]
+        self.function = {f.__name__: f for f in (bev_pool, grid_sample, attention, calc_render, gaussian_sort)}[name]
         self.inputs = [load(array).requires_grad_() for array in inputs]
         self.others = [load(value) for value in others]
         self.cotangent = load(cotangent)
@@ -72,7 +77,7 @@ def main():
         request, reply = pickle.load(sys.stdin.buffer), None
         if isinstance(request, tuple):
             case = Case(*request)
-            reply = [tensor.detach().cpu().numpy() for tensor in case.run(True)]
+            reply = [tensor.detach().cpu().numpy() for tensor in case.run(bool(case.inputs))]
         else:
             case.run(request)
         pickle.dump(reply, sys.stdout.buffer)
