@@ -14,11 +14,11 @@ from jax.sharding import Mesh, NamedSharding
 from jaxgs import checks, extras
 from jaxgs.kernels.choice import Implementation
 from jaxgs.scene import Camera, Gaussians
-from jaxgs.splatting import render, render_sharded
+from jaxgs.splatting import Rendering, render, render_sharded
 from jaxgs.splatting.sharded import ROWS, VIEWS, check_mesh, each_view
 from jaxgs.train import losses, sharding, slots
 from jaxgs.train.optimizer import Rates, make_optimizer
-from jaxgs.train.poses import PoseRefinement, Poses, corrected
+from jaxgs.train.poses import Alignment, PoseRefinement, Poses, corrected
 from jaxgs.train.slots import Events, Model
 from jaxgs.train.strategy import Strategy
 
@@ -120,21 +120,21 @@ def train_step(config: Config, state: State, batch: Batch) -> tuple[State, Array
 
     def objective(gaussians: Gaussians, probe: Array | None, corrections: Array | None) -> tuple[Array, Any]:
         cameras = batch.camera if corrections is None else jax.vmap(corrected)(batch.camera, corrections)
-        each, radii = _compare(config, gaussians, model.alive, probe, batch._replace(camera=cameras))
-        return each.mean() + strategy.penalty(model._replace(gaussians=gaussians)), (each.mean(), radii)
+        each, *seen = _compare(config, gaussians, model.alive, probe, batch._replace(camera=cameras))
+        return each.mean() + strategy.penalty(model._replace(gaussians=gaussians)), (each.mean(), *seen)
 
     probe = jnp.zeros((count, *model.gaussians.quats.shape), model.gaussians.quats.dtype) if strategy.probes else None
     corrections = None if poses is None else poses.corrections[views]
     differentiate = jax.grad(objective, argnums=(0, 1, 2), has_aux=True)
-    (of_gaussians, *of_views), (loss, radii) = differentiate(model.gaussians, probe, corrections)
+    (of_gaussians, *of_views), (loss, radii, alignments) = differentiate(model.gaussians, probe, corrections)
     # These are of the mean loss, and thresholds are for each view's own.
     pull, of_corrections = jax.tree.map(lambda gradient: count * gradient, of_views)
 
     updates, moments = make_optimizer(config.steps, config.rates).update(of_gaussians, model.optimizer)
     model = Model(extras.require("optax").apply_updates(model.gaussians, updates), model.alive, moments)
     if poses is not None:
-        refine = PoseRefinement(config.steps).update
-        poses = lax.fori_loop(0, count, lambda i, poses: refine(poses, views[i], of_corrections[i], state.step), poses)
+        refine, visits = PoseRefinement(config.steps).update, (views, of_corrections, alignments)
+        poses, _ = lax.scan(lambda poses, visit: (refine(poses, *visit, state.step), None), poses, visits)
     step = state.step + 1
     seen, model = strategy.observe(state.strategy, model, pull, radii, batch.camera, step, _key(config, step, 0))
     return _laid_out(config, State(step, model, seen, poses, state.events)), loss
@@ -142,23 +142,28 @@ def train_step(config: Config, state: State, batch: Batch) -> tuple[State, Array
 
 def _compare(
     config: Config, gaussians: Gaussians, alive: Array, probe: Array | None, batch: Batch
-) -> tuple[Array, Array]:
-    """Each view's loss and radii."""
+) -> tuple[Array, Array, Alignment | None]:
+    """Each view's loss and radii, and its alignment if poses are refined."""
     options: dict[str, Any] = {"active": alive, "implementation": config.implementation}
 
     def loss(image: Array, photo: Array, background: Array) -> Array:
         return losses.photometric_loss(image, losses.over(photo, background), config.ssim_weight)
 
-    def one_view(inputs: tuple[Batch, Array | None]) -> tuple[Array, Array]:
+    def align(view: Batch, drawn: Rendering) -> Alignment | None:
+        if not config.refine_poses:
+            return None
+        return Alignment.of(view.camera, drawn, losses.over(view.photo, view.background))
+
+    def one_view(inputs: tuple[Batch, Array | None]) -> tuple[Array, Array, Alignment | None]:
         view, probe = inputs
         rendering = render(gaussians, view.camera, background=view.background, probe=probe, **options)
-        return loss(rendering.image, view.photo, view.background), rendering.radii
+        return loss(rendering.image, view.photo, view.background), rendering.radii, align(view, rendering)
 
     if config.mesh is None:
         return each_view(one_view, (batch, probe))
     drawn = render_sharded(gaussians, batch.camera, config.mesh, background=batch.background, probe=probe, **options)
     each = jax.shard_map(jax.vmap(loss), mesh=config.mesh, in_specs=jax.P(VIEWS), out_specs=jax.P(VIEWS))
-    return each(drawn.image, batch.photo, batch.background), drawn.radii
+    return each(drawn.image, batch.photo, batch.background), drawn.radii, jax.vmap(align)(batch, drawn)
 
 
 def densify(config: Config, state: State) -> State:

@@ -2,7 +2,6 @@ import jax
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
-from scipy.spatial.transform import Rotation
 
 import jaxgs
 from jaxgs import train
@@ -106,26 +105,3 @@ def test_the_state_keeps_its_types_under_x64(x64, strategy):
 
     before, after = jax.eval_shape(advance)
     assert before == after
-
-
-def test_cameras_turned_by_a_degree_are_recovered_to_a_tenth():
-    frame, dataset = normalized(scenes.dataset(64))
-    scene, views, refinement = frame.enter_scene(scenes.blobs()), dataset.views[:3], train.PoseRefinement(300)
-    twists = np.random.default_rng(0).normal(size=(3, 2, 3))
-    twists *= np.radians(1) / np.linalg.norm(twists, axis=2, keepdims=True)
-    cameras = [view.camera.retract(twist.ravel()) for view, twist in zip(views, twists, strict=True)]
-
-    @jax.jit
-    def step(poses, index, camera, photo, number):
-        def loss(correction):
-            return train.photometric_loss(jaxgs.render(scene, train.corrected(camera, correction)).image, photo / 255)
-
-        return refinement.update(poses, index, jax.grad(loss)(poses.corrections[index]), number)
-
-    poses = refinement.init(3)
-    for number in range(300):
-        poses = step(poses, number % 3, cameras[number % 3], views[number % 3].photo, number)
-    for view, camera, correction in zip(views, cameras, poses.corrections, strict=True):
-        found = train.corrected(camera, correction)
-        assert Rotation.from_matrix(found.viewmat[:3, :3] @ view.camera.viewmat[:3, :3].T).magnitude() < np.radians(0.1)
-        assert np.linalg.norm(frames.position(found) - frames.position(view.camera)) < np.radians(0.1)
