@@ -3,10 +3,13 @@
 python -m benchmarks.training profile DATA RUN    a step from the last checkpoint of `jaxgs train DATA -o RUN`
 python -m benchmarks.training retrain SCENE       from scratch, on 60 rendered views of a scene file
 python -m benchmarks.training poses SCENE         the same, with every camera turned by a degree
+
+The last two fail if they miss 30 dB on unseen views, or a mean error of 0.1 degrees.
 """
 
 import argparse
 import dataclasses
+import sys
 import time
 
 import jax
@@ -21,6 +24,8 @@ from jaxgs import train
 from jaxgs.io import Dataset, View, pictures
 from jaxgs.scene import framing
 from jaxgs.train.frames import position
+
+MIN_PSNR, MAX_DEGREES = 30, 0.1
 
 
 def profile(data, folder):
@@ -111,6 +116,7 @@ def retrain(training, unseen, options):
     scene = fitted(training, options).model.living()
     scores = train.summarize(train.evaluate(scene, unseen.views))
     print(f"{scores['psnr']:.2f} dB and SSIM {scores['ssim']:.4f} on unseen views, with {scene.count:,} Gaussians")
+    return None if scores["psnr"] >= MIN_PSNR else f"missed {MIN_PSNR} dB"
 
 
 def pose_errors(cameras, truth):
@@ -123,10 +129,10 @@ def pose_errors(cameras, truth):
     return np.degrees((true.inv() * found * turn.inv()).magnitude()), np.linalg.norm(here - there, axis=1)
 
 
-def poses(training, options, shift):
+def poses(training, options, degrees, shift):
     truth = [view.camera for view in training.views]
     twists = np.random.default_rng(0).normal(size=(len(truth), 2, 3))
-    twists *= np.radians(1) / np.linalg.norm(twists, axis=2, keepdims=True)
+    twists *= np.radians(degrees) / np.linalg.norm(twists, axis=2, keepdims=True)
     twists[:, 0] *= shift
     shaken = [jax.device_get(camera.retract(twist.ravel())) for camera, twist in zip(truth, twists, strict=True)]
     views = tuple(view._replace(camera=camera) for view, camera in zip(training.views, shaken, strict=True))
@@ -137,6 +143,7 @@ def poses(training, options, shift):
         angles, shifts = pose_errors(cameras, truth)
         rows.append([name, angles.mean(), angles.max(), 100 * shifts.mean()])
     print_table(["", "Mean error, degrees", "Largest", "Mean shift, % of the viewing distance"], rows)
+    return None if angles.mean() <= MAX_DEGREES else f"missed a mean error of {MAX_DEGREES} degrees"
 
 
 def main():
@@ -146,16 +153,21 @@ def main():
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--size", type=int, default=256)
     parser.add_argument("--strategy", default=train.Options.strategy)
-    parser.add_argument("--shift", action="store_true", help="also move each camera by 1.7%% of its distance")
+    parser.add_argument("--degrees", type=float, default=1.0, help="how far each camera is turned")
+    parser.add_argument("--shift", action="store_true", help="also move each by 1.7%% of its distance for each degree")
     arguments = parser.parse_args()
     if arguments.task == "profile":
         return profile(*arguments.paths)
     options = train.Options(steps=arguments.steps, strategy=arguments.strategy)
     training, unseen = photograph(jaxgs.load(*arguments.paths), arguments.size)
     start = time.perf_counter()
-    retrain(training, unseen, options) if arguments.task == "retrain" else poses(training, options, arguments.shift)
+    if arguments.task == "retrain":
+        miss = retrain(training, unseen, options)
+    else:
+        miss = poses(training, options, arguments.degrees, arguments.shift)
     print(f"{time.perf_counter() - start:.0f} s")
+    return miss
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
