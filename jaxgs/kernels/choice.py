@@ -17,6 +17,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from jaxgs import checks
+from jaxgs.kernels.batches import per_item
 from jaxgs.kernels.native import library
 
 T = TypeVar("T")
@@ -84,11 +85,15 @@ def obstacle(kernel: str, dtype: Any) -> str | None:
     return None
 
 
-def dispatch(plan: Plan, run: Callable[..., T], *args: Any) -> T:
+def dispatch(plan: Plan, run: Callable[..., T], *args: Any, in_turn: bool = False) -> T:
     """Calls `run(backend, *args)` with the back end of the platform that the program is lowered for.
 
-    Reverse-mode autodiff cannot pass through this, so a `custom_vjp` goes around it.
+    Batches are as in `per_item`. Reverse-mode autodiff cannot pass through this, so a `custom_vjp` goes around it.
     """
+    return per_item(functools.partial(_branch, plan, run), *args, in_turn=in_turn)
+
+
+def _branch(plan: Plan, run: Callable[..., T], *args: Any) -> T:
     branches = {backend.platform: functools.partial(run, backend) for backend in plan}
     if "default" not in branches:
         first, *rest = jax.tree.leaves(args)

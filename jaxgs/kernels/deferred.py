@@ -4,6 +4,7 @@
 Pallas and trace the GPU's and the TPU's kernels, only to drop them.
 """
 
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from jaxgs.kernels.transforms import vary_like
+from jaxgs.kernels.transforms import run_alone, vary_like
 
 T = TypeVar("T")
 
@@ -21,7 +22,7 @@ def deferred(function: Callable[..., T], like: T, *args: Any) -> T:
     """`function(*args)`, which must have the structure, shapes and types of `like`.
 
     All of them are 32-bit. The function never sees x64 or `shard_map`'s varying axes, which parts of
-    Pallas do not handle. It has no rule for `vmap` or autodiff: those go around it.
+    Pallas do not handle. It has no rule for `vmap`, autodiff or several devices: those go around it.
     """
     like, args = vary_like((like, args))
     inputs, structure = jax.tree.flatten(args)
@@ -35,36 +36,14 @@ def deferred(function: Callable[..., T], like: T, *args: Any) -> T:
 
 def _lower(context: Any, *inputs: Any, function: Callable[..., Any], results: Any) -> Any:
     plain = [jax.core.ShapedArray(array.shape, array.dtype) for array in context.avals_in]
-    if "tpu" in (context.platforms or context.module_context.platforms):
-        function = _on_each_device(function, getattr(context.module_context.axis_context, "num_devices", 1))
     with jax.enable_x64(False), warnings.catch_warnings():
         # The notice is for a kernel's author. Once Triton is gone, the default becomes Mosaic GPU.
         warnings.filterwarnings("ignore", "The Pallas Triton backend is deprecated", DeprecationWarning)
         return mlir.lower_fun(function)(context.replace(avals_in=plain), *inputs)
 
 
-def _on_each_device(function: Callable[..., Any], devices: int) -> Callable[..., Any]:
-    """XLA repeats a GPU kernel on each device of a program that it partitions, but refuses a TPU kernel."""
-    mesh = jax.sharding.get_abstract_mesh()
-    if mesh.empty:
-        mesh = jax.sharding.AbstractMesh((devices,), ("devices",))
-    automatic = set(mesh.axis_names) - set(mesh.manual_axes)
-    if mesh.size == 1 or not automatic:
-        return function
-    everywhere = jax.P()
-    return jax.shard_map(
-        function, mesh=mesh, axis_names=automatic, in_specs=everywhere, out_specs=everywhere, check_vma=False
-    )
-
-
 _deferred = Primitive("jaxgs_deferred")
 _deferred.multiple_results = True
 _deferred.def_abstract_eval(lambda *inputs, function, results: results)
-_deferred.def_impl(lambda *inputs, **params: _run_alone(inputs, params))
+_deferred.def_impl(functools.partial(run_alone, _deferred))
 mlir.register_lowering(_deferred, _lower)
-
-
-def _run_alone(inputs: Any, params: Any) -> Any:
-    """Only under `jax.disable_jit`, since every operator is jitted."""
-    with jax.disable_jit(False):
-        return jax.jit(lambda *inputs: _deferred.bind(*inputs, **params))(*inputs)

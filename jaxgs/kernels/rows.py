@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgs.kernels.deferred import deferred
+from jaxgs.kernels.tiling import depth_keys, owners
 
 
 class Rows(NamedTuple):
@@ -23,18 +24,6 @@ class Rows(NamedTuple):
     starts: Array  # [R] int32, at most size
     depths: Array  # [..., L] float; the leading axes, in row-major order, are the R rows
     ids: Array  # [..., L] int32 or float
-
-
-def depth_keys(depths: Array) -> Array:
-    """Integers in the order of `depths`, with −0 equal to +0 and every NaN just after +inf.
-
-    It reads bits only, because float comparisons treat subnormal numbers as 0 on some hardware.
-    """
-    integer = np.dtype(f"i{depths.dtype.itemsize}")
-    infinity = np.array(np.inf, depths.dtype).view(integer)[()]
-    bits = lax.bitcast_convert_type(depths, integer)
-    magnitude = bits & np.iinfo(integer).max
-    return jnp.where(magnitude > infinity, infinity + 1, jnp.where(bits < 0, -magnitude, magnitude))
 
 
 def flat(values: Array) -> Array:
@@ -52,11 +41,6 @@ def padded_keys(depths: Array, counts: Array, multiple: int = 1) -> Array:
     keys = widen(depth_keys(depths), multiple)
     counted = lax.broadcasted_iota(jnp.int32, keys.shape, keys.ndim - 1) < counts.reshape(*keys.shape[:-1], 1)
     return jnp.where(counted, keys, np.iinfo(keys.dtype).max)
-
-
-def owners(starts: Array, size: int) -> Array:
-    """For each of `size` slots, the last of the ascending `starts` that is not past it."""
-    return lax.cumsum(jnp.zeros(size, jnp.int32).at[starts[1:]].add(1, mode="drop"))
 
 
 def pack_by_gather(rows: Rows, positions: Array, size: int) -> Array:

@@ -1,10 +1,11 @@
-"""What loops and kernels need in order to work under `vmap` and inside `shard_map`."""
+"""What loops and kernels need in order to work inside `shard_map`, and as primitives."""
 
-from collections.abc import Callable
+import functools
 from typing import Any, TypeVar
 
 import jax
 from jax import lax
+from jax.extend.core import Primitive
 
 T = TypeVar("T")
 
@@ -32,31 +33,7 @@ def shape_like(array: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(array.shape, array.dtype, manual_axis_type=jax.typeof(array).manual_axis_type)
 
 
-def one_at_a_time(function: Callable[..., T]) -> Callable[..., T]:
-    """Makes `vmap` run `function` on one item after another.
-
-    A batched `while_loop` would copy its whole state on each step, and run each item for as long as
-    the slowest. This way the working memory is also that of one item.
-    """
-
-    def run(*args: Any) -> T:
-        leaves, tree = jax.tree.flatten(args)
-
-        @jax.custom_batching.custom_vmap
-        def flat(*leaves: Any) -> Any:
-            return function(*jax.tree.unflatten(tree, leaves))
-
-        # Under `jacfwd` only tangents are batched, which JAX's own `sequential_vmap` cannot take.
-        @flat.def_vmap
-        def _(size: int, batched: list[bool], *leaves: Any) -> tuple[Any, Any]:
-            mapped = {i: leaf for i, leaf in enumerate(leaves) if batched[i]}
-
-            def one(item: dict[int, Any]) -> Any:
-                return flat(*(item.get(i, leaf) for i, leaf in enumerate(leaves)))
-
-            results = lax.map(one, mapped) if mapped else flat.fun(*leaves)
-            return results, jax.tree.map(lambda _: bool(mapped), results)
-
-        return flat(*leaves)
-
-    return run
+def run_alone(primitive: Primitive, *operands: Any, **params: Any) -> Any:
+    """Evaluates a primitive that has only a lowering. It is for `jax.disable_jit`, since every operator is jitted."""
+    with jax.disable_jit(False):
+        return jax.jit(functools.partial(primitive.bind, **params))(*operands)

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from jaxgs import checks
 from jaxgs.kernels.xla import indexing
+from jaxgs.meshes import on_any_mesh
 from jaxgs.perception import arguments
 
 if TYPE_CHECKING:
@@ -133,6 +134,7 @@ def _bad_reads(offsets: Any, size: int) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=4)
+@on_any_mesh
 def _bilinear_interpolation(src0: Array, offsets: Array, src1: Array, dst: Array | None, settings: _Settings) -> Array:
     steps, lanes = settings.h_repeat * settings.v_repeat, settings.lanes
     offsets = offsets[: BLOCKS * steps].reshape(steps, BLOCKS)

@@ -12,8 +12,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgs import checks
+from jaxgs.exports import serializable
 from jaxgs.kernels.transforms import vary_like
 from jaxgs.kernels.xla import indexing
+from jaxgs.meshes import on_any_mesh
 from jaxgs.perception import arguments
 from jaxgs.perception.grid import Grid, Rounding, locate, make_grid
 from jaxgs.scene.rotations import matmul
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
 
+@serializable
 class BevRanks(NamedTuple):
     """The arguments of `bev_pool_v2` with these names. A point outside the grid has -1 in `ranks_bev`."""
 
@@ -64,14 +67,17 @@ def frustum_points(
     positive = functools.partial(checks.static_int, low=1)
     image = arguments.static_tuple("image_size", image_size, "height, width", positive)
     features = arguments.static_tuple("feature_size", feature_size, "height, width", positive)
-    rig = intrinsics, cam2ego, depths, post_rots, post_trans, bda
-    return _frustum_points(rig, image, features, checks.flag("align_corners", align_corners))
+    rig = intrinsics, cam2ego, post_rots, post_trans, bda
+    return _frustum_points(rig, depths, image, features, checks.flag("align_corners", align_corners))
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3))
-def _frustum_points(rig: Any, image: tuple[int, ...], features: tuple[int, ...], align_corners: bool) -> Array:
-    dtype = checks.float_dtype(*rig)
-    intrinsics, cam2ego, depths, post_rots, post_trans, bda = jax.tree.map(lambda a: a.astype(dtype), rig)
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+@functools.partial(on_any_mesh, samples=0)
+def _frustum_points(
+    rig: Any, depths: Array, image: tuple[int, ...], features: tuple[int, ...], align_corners: bool
+) -> Array:
+    dtype = checks.float_dtype(*rig, depths)
+    intrinsics, cam2ego, post_rots, post_trans, bda, depths = jax.tree.map(lambda a: a.astype(dtype), (*rig, depths))
     v, u = (
         np.linspace(0, pixels - 1, count) if align_corners else (np.arange(count) + 0.5) * pixels / count - 0.5
         for pixels, count in zip(image, features, strict=True)
@@ -133,6 +139,7 @@ def bev_ranks(
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
+@on_any_mesh
 def _bev_ranks(points: Array, grid: Grid, rounding: Rounding, intervals: bool) -> BevRanks:
     batch, cameras, bins, height, width, _ = points.shape
     x, y, z = locate(points.reshape(-1, 3), grid, rounding)

@@ -13,11 +13,13 @@ from jax import Array
 
 from jaxgs import checks
 from jaxgs.kernels import choice
+from jaxgs.kernels.batches import Axes, per_sample
 from jaxgs.kernels.native import bev_pool as native
 from jaxgs.kernels.transforms import vary_like
 from jaxgs.kernels.xla import bev_pool as xla
 from jaxgs.kernels.xla.bev_pool import Ranks
-from jaxgs.perception import arguments
+from jaxgs.meshes import on_any_mesh, sharded_alike
+from jaxgs.perception import arguments, ring
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -92,11 +94,11 @@ def _check_intervals(starts: np.ndarray, lengths: np.ndarray, points: int) -> No
 @functools.partial(jax.jit, static_argnums=(3, 4))
 def _bev_pool_v2(depth: Array, feat: Array, ranks: Ranks, shape: tuple[int, ...], plan: choice.Plan) -> Array:
     dtype = checks.float_dtype(depth, feat)
-    depth, feat, ranks = vary_like((depth.astype(dtype), feat.astype(dtype), ranks))
+    (depth, feat), ranks = vary_like(sharded_alike((depth.astype(dtype), feat.astype(dtype)), ranks))
     if 0 in (depth.size, feat.size, ranks.bev.size, *shape):
         return jnp.moveaxis(jnp.zeros_like(feat, shape=shape), -1, 1)
     if plan[0].implementation == "reference":
-        return _reference(depth, feat, ranks, shape)
+        return on_any_mesh(_reference, samples=0)(depth, feat, ranks, shape)
     return _pool(plan, shape, depth, feat, ranks)
 
 
@@ -109,29 +111,52 @@ def _pool_forward(
     plan: choice.Plan, shape: tuple[int, ...], depth: Array, feat: Array, ranks: Ranks
 ) -> tuple[Array, tuple[Array, Array, Ranks]]:
     def run(backend: choice.Backend, depth: Array, feat: Array, ranks: Ranks) -> Array:
+        block = (len(depth), *shape[1:])
+        depth, feat = depth.reshape(-1), feat.reshape(-1, shape[4])
         if backend.implementation == "native":
-            return native.forward(depth, feat, ranks, shape)
-        grid = xla.forward(depth, feat, ranks, math.prod(shape[:4]), backend.on_cpu)
-        return jnp.moveaxis(grid.reshape(shape), -1, 1)
+            return native.forward(depth, feat, ranks, block)
+        grid = xla.forward(depth, feat, ranks, math.prod(block[:4]), backend.on_cpu)
+        return jnp.moveaxis(grid.reshape(block), -1, 1)
 
-    return choice.dispatch(plan, run, depth.reshape(-1), feat.reshape(-1, shape[4]), ranks), (
-        depth,
-        feat,
-        ranks,
-    )
+    def step(ranks: Ranks, depth: Array, feat: Array, bev: Array) -> ring.Blocks:
+        return depth, feat, bev + choice.dispatch(plan, run, depth, feat, ranks)
+
+    def pool(axes: Axes, samples: tuple[Array, Array], ranks: Ranks) -> tuple[Array, None]:
+        if not axes:
+            return choice.dispatch(plan, run, *samples, ranks), None
+        empty = jnp.zeros((len(samples[0]), shape[4], *shape[1:4]), samples[0].dtype)
+        return ring.visit(axes, ranks, _sizes(*samples, empty), step, (*samples, empty))[2], None
+
+    return per_sample(pool, (depth, feat), ranks)[0], (depth, feat, ranks)
 
 
 def _pool_backward(
     plan: choice.Plan, shape: tuple[int, ...], inputs: tuple[Array, Array, Ranks], d_bev: Array
 ) -> tuple[Array, Array, None]:
-    def run(backend: choice.Backend, depth: Array, feat: Array, ranks: Ranks, d_bev: Array) -> Any:
+    def run(backend: choice.Backend, depth: Array, feat: Array, d_bev: Array, ranks: Ranks) -> tuple[Array, Array]:
+        flat = depth.reshape(-1), feat.reshape(-1, shape[4]), ranks
         if backend.implementation == "native":
-            return native.backward(depth, feat, ranks, d_bev)
-        return xla.backward(depth, feat, ranks, jnp.moveaxis(d_bev, 1, -1).reshape(-1, shape[4]), backend.on_cpu)
+            d_depth, d_feat = native.backward(*flat, d_bev)
+        else:
+            d_depth, d_feat = xla.backward(*flat, jnp.moveaxis(d_bev, 1, -1).reshape(-1, shape[4]), backend.on_cpu)
+        return d_depth.reshape(depth.shape), d_feat.reshape(feat.shape)
 
-    depth, feat, ranks = inputs
-    d_depth, d_feat = choice.dispatch(plan, run, depth.reshape(-1), feat.reshape(-1, shape[4]), ranks, d_bev)
-    return d_depth.reshape(depth.shape), d_feat.reshape(feat.shape), None
+    def step(ranks: Ranks, depth: tuple[Array, Array], feat: tuple[Array, Array], d_bev: Array) -> ring.Blocks:
+        d_depth, d_feat = choice.dispatch(plan, run, depth[0], feat[0], d_bev, ranks)
+        return (depth[0], depth[1] + d_depth), (feat[0], feat[1] + d_feat), d_bev
+
+    def pull(axes: Axes, samples: tuple[Array, Array, Array], ranks: Ranks) -> tuple[tuple[Array, Array], None]:
+        if not axes:
+            return choice.dispatch(plan, run, *samples, ranks), None
+        depth, feat = ((array, jnp.zeros_like(array)) for array in samples[:2])
+        (_, d_depth), (_, d_feat), _ = ring.visit(axes, ranks, _sizes(*samples), step, (depth, feat, samples[2]))
+        return (d_depth, d_feat), None
+
+    return *per_sample(pull, (*inputs[:2], d_bev), inputs[2])[0], None
+
+
+def _sizes(depth: Array, feat: Array, bev: Array) -> tuple[int, ...]:
+    return depth.size, feat.size // feat.shape[4], bev.size // bev.shape[1]
 
 
 _pool.defvjp(_pool_forward, _pool_backward)

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import functools
+import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxgs import checks
 from jaxgs.kernels import choice
+from jaxgs.kernels.batches import Axes, per_sample
 from jaxgs.kernels.transforms import vary_like
 from jaxgs.kernels.xla import sampling as xla
+from jaxgs.meshes import on_any_mesh, sharded_alike
 from jaxgs.perception import arguments
 
 if TYPE_CHECKING:
@@ -53,7 +57,8 @@ def grid_sample(
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))
 def _grid_sample(image: Array, grid: Array, padding: Padding, align_corners: bool, autodiff: Autodiff) -> Array:
     dtype = checks.float_dtype(image, grid)
-    batch, channels, height, width = image.shape
+    (image, grid), _ = sharded_alike((image, grid))
+    height, width = image.shape[2:]
 
     def to_pixels(position: Array, size: int) -> Array:
         pixel = (position + 1) * ((size - 1 if align_corners else size) / 2) - (0 if align_corners else 0.5)
@@ -64,12 +69,9 @@ def _grid_sample(image: Array, grid: Array, padding: Padding, align_corners: boo
 
     # A finite stand-in for infinity, because a one-pixel axis scales it by 0.
     grid = jnp.where(jnp.isinf(grid), jnp.sign(grid).astype(dtype) * 2**30, grid.astype(dtype))
-    first = jnp.arange(batch, dtype=jnp.int32)[:, None, None] * (height * width)
     x, y = to_pixels(grid[..., 0], width), to_pixels(grid[..., 1], height)
-    index, weights = _corners(x, y, width, height, first, 1)
-    table = jnp.moveaxis(image.astype(dtype), 1, -1).reshape(batch * height * width, channels)
-    samples = _weighted_sums(table, index.reshape(x.size, 1, 4), weights.reshape(x.size, 1, 4), autodiff)
-    return jnp.moveaxis(samples.reshape(*x.shape, channels), -1, 1)
+    index, weights = _corners(x, y, width, height, 0, 1)
+    return jnp.moveaxis(_weighted_sums(jnp.moveaxis(image.astype(dtype), 1, -1), index, weights, autodiff), -1, 1)
 
 
 def multi_scale_deformable_attention(
@@ -110,25 +112,21 @@ def multi_scale_deformable_attention(
 @functools.partial(jax.jit, static_argnums=4)
 def _attend(value: Array, sizes: Array, locations: Array, attention: Array, autodiff: Autodiff) -> Array:
     dtype = checks.float_dtype(value, locations, attention)
-    batch, keys, heads, channels = value.shape
-    _, queries, _, levels, points = attention.shape
+    (value, locations, attention), sizes = sharded_alike((value, locations, attention), sizes)
+    (keys, heads), levels = value.shape[1:3], len(sizes)
     height, width = sizes.T.reshape(2, 1, 1, 1, levels, 1)
     areas = height * width
-    sample = jnp.arange(batch, dtype=jnp.int32).reshape(batch, 1, 1, 1, 1)
     head = jnp.arange(heads, dtype=jnp.int32).reshape(1, 1, heads, 1, 1)
-    first = (sample * keys + jnp.cumsum(areas, axis=3, dtype=jnp.int32) - areas) * heads + head
+    first = (jnp.cumsum(areas, axis=3, dtype=jnp.int32) - areas) * heads + head
     x = locations[..., 0].astype(dtype) * width.astype(dtype) - 0.5
     y = locations[..., 1].astype(dtype) * height.astype(dtype) - 0.5
     index, weights = _corners(x, y, width, height, first, heads)
     fits = jnp.all(sizes > 0) & (areas.sum() == keys)
     weights *= jnp.where(fits, attention.astype(dtype), jnp.nan)[..., None]
-    shape = batch * queries * heads, levels * points, 4
-    table = value.astype(dtype).reshape(batch * keys * heads, channels)
-    sums = _weighted_sums(table, index.reshape(shape), weights.reshape(shape), autodiff)
-    return sums.reshape(batch, queries, heads * channels)
+    return lax.collapse(_weighted_sums(value.astype(dtype), index, weights, autodiff), 2)
 
 
-def _corners(x: Array, y: Array, width: Any, height: Any, first: Array, stride: int) -> tuple[Array, Array]:
+def _corners(x: Array, y: Array, width: Any, height: Any, first: Any, stride: int) -> tuple[Array, Array]:
     """The table rows and weights `[..., 4]` of the pixels around (x, y). A pixel outside has row -1.
 
     The image starts at row `first`, and its pixels are `stride` rows apart.
@@ -147,7 +145,7 @@ def _corners(x: Array, y: Array, width: Any, height: Any, first: Array, stride: 
 
     column, in_x, weight_x = neighbours(x, width, [0, 1, 0, 1])
     row, in_y, weight_y = neighbours(y, height, [0, 0, 1, 1])
-    index = first[..., None] + (row * _per_corner(width) + column) * stride
+    index = _per_corner(first) + (row * _per_corner(width) + column) * stride
     return jnp.where(in_x & in_y, index, -1), weight_x * weight_y
 
 
@@ -156,30 +154,57 @@ def _per_corner(size: Any) -> Any:
 
 
 def _weighted_sums(table: Array, index: Array, weights: Array, autodiff: Autodiff) -> Array:
-    """`(table[index] * weights[..., None]).sum((1, 2))`, where row -1 is zeros."""
+    """Sums rows of each sample's `table` `[B,_,_,C]` by `index` and `weights` `[B,P,Q,...,4]`, to `[B,P,Q,C]`.
+
+    Rows are numbered within a sample, and row -1 is zeros.
+    """
     table, index, weights = vary_like((table, index, weights))
     if 0 in (index.size, table.size):
-        return jnp.zeros_like(table, shape=(len(index), table.shape[1]))
+        return jnp.zeros_like(table, shape=(*index.shape[:3], table.shape[3]))
     return (_sums if autodiff == "reverse" else _plain_sums)(table, index, weights)
 
 
-def _dispatch(kernel: Any, *args: Array) -> Any:
-    plan = choice.choose("xla", ["xla"], args[0].dtype)
-    return choice.dispatch(plan, lambda backend, *args: kernel(*args, backend.on_cpu), *args)
-
-
+@functools.partial(on_any_mesh, samples=0)
+@jax.vmap
 def _plain_sums(table: Array, index: Array, weights: Array) -> Array:
-    return _dispatch(xla.forward, table, index, weights)
+    """Open to every kind of autodiff, which `per_sample` is not. XLA can split it, as no loop runs over samples."""
+    corners = [array.reshape(math.prod(index.shape[:2]), -1, 4) for array in (index, weights)]
+    on_cpu, elsewhere = (functools.partial(xla.forward, on_cpu=flag) for flag in (True, False))
+    sums = lax.platform_dependent(lax.collapse(table, 0, 2), *corners, cpu=on_cpu, default=elsewhere)
+    return sums.reshape(*index.shape[:2], -1)
+
+
+def _dispatch(kernel: Any, restore: Callable[..., Any], *arrays: Array) -> Any:
+    """Calls `kernel` with the samples end to end. `restore(results, table, index)` gives them their axes back."""
+    plan = choice.choose("xla", ["xla"], arrays[0].dtype)
+
+    def run(axes: Axes, arrays: tuple[Array, ...], _: None) -> tuple[Any, None]:
+        table, index, weights, *d_sums = arrays
+        first = lax.broadcasted_iota(jnp.int32, index.shape, 0) * (table.shape[1] * table.shape[2])
+        rows = jnp.where(index >= 0, first + index, -1)
+        corners = [array.reshape(math.prod(index.shape[:3]), -1, 4) for array in (rows, weights)]
+        flat = [lax.collapse(table, 0, 3), *corners, *(lax.collapse(array, 0, 3) for array in d_sums)]
+        results = choice.dispatch(plan, lambda backend, *flat: kernel(*flat, backend.on_cpu), *flat)
+        return restore(results, table, index), None
+
+    return per_sample(run, arrays)[0]
+
+
+@jax.custom_vjp
+def _sums(table: Array, index: Array, weights: Array) -> Array:
+    return _dispatch(xla.forward, lambda sums, _, index: sums.reshape(*index.shape[:3], -1), table, index, weights)
 
 
 def _sums_forward(*inputs: Array) -> tuple[Array, tuple[Array, ...]]:
-    return _plain_sums(*inputs), inputs
+    return _sums(*inputs), inputs
 
 
 def _sums_backward(inputs: tuple[Array, ...], d_sums: Array) -> tuple[Array, None, Array]:
-    d_table, d_weights = _dispatch(xla.backward, *inputs, d_sums)
+    def restored(flat: tuple[Array, Array], table: Array, index: Array) -> tuple[Array, Array]:
+        return flat[0].reshape(table.shape), flat[1].reshape(index.shape)
+
+    d_table, d_weights = _dispatch(xla.backward, restored, *inputs, d_sums)
     return d_table, None, d_weights
 
 
-_sums = jax.custom_vjp(_plain_sums)
 _sums.defvjp(_sums_forward, _sums_backward)

@@ -10,7 +10,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgs import checks
+from jaxgs.exports import serializable
 from jaxgs.kernels.xla import indexing
+from jaxgs.meshes import on_any_mesh
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 Reduce = Literal["max", "sum", "mean"]
 
 
+@serializable
 class ScatteredVoxels(NamedTuple):
     """The result of `dynamic_scatter`. Rows from `voxel_num` on are padding: 0, and -1 in `coors`."""
 
@@ -50,6 +53,7 @@ def dynamic_scatter(
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
+@on_any_mesh
 def _dynamic_scatter(feats: Array, coors: Array, reduce: Reduce, size: int) -> ScatteredVoxels:
     # One more point, which is dropped, gives empty voxels a row of zeros to read.
     count = len(coors)

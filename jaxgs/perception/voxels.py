@@ -12,10 +12,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgs import checks
+from jaxgs.exports import serializable
 from jaxgs.kernels import choice
 from jaxgs.kernels.native import voxels as native
 from jaxgs.kernels.xla import indexing
 from jaxgs.kernels.xla import voxels as xla
+from jaxgs.meshes import on_any_mesh
 from jaxgs.perception import arguments
 from jaxgs.perception.grid import Grid, locate, make_grid
 
@@ -29,6 +31,7 @@ IMPLEMENTATIONS = ("native", "xla", "reference")
 MAX_POINTS = 2**29
 
 
+@serializable
 class Voxels(NamedTuple):
     """The result of hard voxelization. Rows from `voxel_num` on are padding: 0, and -1 in `coors`."""
 
@@ -108,11 +111,13 @@ def _check_limits(points_name: str, max_points: Any, max_voxels: Any) -> tuple[i
 
 
 @functools.partial(jax.jit, static_argnums=1)
+@on_any_mesh
 def _dynamic(points: Array, grid: Grid) -> Array:
     return locate(points, grid)[::-1].T
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3, 4, 5))
+@on_any_mesh
 def _hard(points: Array, grid: Grid, max_points: int, max_voxels: int, layout: Layout, plan: choice.Plan) -> Voxels:
     def run(backend: choice.Backend, points: Array) -> tuple[Voxels, Array]:
         if backend.implementation == "native":

@@ -12,6 +12,8 @@ import numpy as np
 from jax import Array
 
 from jaxgs import checks
+from jaxgs.exports import serializable
+from jaxgs.meshes import on_any_mesh
 from jaxgs.scene import rotations
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ Model = Literal["pinhole", "fisheye", "ortho"]
 _PARALLEL = 1e-6  # a smaller cross product of unit vectors is rounding, and has no direction
 
 
+@serializable
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Camera:
@@ -101,6 +104,7 @@ def _floats(values: Any, *like: Any) -> Array:
 
 
 @jax.jit
+@on_any_mesh
 def _retract(viewmat: Array, twist: Array) -> Array:
     motion = rotations.exp_twist(_floats(twist, viewmat, twist))
     return rotations.matmul(motion, rotations.rigid(*_pose(viewmat.astype(motion.dtype))))
@@ -111,6 +115,7 @@ def _pose(viewmat: Array) -> tuple[Array, Array]:
 
 
 @jax.jit
+@on_any_mesh
 def _look_at(eye: Array, target: Array, up: Array, width: int, height: int, fov: float) -> tuple[Array, Array]:
     eye, target, up = (_floats(vector, eye, target, up) for vector in (eye, target, up))
     forward = jnp.stack(rotations.unit(*(target - eye)))

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxgs import checks, extras
+from jaxgs.exports import serializable
 from jaxgs.scene import harmonics, transforms
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _MIN_SPACING = 1e-7
 
 
+@serializable
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Gaussians:

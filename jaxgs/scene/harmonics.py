@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxgs import checks
 from jaxgs.columns import join, split, stage
+from jaxgs.meshes import on_any_mesh
 from jaxgs.scene.rotations import unit
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ def spherical_harmonics(
 
 
 @functools.partial(jax.jit, static_argnames="degree")
+@on_any_mesh
 def _spherical_harmonics(sh: Array, directions: Array, degree: int) -> Array:
     dtype = checks.float_dtype(sh, directions)
     # A bad row gives NaN with no gradient: times a zero cotangent it would spoil a shared input's, such as a camera's.

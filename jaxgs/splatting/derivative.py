@@ -16,7 +16,7 @@ from jaxgs.kernels import blend, choice
 from jaxgs.kernels.blend import SPLAT
 from jaxgs.kernels.choice import Backend, Plan
 from jaxgs.kernels.native import rasterize as native
-from jaxgs.kernels.transforms import one_at_a_time, vary_like
+from jaxgs.kernels.transforms import vary_like
 from jaxgs.splatting import passes
 from jaxgs.splatting.passes import Job
 
@@ -26,20 +26,16 @@ Gradients = tuple[Array, list[Array], Array]  # of the splats and the values, th
 
 def draw(plan: Plan, job: Job, splats: Array, depths: Array, values: Sequence[Array], probe: Array | None) -> Images:
     """Rasterizes with no `custom_vjp`, which leaves forward-mode autodiff possible."""
-    return _draw_and_save(plan, job, splats, depths, values)[0]
+    return _forward(plan, job, splats, depths, values)[0]
 
 
 # The values come as several arrays so that the backward pass can skip those that the loss ignores.
 draw_reversible = jax.custom_vjp(draw, nondiff_argnums=(0, 1))
 
 
-def _draw_and_save(plan: Plan, job: Job, splats: Array, depths: Array, values: Sequence[Array]) -> tuple[Images, Any]:
-    return one_at_a_time(functools.partial(_forward, plan, job))(splats, depths, values)
-
-
 def _forward_rule(plan: Plan, job: Job, *primals: Any) -> tuple[Images, Any]:
     splats, depths, values, probe = custom_vjp_primal_tree_values(primals)
-    images, saved = _draw_and_save(plan, job, splats, depths, values)
+    images, saved = _forward(plan, job, splats, depths, values)
     probed = probe is not None and primals[-1].perturbed
     return images, (splats, values, probe if probed else None, saved)
 
@@ -52,8 +48,7 @@ def _backward_rule(plan: Plan, job: Job, residuals: Any, cotangents: Images) -> 
     used = [i for i, of_image in enumerate(of_images) if of_image is not None]
     arguments = vary_like((splats, [values[i] for i in used], [of_images[i] for i in used], of_transmittance))
 
-    run = one_at_a_time(functools.partial(_backward, plan, job, probe is not None))
-    of_splats, parts, absolute = run(saved, *arguments)
+    of_splats, parts, absolute = _backward(plan, job, probe is not None, saved, *arguments)
     of_values = [parts[used.index(i)] if i in used else jnp.zeros_like(part) for i, part in enumerate(values)]
     of_probe = None if probe is None else jnp.concatenate([of_splats[:, :2], absolute], axis=1)
     return of_splats, None, of_values, of_probe
@@ -73,14 +68,14 @@ def _forward(plan: Plan, job: Job, *arguments: Any) -> tuple[Images, list[Any]]:
     Platforms differ in their tiles, but branches must agree in shapes. So each branch fills its own
     slot, and the compiler removes the zeros in the others.
     """
-    shapes = [jax.eval_shape(functools.partial(_forward_on, backend, job), *arguments)[1] for backend in plan]
 
     def run(backend: Backend, *arguments: Any) -> tuple[Images, list[Any]]:
+        shapes = [jax.eval_shape(functools.partial(_forward_on, each, job), *arguments)[1] for each in plan]
         slots = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
         images, slots[plan.index(backend)] = _forward_on(backend, job, *arguments)
         return vary_like((images, slots))
 
-    return choice.dispatch(plan, run, *arguments)
+    return choice.dispatch(plan, run, *arguments, in_turn=True)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -96,7 +91,7 @@ def _backward(plan: Plan, job: Job, absolute: bool, saved: list[Any], *arguments
     def run(backend: Backend, saved: list[Any], *arguments: Any) -> Gradients:
         return _backward_on(backend, job, absolute, saved[plan.index(backend)], *arguments)
 
-    return choice.dispatch(plan, run, saved, *arguments)
+    return choice.dispatch(plan, run, saved, *arguments, in_turn=True)
 
 
 def _backward_on(

@@ -16,7 +16,9 @@ from jax import Array, lax
 
 from jaxgs import checks
 from jaxgs.columns import join, split, stage
+from jaxgs.exports import serializable
 from jaxgs.kernels.culling import finite_rows, keep_rows
+from jaxgs.meshes import on_any_mesh
 from jaxgs.scene import rotations
 from jaxgs.scene.camera import Camera, check_camera
 
@@ -30,6 +32,7 @@ _MARGIN = 0.15  # of the image size: how far outside the image the pinhole Jacob
 _FISHEYE_SERIES_LIMIT = 0.01  # tan² of the angle under which the closed forms cancel in float32
 
 
+@serializable
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Projection:
@@ -80,6 +83,7 @@ def project(
 
 
 @functools.partial(jax.jit, static_argnames=("antialias", "alpha_min"))
+@on_any_mesh
 def _project(
     means: Array,
     quats: Array,

@@ -15,6 +15,7 @@ from jaxgs.kernels.choice import Implementation, Plan
 from jaxgs.kernels.compositors import COMPOSITORS
 from jaxgs.kernels.culling import finite_rows, keep_rows
 from jaxgs.kernels.transforms import vary_like
+from jaxgs.meshes import on_any_mesh
 from jaxgs.splatting import derivative, passes, reference
 from jaxgs.splatting.passes import Job
 from jaxgs.splatting.projection import Projection
@@ -118,6 +119,7 @@ def rasterize(
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@on_any_mesh
 def _rasterize(settings: Settings, projection: Projection, features: Array, probe: Array | None) -> tuple[Array, Array]:
     dtype = checks.float_dtype(*jax.tree.leaves(projection), features)
     projection, features, probe = jax.tree.map(lambda array: array.astype(dtype), (projection, features, probe))

@@ -11,8 +11,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxgs import checks
+from jaxgs.exports import serializable
 from jaxgs.kernels.choice import Implementation
 from jaxgs.kernels.culling import finite_rows, keep_rows
+from jaxgs.meshes import on_any_mesh
 from jaxgs.scene import harmonics
 from jaxgs.scene.camera import Camera, check_camera
 from jaxgs.scene.gaussians import Gaussians, check_gaussians
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 _MIN_ALPHA_FOR_DEPTH = 1e-10
 
 
+@serializable
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Rendering:
@@ -123,6 +126,7 @@ def check_scene(
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
+@on_any_mesh
 def _render(
     settings: Settings,
     options: shading.Options,

@@ -16,7 +16,7 @@ from jaxgs.kernels.choice import Backend, Plan
 from jaxgs.kernels.culling import finite_rows, keep_rows
 from jaxgs.kernels.deferred import deferred
 from jaxgs.kernels.native import project as native
-from jaxgs.kernels.transforms import one_at_a_time, vary_like
+from jaxgs.kernels.transforms import vary_like
 from jaxgs.scene import harmonics
 from jaxgs.scene.camera import Camera
 from jaxgs.scene.gaussians import Gaussians
@@ -69,7 +69,7 @@ def _fused(plan: Plan, options: Options, gaussians: Gaussians, camera: Camera, a
         like = [jnp.zeros(shape, jnp.float32) for shape in native.shapes(gaussians.count)]
         return deferred(functools.partial(_splats, options), like, gaussians, camera, active)
 
-    return one_at_a_time(functools.partial(choice.dispatch, plan, run))(gaussians, camera, active)
+    return choice.dispatch(plan, run, gaussians, camera, active, in_turn=True)
 
 
 def _forward_rule(plan: Plan, options: Options, *arguments: Any) -> tuple[list[Array], Any]:
@@ -88,7 +88,7 @@ def _backward_rule(plan: Plan, options: Options, residuals: Any, cotangents: Seq
             return jax.tree.unflatten(jax.tree.structure(scene), gradients)
         return deferred(plain, scene, scene, *others)
 
-    return *one_at_a_time(functools.partial(choice.dispatch, plan, run))(*residuals, cotangents[:3]), None
+    return *choice.dispatch(plan, run, *residuals, cotangents[:3], in_turn=True), None
 
 
 _fused.defvjp(_forward_rule, _backward_rule)

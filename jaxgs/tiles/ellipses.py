@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgs import checks
+from jaxgs.meshes import on_any_mesh
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -24,6 +25,7 @@ def conic(covariances: Float[Array, "3 n"]) -> Float[Array, "3 n"]:
 
 
 @jax.jit
+@on_any_mesh
 def _conic(covariances: Array) -> Array:
     xx, xy, yy = covariances.astype(checks.float_dtype(covariances))
     determinant = xx * yy - xy * xy
@@ -39,6 +41,7 @@ def radius(covariances: Float[Array, "3 n"]) -> Float[Array, "n"]:
 
 
 @jax.jit
+@on_any_mesh
 def _radius(covariances: Array) -> Array:
     xx, xy, yy = lax.stop_gradient(covariances).astype(checks.float_dtype(covariances))
     middle = (xx + yy) / 2

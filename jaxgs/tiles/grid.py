@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxgs import checks
 from jaxgs.kernels.tiling import Grid
+from jaxgs.meshes import on_any_mesh
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -52,5 +53,6 @@ def to_image(values: Float[Array, "c t p"], width: int, height: int) -> Float[Ar
 
 
 @functools.partial(jax.jit, static_argnames="grid")
+@on_any_mesh
 def _to_image(values: Array, grid: Grid) -> Array:
     return grid.join(values.swapaxes(0, 1))

@@ -28,7 +28,7 @@ def round_up(length: int) -> int:
     return -(-length // step) * step
 
 
-def running_total(counts: Array) -> Array:
+def saturating_total(counts: Array) -> Array:
     """The inclusive sums of int32 `counts` ≥ 0 along the last axis. They stop at `INT32_MAX`."""
     totals = jnp.cumsum(counts, axis=-1, dtype=jnp.int32)
     # No count reaches 2³¹, so the first sum that wraps is negative.

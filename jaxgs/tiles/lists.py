@@ -12,15 +12,17 @@ from jax import Array, lax
 
 from jaxgs import checks
 from jaxgs.checks import is_concrete
-from jaxgs.kernels.rows import owners
-from jaxgs.kernels.tiling import Grid, depth_order, sort_pairs
+from jaxgs.exports import serializable
+from jaxgs.kernels.tiling import Grid, depth_order, owners, sort_pairs
+from jaxgs.meshes import on_any_mesh
 from jaxgs.tiles.grid import checked_grid
-from jaxgs.tiles.indices import MAX_ENTRIES, round_up, running_total
+from jaxgs.tiles.indices import MAX_ENTRIES, round_up, saturating_total
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
 
 
+@serializable
 class TileLists(NamedTuple):
     """The lists end to end and padded with -1, their true lengths, and whether `size` was too small."""
 
@@ -80,6 +82,7 @@ def tile_lists(
 
 
 @functools.partial(jax.jit, static_argnames="grid")
+@on_any_mesh
 def _cover(means: Array, radii: Array, grid: Grid) -> tuple[_Boxes, Array]:
     """Each Gaussian's box of tiles, and the number of boxes over each tile."""
     dtype = checks.float_dtype(means, radii)
@@ -98,8 +101,9 @@ def _cover(means: Array, radii: Array, grid: Grid) -> tuple[_Boxes, Array]:
 
 
 @functools.partial(jax.jit, static_argnames=("grid", "size"))
+@on_any_mesh
 def _tile_lists(boxes: _Boxes, counts: Array, depths: Array, grid: Grid, size: int) -> TileLists:
-    whole = jnp.sum(running_total(counts) <= size, dtype=jnp.int32)  # the number of tiles that fit
+    whole = jnp.sum(saturating_total(counts) <= size, dtype=jnp.int32)  # the number of tiles that fit
     if size == 0 or depths.size == 0:
         return TileLists(jnp.full(size, -1, jnp.int32), counts, whole < grid.tiles)
     order = depth_order(depths.ravel().astype(checks.float_dtype(depths)), boxes.across > 0)

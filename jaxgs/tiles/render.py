@@ -17,7 +17,8 @@ from jaxgs.kernels.blend import SPLAT, Rule, Tiles, Trail
 from jaxgs.kernels.choice import Backend, Implementation, Plan
 from jaxgs.kernels.compositors import COMPOSITORS, compositor
 from jaxgs.kernels.culling import finite_rows, keep_rows
-from jaxgs.kernels.transforms import one_at_a_time, vary_like
+from jaxgs.kernels.transforms import vary_like
+from jaxgs.meshes import on_any_mesh
 from jaxgs.tiles import render_reference
 from jaxgs.tiles.grid import TILE_SIZES
 from jaxgs.tiles.schedule import check_schedule, split_schedule
@@ -78,6 +79,7 @@ def calc_render(
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@on_any_mesh
 def _calc_render(plan: Plan, fields: tuple[Any, ...], coords: Array, lb_sched: Array, ids: Array) -> list[Array]:
     dtype = checks.float_dtype(*fields)
     rows = jnp.vstack([field.astype(dtype) for field in fields if field is not None]).T
@@ -112,7 +114,7 @@ def _forward_rule(plan: Plan, rule: Rule, tiles: Tiles, table: Array) -> tuple[A
         image = jnp.zeros((count, table.shape[1] - SPLAT, pixels), table.dtype)
         return compositor(backend).forward(backend, rule, tiles, table, image, jnp.ones_like(tiles.coords[:, 0]))
 
-    image, transmittance, taken = one_at_a_time(functools.partial(choice.dispatch, plan, run))(tiles, table)
+    image, transmittance, taken = choice.dispatch(plan, run, tiles, table, in_turn=True)
     return image, (tiles, table, transmittance, taken)
 
 
@@ -122,7 +124,7 @@ def _backward_rule(plan: Plan, rule: Rule, residuals: Any, cotangent: Array) -> 
 
     tiles, table, transmittance, taken = residuals
     trail = Trail(transmittance, jnp.zeros_like(transmittance), taken)
-    sums = one_at_a_time(functools.partial(choice.dispatch, plan, run))(tiles, table, trail, cotangent)
+    sums = choice.dispatch(plan, run, tiles, table, trail, cotangent, in_turn=True)
     return None, jnp.concatenate([blend.splat_gradient(table[:, :SPLAT], sums), sums[:, SPLAT:]], axis=1)
 
 

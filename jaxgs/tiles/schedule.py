@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -12,7 +13,8 @@ from jax import Array, lax
 
 from jaxgs import checks
 from jaxgs.checks import INT32_MAX, as_int32, is_concrete
-from jaxgs.tiles.indices import check_counts, running_total
+from jaxgs.kernels.batches import per_item
+from jaxgs.tiles.indices import check_counts, saturating_total
 
 if TYPE_CHECKING:
     from jaxtyping import Int
@@ -51,9 +53,12 @@ def _get_render_schedule(counts: Array, num_bins: int) -> Array:
         bins = lax.platform_dependent(weights, loads, cpu=assign_in_turn, default=assign_in_rounds)
         sizes = jnp.zeros(num_bins, jnp.int32).at[bins].add(1)
         order = lax.sort_key_val(bins, order)[1]
-        return jnp.concatenate([jnp.cumsum(sizes, dtype=jnp.int32), order, running_total(counts)])
+        return jnp.concatenate([jnp.cumsum(sizes, dtype=jnp.int32), order, saturating_total(counts)])
 
-    return jax.vmap(schedule)(jnp.maximum(counts, 0).reshape(-1, tiles)).reshape(*batch, -1)
+    mapped: Callable[[Array], Array] = functools.partial(per_item, schedule)
+    for _ in batch:
+        mapped = jax.vmap(mapped)
+    return mapped(jnp.maximum(counts, 0))
 
 
 def assign_in_turn(weights: Array, loads: Array) -> Array:

@@ -14,11 +14,13 @@ from jax import Array, lax
 from jaxgs import checks
 from jaxgs.checks import as_int32, is_concrete
 from jaxgs.kernels import choice
+from jaxgs.kernels.batches import Axes, per_sample
 from jaxgs.kernels.native import sort as native
-from jaxgs.kernels.rows import Rows, depth_keys, flat
-from jaxgs.kernels.transforms import vary_like
+from jaxgs.kernels.rows import Rows, flat
+from jaxgs.kernels.tiling import depth_keys
 from jaxgs.kernels.xla.sort import sort_at_once, sort_in_turn
-from jaxgs.tiles.indices import MAX_ENTRIES, check_counts, round_up, running_total
+from jaxgs.meshes import sharded_alike
+from jaxgs.tiles.indices import MAX_ENTRIES, check_counts, round_up, saturating_total
 from jaxgs.tiles.schedule import check_schedule, split_schedule
 
 if TYPE_CHECKING:
@@ -124,18 +126,26 @@ def _gaussian_sort(
 ) -> Array:
     if size == 0 or counts.size == 0 or width == 0:
         return jnp.full(size, -1, jnp.int32)
+    (lb_sched, depths, ids), counts = sharded_alike((lb_sched, depths, ids), counts)
+    counts = jnp.maximum(counts.ravel(), 0)
+    starts = jnp.minimum(jnp.pad(saturating_total(counts), (1, 0))[:-1], size)
+    counts, starts = (x.reshape(depths.shape[:3]) for x in (jnp.where(counts <= bound, counts, 0), starts))
+    views = lb_sched, counts, starts, depths[..., :width].astype(checks.float_dtype(depths)), ids[..., :width]
+    return per_sample(functools.partial(_sort_block, plan, size), lax.stop_gradient(views))[1]
+
+
+def _sort_block(plan: choice.Plan, size: int, axes: Axes, views: tuple[Array, ...], _: None) -> tuple[None, Array]:
+    """Sorts the rows of some samples, and joins them with those of the other devices."""
+    lb_sched, counts, starts, depths, ids = views
     tiles = depths.shape[2]
     order = jax.vmap(lambda view: split_schedule(view, tiles).order)(lax.collapse(lb_sched, 0, 2))
     order += tiles * lax.broadcasted_iota(jnp.int32, order.shape, 0)
-    counts = jnp.maximum(counts.ravel(), 0)
-    rows = Rows(
-        order=order.T.ravel(),  # the views take turns, so that the heavy tiles of all start early
-        counts=jnp.where(counts <= bound, counts, 0),
-        starts=jnp.minimum(jnp.pad(running_total(counts), (1, 0))[:-1], size),
-        depths=depths[..., :width].astype(checks.float_dtype(depths)),
-        ids=ids[..., :width],
-    )
-    return choice.dispatch(plan, functools.partial(_sort, size=size), vary_like(lax.stop_gradient(rows)))
+    # The views take turns, so that the heavy tiles of all start early.
+    rows = Rows(order.T.ravel(), counts.ravel(), starts.ravel(), depths, ids)
+    packed = choice.dispatch(plan, functools.partial(_sort, size=size), rows)
+    if axes:  # a slot is -1 on all devices but one
+        packed = lax.psum(jnp.where(jnp.arange(size) < rows.starts[0], 0, packed + 1), axes) - 1
+    return None, packed
 
 
 def _sort(backend: choice.Backend, rows: Rows, size: int) -> Array:

@@ -19,6 +19,7 @@ from jaxgs.kernels.native import ssim as native_ssim
 from jaxgs.kernels.transforms import vary_like
 from jaxgs.kernels.xla import ssim as xla_ssim
 from jaxgs.kernels.xla.ssim import WINDOW
+from jaxgs.meshes import on_any_mesh
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -80,6 +81,7 @@ def _check(image: Array, photo: Array) -> None:
 
 
 @jax.jit
+@on_any_mesh
 def _over(photo: Array, background: Array) -> Array:
     colors = photo.astype(jnp.float32) / 255
     if photo.shape[2] == 4:
@@ -94,6 +96,7 @@ def _rows(*images: Array) -> list[Array]:
 
 
 @jax.jit
+@on_any_mesh
 def _l1(image: Array, photo: Array) -> Array:
     x, y = _rows(image, photo)
     # The gradient of abs is 1 at zero, which would darken every pixel that is exactly right.
@@ -101,12 +104,14 @@ def _l1(image: Array, photo: Array) -> Array:
 
 
 @jax.jit
+@on_any_mesh
 def _psnr(image: Array, photo: Array) -> Array:
     x, y = _rows(image, photo)
     return -10 * jnp.log10(jnp.mean((x - y) ** 2))
 
 
 @functools.partial(jax.jit, static_argnums=0)
+@on_any_mesh
 def _ssim(plan: Plan, image: Array, photo: Array) -> Array:
     dtype = checks.float_dtype(image, photo)
     return _similarity(plan, *vary_like((image.astype(dtype), photo.astype(dtype))))

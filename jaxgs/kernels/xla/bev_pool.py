@@ -19,19 +19,19 @@ class Ranks(NamedTuple):
 
 
 def forward(depth: Array, feat: Array, ranks: Ranks, cells: int, on_cpu: bool) -> Array:
-    targets = _targets(ranks, len(depth), len(feat), cells, on_cpu)
-    return indexing.spread(feat, ranks.feat, indexing.take(depth, ranks.depth), targets, cells, on_cpu)
+    cell = targets(ranks, len(depth), len(feat), cells, on_cpu)
+    return indexing.spread(feat, ranks.feat, indexing.take(depth, ranks.depth), cell, cells, on_cpu)
 
 
 def backward(depth: Array, feat: Array, ranks: Ranks, d_grid: Array, on_cpu: bool) -> tuple[Array, Array]:
     """The gradients of `depth` and `feat`. Each has a loop of its own, so the two can run side by side."""
-    targets = _targets(ranks, len(depth), len(feat), len(d_grid), on_cpu)
-    bins, pixels = (jnp.where(targets >= 0, rank, -1) for rank in (ranks.depth, ranks.feat))
-    d_depth = indexing.add(jnp.zeros_like(depth), bins, indexing.dots(d_grid, targets, feat, pixels, on_cpu))
-    return d_depth, indexing.spread(d_grid, targets, indexing.take(depth, bins), pixels, len(feat), on_cpu)
+    cell = targets(ranks, len(depth), len(feat), len(d_grid), on_cpu)
+    bins, pixels = (jnp.where(cell >= 0, rank, -1) for rank in (ranks.depth, ranks.feat))
+    d_depth = indexing.add(jnp.zeros_like(depth), bins, indexing.dots(d_grid, cell, feat, pixels, on_cpu))
+    return d_depth, indexing.spread(d_grid, cell, indexing.take(depth, bins), pixels, len(feat), on_cpu)
 
 
-def _targets(ranks: Ranks, depths: int, pixels: int, cells: int, on_cpu: bool) -> Array:
+def targets(ranks: Ranks, depths: int, pixels: int, cells: int, on_cpu: bool) -> Array:
     """Each point's cell, or -1 if it adds nothing."""
     cell = ranks.bev
     if ranks.starts is not None and ranks.lengths is not None:

@@ -1,0 +1,55 @@
+"""Lets operators take arguments on a mesh with explicit axes."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+
+T = TypeVar("T")
+
+
+def on_any_mesh(function: Callable[..., T], samples: int | None = None) -> Callable[..., T]:
+    """Runs `function` with explicit mesh axes made automatic: gathers, stacks and loops have few rules for them.
+
+    Results keep the sharding of a `vmap` axis, and are otherwise replicated. If `samples` is the position of an
+    argument, their leading axis is sharded like that of its arrays.
+    """
+
+    @functools.wraps(function)
+    def run(*args: Any, **kwargs: Any) -> T:
+        leaves, structure = jax.tree.flatten((args, kwargs))
+        arrays = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)}
+        mesh = mesh_of([jax.typeof(array) for array in arrays.values()])
+        if not mesh.explicit_axes:
+            return function(*args, **kwargs)
+
+        def automatic(arrays: dict[int, Any]) -> T:
+            args, kwargs = jax.tree.unflatten(structure, [arrays.get(i, leaf) for i, leaf in enumerate(leaves)])
+            return function(*args, **kwargs)
+
+        spec = jax.P() if samples is None else _leading_spec(args[samples])
+        with jax.sharding.use_abstract_mesh(mesh):
+            return jax.sharding.auto_axes(automatic, axes=mesh.explicit_axes, out_sharding=spec)(arrays)
+
+    return run
+
+
+def mesh_of(types: Any) -> jax.sharding.AbstractMesh:
+    """The current mesh, or else that of arrays with these types. It is empty if there is none."""
+    meshes = [jax.sharding.get_abstract_mesh(), *(array.sharding.mesh for array in types)]
+    return next((mesh for mesh in meshes if not mesh.empty), meshes[0])
+
+
+def sharded_alike(samples: T, shared: Any = None) -> tuple[T, Any]:
+    """Shards the leading axis of all `samples` as one of them has it, and gathers every other explicit sharding."""
+    types = [jax.typeof(leaf) for leaf in jax.tree.leaves((samples, shared))]
+    if not any(any(array.sharding.spec) for array in types):
+        return samples, shared
+    split, whole = (jax.NamedSharding(mesh_of(types), spec) for spec in (_leading_spec(samples), jax.P()))
+    return jax.sharding.reshard(samples, split), jax.sharding.reshard(shared, whole)
+
+
+def _leading_spec(samples: Any) -> Any:
+    entries = (jax.typeof(leaf).sharding.spec[0] for leaf in jax.tree.leaves(samples))
+    return jax.P(next(filter(None, entries), None))

@@ -1,0 +1,31 @@
+"""Every operator on a batch that is split over four devices."""
+
+import os
+
+import pytest
+
+from tests.sharding.operators import CASES
+from tests.sharding.support import check
+
+QUICK = [
+    ("render", "explicit"),
+    ("gaussian_sort-own", "auto"),
+    ("bev_pool_v2-own", "auto"),
+    ("bev_pool_v2-own-strays", "auto"),
+    ("grid_sample-own", "set_mesh"),
+]
+KINDS = ("explicit", "auto", "set_mesh", "shard_map")
+
+
+def kinds_for(name):
+    """Compiling takes seconds, so the cases share the kinds of mesh. A sort's packed result has no axis to split."""
+    kinds = KINDS[:3] if name.endswith(("-own", "-strays")) else KINDS
+    return kinds if os.environ.get("JAXGS_EVERY_MESH") else [kinds[list(CASES).index(name) % len(kinds)]]
+
+
+SLOW = [(name, kind) for name in CASES for kind in kinds_for(name) if (name, kind) not in QUICK]
+
+
+@pytest.mark.parametrize(("name", "kind"), [*QUICK, *(pytest.param(*case, marks=pytest.mark.slow) for case in SLOW)])
+def test_a_split_batch_stays_split_and_gives_the_same(name, kind):
+    check(name, kind)
