@@ -152,7 +152,8 @@ def _pool_backward(
         (_, d_depth), (_, d_feat), _ = ring.visit(axes, ranks, _sizes(*samples), step, (depth, feat, samples[2]))
         return (d_depth, d_feat), None
 
-    return *per_sample(pull, (*inputs[:2], d_bev), inputs[2])[0], None
+    (d_depth, d_feat), _ = per_sample(pull, (*inputs[:2], d_bev), inputs[2])
+    return d_depth, d_feat, None
 
 
 def _sizes(depth: Array, feat: Array, bev: Array) -> tuple[int, ...]:

@@ -32,9 +32,10 @@ def visit(axes: Axes, ranks: Ranks, sizes: tuple[int, ...], step: Callable[..., 
 
     def with_depths(i: Array, blocks: Blocks) -> Blocks:
         def with_features(j: Array, blocks: Blocks) -> Blocks:
+            shifts: tuple[Any, ...] = i, j, 0
             local = [
                 rank - ((here + turn) % devices * size).astype(jnp.int32)
-                for rank, turn, size in zip((ranks.depth, ranks.feat, cells), (i, j, 0), sizes, strict=True)
+                for rank, turn, size in zip((ranks.depth, ranks.feat, cells), shifts, sizes, strict=True)
             ]
             depths, features, grid = step(Ranks(local[0], local[1], local[2], None, None), *blocks)
             return depths, passed_on(features), grid

@@ -15,12 +15,15 @@ QUICK = [
     ("grid_sample-own", "set_mesh"),
 ]
 KINDS = ("explicit", "auto", "set_mesh", "shard_map")
+DEAR = ("render-xla", "rasterize-xla", "calc_render-xla", "project", "frustum", "frustum-own")  # 15 s or more each
 
 
 def kinds_for(name):
-    """Compiling takes seconds, so the cases share the kinds of mesh. A sort's packed result has no axis to split."""
-    kinds = KINDS[:3] if name.endswith(("-own", "-strays")) else KINDS
-    return kinds if os.environ.get("JAXGS_EVERY_MESH") else [kinds[list(CASES).index(name) % len(kinds)]]
+    """Compiling takes seconds, so only JAXGS_EVERY_MESH=1 runs every case on every kind of mesh."""
+    kinds = KINDS[:3] if "-own" in name else KINDS  # `shard_map` would cut the batch off from its ranks or offsets
+    if os.environ.get("JAXGS_EVERY_MESH"):
+        return kinds
+    return [] if name in DEAR else [kinds[list(CASES).index(name) % len(kinds)]]
 
 
 SLOW = [(name, kind) for name in CASES for kind in kinds_for(name) if (name, kind) not in QUICK]
