@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxgs import checks
 from jaxgs.io.datasets import Dataset, View
-from jaxgs.scene import Gaussians
+from jaxgs.scene import Camera, Gaussians
 from jaxgs.train.frames import locate, position, thinned
 
 _PER_STEP, _PIXELS_EACH = 50, 16  # a Gaussian takes steps to place, and pixels to pin down
@@ -20,6 +20,9 @@ _DEPTHS = 1 / np.linspace(1 / 0.35, 1 / 4, 64, dtype=np.float32)
 # What a neighbour holds against a point: at most the first if it sees another colour or cannot see the point, since
 # that may be occlusion, and the second if it sees the background there.
 _MISMATCH, _HOLE = 0.4, 1.0
+_CELLS, _COVERING_POINTS = 16, 200_000  # a point covers its cell, of this many along a photo's longer side
+_QUORUM = 3.5  # by how many views the agreeing must outnumber the others; fewer would put the sky among the cameras
+_ISOLATED = 0.05  # a photo with this share of empty pixels shows an object with nothing behind it
 
 
 def default_budget(dataset: Dataset, steps: int) -> int:
@@ -31,7 +34,7 @@ def default_budget(dataset: Dataset, steps: int) -> int:
 def initial_gaussians(
     dataset: Dataset, budget: int, *, sh_degree: int = 3, background: Any = (0.0, 0.0, 0.0), seed: int = 0
 ) -> Gaussians:
-    """Round Gaussians at the data set's points, or if it has none, where its photos agree on a surface."""
+    """Round Gaussians at the data set's points, and on whatever its photos show where there are none."""
     budget, random = checks.static_int("budget", budget, 1), np.random.default_rng(seed)
     points, colors = dataset.points, dataset.colors
     if not len(points):
@@ -40,6 +43,12 @@ def initial_gaussians(
         warnings.warn(f"starting from a random {budget:,} of the {len(points):,} points: the budget", stacklevel=2)
         chosen = random.choice(len(points), budget, replace=False)
         points, colors = points[chosen], None if colors is None else colors[chosen]
+    elif dataset.views:
+        more = _fill(
+            dataset.views, points, min(_SWEPT_POINTS, (budget - len(points)) // 4), np.array(background), random
+        )
+        colors = np.full(points.shape, 0.5) if colors is None else checks.colors("colors", colors)
+        points, colors = np.concatenate([points, more[0]]), np.concatenate([colors, more[1]])
     points = points.astype(np.float32)
     gaussians = Gaussians.from_points(points, colors, sh_degree=sh_degree)
     largest = np.log(_MAX_SCALE * np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1))
@@ -62,20 +71,68 @@ def _sweep(
         pixels = random.random((16 * rays, 2)) * (camera.width, camera.height)
         seen = _sample(photo, pixels, background)
         chosen = np.argsort(seen[:, 3] == 0, kind="stable")[:rays]
-        to_world = np.linalg.inv(np.asarray(camera.K)).T @ np.asarray(camera.viewmat)[:3, :3]
-        directions = np.c_[pixels[chosen], np.ones(rays)] @ to_world
-        candidates = (positions[index] + directions[:, None] * _DEPTHS[:, None]).astype(np.float32)
+        candidates = _along(camera, pixels[chosen], _DEPTHS)
 
         # Where nothing tells the depths apart, this picks one near the subject.
         cost = 0.02 * abs(np.log(_DEPTHS) - random.normal(0, 0.2, (rays, 1)))
         for other in np.argsort(np.linalg.norm(positions - positions[index], axis=1))[1 : 1 + _NEIGHBOURS]:
-            there, _, visible = locate(views[other].camera, candidates)
-            found = _sample(views[other].photo, there * visible[..., None], background)
-            mismatch = np.minimum(abs(found - seen[chosen, None]).sum(axis=2), _MISMATCH)
-            cost += np.where(visible, np.where(found[..., 3] == 0, _HOLE, mismatch), _MISMATCH)
+            mismatch, visible = _mismatch(views[other], candidates, seen[chosen], background)
+            cost += np.where(visible, mismatch, _MISMATCH)
         points.append(candidates[np.arange(rays), cost.argmin(axis=1)])
         colors.append(seen[chosen, :3])
     return np.concatenate(points)[:count], np.concatenate(colors)[:count]
+
+
+def _fill(
+    views: Sequence[View], known: np.ndarray, count: int, background: np.ndarray, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `count` points for the parts of the photos that no known point covers, such as a plain wall or the sky.
+
+    Left bare, those would stay holes or be painted over by floaters. A point goes where many views agree on
+    its colour, or else on a backdrop beyond all the cameras, where it hides nothing.
+    """
+    sources, known = thinned(views, _SWEPT_VIEWS), thinned(known, _COVERING_POINTS)
+    backdrop = 2 + 2 * max(np.linalg.norm(position(view.camera)) for view in views)
+    points, colors = [], []
+    for view in sources:
+        camera = view.camera
+        pixels = random.random((count // len(sources), 2)) * (camera.width, camera.height)
+        seen = _sample(view.photo, pixels, background)
+        isolated = np.count_nonzero(seen[:, 3] == 0) > _ISOLATED * len(seen)
+        there, _, visible = locate(camera, known)
+        side = max(camera.width, camera.height) / _CELLS
+        covered, cells = (xy // side @ (1, _CELLS) for xy in (there[visible], pixels))
+        bare = ~np.isin(cells, covered) & (seen[:, 3] > 0)
+
+        candidates = _along(camera, pixels[bare], np.append(_DEPTHS[::2], backdrop))
+        votes = np.zeros(candidates.shape[:2])
+        for other in sources:
+            if other is not view:
+                mismatch, visible = _mismatch(other, candidates, seen[bare], background)
+                votes += np.where(visible, 1 - 2 * mismatch / _MISMATCH, 0)
+        votes[:, -1] = _QUORUM
+        best = votes.argmax(axis=1)
+        kept = (best < votes.shape[1] - 1) | (not isolated)
+        points.append(candidates[np.arange(len(best)), best][kept])
+        colors.append(seen[bare, :3][kept])
+    return np.concatenate(points), np.concatenate(colors)
+
+
+def _along(camera: Camera, pixels: np.ndarray, depths: np.ndarray) -> np.ndarray:
+    """The `[pixels, depths, 3]` points on the rays of those pixels."""
+    to_world = np.linalg.inv(np.asarray(camera.K)).T @ np.asarray(camera.viewmat)[:3, :3]
+    directions = np.c_[pixels, np.ones(len(pixels))] @ to_world
+    return (position(camera) + directions[:, None] * depths[:, None]).astype(np.float32)
+
+
+def _mismatch(
+    view: View, candidates: np.ndarray, colors: np.ndarray, background: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What a view holds against each ray's candidates having that ray's colour, and which of them it sees."""
+    there, _, visible = locate(view.camera, candidates)
+    found = _sample(view.photo, there * visible[..., None], background)
+    mismatch = np.minimum(abs(found - colors[:, None]).sum(axis=2), _MISMATCH)
+    return np.where(found[..., 3] == 0, _HOLE, mismatch), visible
 
 
 def _sample(photo: np.ndarray, pixels: np.ndarray, background: np.ndarray) -> np.ndarray:

@@ -82,10 +82,42 @@ def test_without_points_gaussians_start_near_the_surfaces():
     assert len(means) == 500 and np.median(KDTree(scenes.blobs().means).query(means)[0]) < 0.35
 
 
+def test_what_no_point_covers_starts_on_its_surface_or_beyond_the_cameras():
+    """A striped floor of radius 0.8 under a sky, with points only in its middle."""
+
+    def view(azimuth):
+        eye = np.array([0.8 * np.cos(azimuth), -0.5, 0.8 * np.sin(azimuth)])
+        camera = jax.device_get(
+            jaxgs.Camera.look_at(eye, [0, -0.1, 0], [0, -1, 0], width=64, height=64, fov_y_degrees=70)
+        )
+        pixels = np.stack([*np.mgrid[:64, :64][::-1] + 0.5, np.ones((64, 64))], axis=2)
+        rays = pixels @ np.linalg.inv(camera.K).T @ camera.viewmat[:3, :3]
+        hits = eye + rays * (0.5 / rays[..., 1:2])
+        on_floor = (rays[..., 1:2] > 0) & (np.linalg.norm(hits, axis=2, keepdims=True) < 0.8)
+        floor = np.dstack([0.5 + 0.4 * np.sin(5 * hits[..., ::2]), np.zeros((64, 64))])
+        sky = np.dstack([0.5 + 0.4 * rays[..., ::2] / np.linalg.norm(rays, axis=2, keepdims=True), np.ones((64, 64))])
+        return View("", camera, np.uint8(255 * np.where(on_floor, floor, sky)))
+
+    known = np.random.default_rng(0).uniform(-0.15, 0.15, (200, 3)) * [1, 0, 1]
+    dataset = Dataset(tuple(map(view, np.linspace(0, 2 * np.pi, 24, endpoint=False))), known)
+    start = jax.device_get(train.initial_gaussians(dataset, 4200, sh_degree=0))
+    np.testing.assert_allclose(start.means[:200], known, atol=1e-7)
+    added = start[200:]
+    sky, floor = added.means[added.sh[:, 0, 2] > 0], added.means[added.sh[:, 0, 2] < 0]
+    assert len(sky) > 100 and np.mean(np.linalg.norm(sky, axis=1) > 1) > 0.95, "none of the sky is among the cameras"
+    assert len(floor) > 100 and np.median(abs(floor[:, 1])) < 0.05
+    assert np.mean(abs(floor).max(axis=1) < 0.12) < 0.01, "what the points cover is left alone"
+
+
+def test_an_object_on_its_own_gets_no_backdrop():
+    frame, dataset = normalized(scenes.dataset())
+    assert abs(frame.leave_scene(train.initial_gaussians(dataset, 4000)).means).max() < 3
+
+
 def test_mcmc_grows_its_slots_and_learns_with_the_poses():
     _, dataset = normalized(scenes.dataset())
     config = train.Config(train.MCMC(120, 200), refine_poses=True)
-    first = train.init(config, train.initial_gaussians(dataset, 200, sh_degree=0), scenes.VIEWS, 50)
+    first = train.init(config, train.initial_gaussians(dataset, 50, sh_degree=0), scenes.VIEWS, 50)
     *earlier, (state, loss) = train.fit(config, first, dataset.views)
     assert first.model.gaussians.means.is_deleted(), "the step's buffers are donated"
     assert state.model.alive.sum() == 200 and state.events.added == 150
