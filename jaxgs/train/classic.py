@@ -17,7 +17,7 @@ from jaxgs.train.slots import Events, Model
 from jaxgs.train.strategy import MIN_OPACITY, Strategy
 
 if TYPE_CHECKING:
-    from jaxtyping import Float
+    from jaxtyping import Float, UInt
 
 _SHRINK = 1.6
 _RESET_LOGIT = math.log(2 * MIN_OPACITY / (1 - 2 * MIN_OPACITY))
@@ -25,10 +25,15 @@ _RECOVERY = 600  # the fewest steps between resets, by default
 
 
 class Pulls(NamedTuple):
-    """Since the last update: each Gaussian's summed screen gradient, and the number of views that saw it."""
+    """Since the last update: each Gaussian's summed screen gradient, and the number of views that saw it.
+
+    `seeds` give each Gaussian its own random numbers.
+    """
 
     total: Float[Array, "n"]
     views: Float[Array, "n"]
+    # Kept for life. If splits drew by slot, one rounding error that shifts the slots would redraw them all.
+    seeds: UInt[Array, "n"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,15 +56,15 @@ class Classic(Strategy):
         checks.static_int("reset_every", self.reset_every or 0, 0)
 
     def init(self, slots: int) -> Pulls:
-        return Pulls(jnp.zeros(slots, jnp.float32), jnp.zeros(slots, jnp.float32))
+        return Pulls(jnp.zeros(slots, jnp.float32), jnp.zeros(slots, jnp.float32), jnp.arange(slots, dtype=jnp.uint32))
 
     def observe(
         self, state: Pulls, model: Model, pull: Array, radii: Array, camera: Camera, step: Array, key: Array
     ) -> tuple[Pulls, Model]:
         x, y = (pull[..., 2], pull[..., 3]) if self.absolute else (pull[..., 0], pull[..., 1])
         lengths = jnp.sqrt((x * camera.width / 2) ** 2 + (y * camera.height / 2) ** 2)
-        seen = (jnp.atleast_2d(each).sum(axis=0, dtype=jnp.float32) for each in (lengths, radii[..., 0] > 0))
-        return jax.tree.map(jnp.add, state, Pulls(*seen)), model
+        total, views = (jnp.atleast_2d(each).sum(axis=0, dtype=jnp.float32) for each in (lengths, radii[..., 0] > 0))
+        return Pulls(state.total + total, state.views + views, state.seeds), model
 
     def wanted(self, state: Pulls, model: Model, step: Array | int) -> Array:
         kept, _, births = self._plan(state, model, step)
@@ -75,9 +80,15 @@ class Classic(Strategy):
         born = ~kept & (turn < births)
         source = jnp.where(born, jnp.argsort(-scores)[turn], jnp.arange(size))
         parent = jnp.zeros(size, bool).at[jnp.where(born, source, size)].set(True, mode="drop")
-        gaussians = sharding.take(model.gaussians, source)
+        gaussians, inherited = sharding.take((model.gaussians, state.seeds), source)
         halves = (born | parent) & (gaussians.scales.max(axis=1) > self.split_scale)
-        offsets = slots.to_world(gaussians, list(jax.random.normal(key, (3, size), gaussians.means.dtype)))
+
+        def draw(seed: Array, is_child: Array) -> tuple[Array, Array]:
+            of_offset, of_seed = jax.random.split(jax.random.fold_in(jax.random.fold_in(key, seed), is_child))
+            return jax.random.normal(of_offset, (3,), gaussians.means.dtype), jax.random.bits(of_seed, (), jnp.uint32)
+
+        normal, seeds = jax.vmap(draw, out_axes=(1, 0))(inherited, born.astype(jnp.uint32))
+        offsets = slots.to_world(gaussians, list(normal))
         gaussians = gaussians.replace(
             means=jnp.where(halves[:, None], gaussians.means + offsets, gaussians.means),
             log_scales=jnp.where(halves[:, None], gaussians.log_scales - math.log(_SHRINK), gaussians.log_scales),
@@ -98,7 +109,7 @@ class Classic(Strategy):
             reset=faded.sum(),
         )
         model = Model(slots.cleared(gaussians, ~alive), alive, slots.map_moments(forget, model.optimizer))
-        return self.init(size), model, events
+        return self.init(size)._replace(seeds=jnp.where(born, seeds, inherited)), model, events
 
     def _plan(self, state: Pulls, model: Model, step: Array | int) -> tuple[Array, Array, Array]:
         """Which Gaussians stay, their scores, and how many of them to double."""

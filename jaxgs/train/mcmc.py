@@ -41,7 +41,8 @@ class MCMC(Strategy):
         gaussians = model.gaussians
         gate = jax.nn.sigmoid(100 * (MIN_OPACITY - gaussians.opacities))
         strength = stage(jnp.where(model.alive, gate * self.noise * _FINAL_NOISE ** (step / self.steps), 0))
-        normal = jax.random.normal(key, (3, len(gate)), gate.dtype)
+        # A key for each axis, so that a slot's numbers do not depend on how many slots the devices made it.
+        normal = [jax.random.normal(each, gate.shape, gate.dtype) for each in jax.random.split(key, 3)]
         local = [
             strength.astype(gate.dtype) * row * scale
             for row, scale in zip(normal, split(gaussians.scales), strict=True)

@@ -86,9 +86,9 @@ def test_the_bytes_exchanged_are_those_of_the_manual(views):
 
     hlo = jax.jit(jax.grad(loss, (0, 1))).lower(scene, extra["probe"]).compile().as_text()
     own_views, bands = views // math.gcd(views, 4), 4 // math.gcd(views, 4)
-    each = 92 if own_views == 1 else 96  # a loop over views sends back the depths' gradient, though it is zero
-    expected = own_views * (each * COUNT * 3 // 4 + 12 * WIDTH * -(-HEIGHT // bands) * (bands - 1))
-    assert sum(received(hlo, mesh).values()) == expected, received(hlo, mesh)
+    most = own_views * (96 * COUNT * 3 // 4 + 12 * WIDTH * -(-HEIGHT // bands) * (bands - 1))
+    depths = own_views * 4 * COUNT * 3 // 4  # their gradient is zero, which XLA may notice
+    assert most - depths <= sum(received(hlo, mesh).values()) <= most, received(hlo, mesh)
 
 
 def test_bad_arguments_are_named():

@@ -1,6 +1,7 @@
 """One small capture that all tests of whole runs share, and with it one compiled step."""
 
 import functools
+import tempfile
 
 import jax
 import numpy as np
@@ -14,7 +15,14 @@ from tests.io import captures
 
 SIZE, VIEWS = 32, 16
 OPTIONS = {"steps": 120, "max_gaussians": 300, "sh_degree": 1}
-FLAGS = [word for name, value in OPTIONS.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+SHORT = {"steps": 300, "downscale": 8, "sh_degree": 1, "batch": 2}  # for real photos
+
+
+def flags(options):
+    return [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+
+
+FLAGS = flags(OPTIONS)
 
 
 @functools.cache
@@ -94,3 +102,22 @@ def assert_close(got, expected):
     for (path, a), b in zip(jax.tree.leaves_with_path(expected), jax.tree.leaves(got), strict=True):
         assert abs(a).max() > 0
         np.testing.assert_allclose(b, a, rtol=0, atol=2e-5 * abs(a).max(), err_msg=str(path))
+
+
+def scores(run, folder):
+    """The PSNR of a folder's scene on one device: over the run's held-out photos, and over all of them.
+
+    Rounding alone moves the first by tenths of a decibel, as a few photos show what training hardly saw.
+    """
+    scene = run.frame.enter_scene(jaxgs.load(folder / "scene.ply"))
+    groups = run.held_out.views, run.held_out.views + run.training.views
+    return [train.summarize(train.evaluate(scene, views))["psnr"] for views in groups]
+
+
+@functools.cache
+def short_run_alone(photos):
+    with tempfile.TemporaryDirectory() as folder:
+        run = train.Run(photos, folder, **SHORT)
+        run.train(checkpoint_every=1000)
+        run.finish()
+        return scores(run, run.folder)[1]

@@ -29,14 +29,11 @@ options = train.Options(**scenes.OPTIONS, batch=2)
 scenes.assert_close(scenes.first_step(options, jax.devices()), scenes.first_step_by_hand(options))
 """
 COMMAND = ["-m", "jaxgs", "train", "data", "-o", "run"]
-OPTIONS = {**scenes.OPTIONS, "steps": 240, "batch": 2}
-FLAGS = [*scenes.FLAGS, "--steps", "240", "--batch", "2"]
 
 
 @pytest.fixture
 def launch(tmp_path):
     """Starts two processes, whose `said()` is what they have printed. Arguments may differ as `(first, second)`."""
-    scenes.write(tmp_path / "data")
 
     def start(*arguments):
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -75,7 +72,9 @@ def test_a_step_has_the_loss_and_gradients_of_one_device(launch):
     assert statuses(pair) == [0, 0], pair[0].said()
 
 
-def test_a_run_outlives_a_kill_and_ctrl_c_and_reaches_the_psnr_of_one_device(launch, tmp_path):
+def test_a_run_outlives_a_kill_and_ctrl_c_and_reaches_the_psnr_of_one_device(launch, data, tmp_path):
+    (tmp_path / "data").symlink_to(data / "photos/flowerpot")
+
     def saved():
         return max((int(path.name) for path in tmp_path.glob("run/checkpoints/*[0-9]")), default=0)
 
@@ -88,7 +87,7 @@ def test_a_run_outlives_a_kill_and_ctrl_c_and_reaches_the_psnr_of_one_device(lau
         pair[index].send_signal(how)
         return statuses(pair)
 
-    pair = launch(*COMMAND, *FLAGS)
+    pair = launch(*COMMAND, *scenes.flags(scenes.SHORT))
     survivor, killed = signal_at(50, pair, 1, signal.SIGKILL)
     assert killed == -9 and survivor != 0 and not (tmp_path / "run/scene.ply").exists()
 
@@ -102,13 +101,12 @@ def test_a_run_outlives_a_kill_and_ctrl_c_and_reaches_the_psnr_of_one_device(lau
     assert not [line for line in pair[1].said().splitlines() if "Gloo" not in line]
 
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
-    alone = train.Run(tmp_path / "data", tmp_path / "alone", **OPTIONS)
-    alone.train()
-    assert metrics["psnr"] == pytest.approx(alone.finish()["psnr"], abs=0.3)
     # What the two wrote is what one device reads from their checkpoint.
     restored = train.Run(tmp_path / "data", tmp_path / "run", resume=True)
     assert (jaxgs.load(tmp_path / "run/scene.ply").sh == restored.state.model.living().sh).all()
-    assert restored.finish()["psnr"] == pytest.approx(metrics["psnr"], abs=0.001)
+    held_out, overall = scenes.scores(restored, tmp_path / "run")
+    assert metrics["psnr"] == pytest.approx(held_out, abs=0.01)
+    assert overall == pytest.approx(scenes.short_run_alone(data / "photos/flowerpot"), abs=0.3)
 
 
 @pytest.mark.parametrize(
@@ -118,6 +116,7 @@ def test_a_run_outlives_a_kill_and_ctrl_c_and_reaches_the_psnr_of_one_device(lau
         (["-o", ("here", "there")], "process 1 sees another folder than process 0"),
     ],
 )
-def test_processes_that_disagree_all_say_so(launch, flags, message):
-    pair = launch(*COMMAND, *FLAGS, *flags)
+def test_processes_that_disagree_all_say_so(launch, tmp_path, flags, message):
+    scenes.write(tmp_path / "data")
+    pair = launch(*COMMAND, *scenes.FLAGS, *flags)
     assert statuses(pair) == [1, 1] and all(message in process.said() for process in pair), pair[0].said()

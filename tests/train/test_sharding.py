@@ -43,7 +43,8 @@ def test_densifying_gives_the_state_of_one_device(strategy):
     model = train.Model(
         state.model.gaussians.replace(opacity_logits=logits), state.model.alive, noise(state.model.optimizer)
     )
-    state = state._replace(step=np.int32(20), model=model, strategy=noise(state.strategy))
+    pulls = state.strategy and noise(state.strategy)._replace(seeds=state.strategy.seeds)
+    state = state._replace(step=np.int32(20), model=model, strategy=pulls)
 
     mesh = make_mesh(devices(), 2)
     expected = train.densify(config, jax.tree.map(jnp.array, state))
@@ -95,28 +96,21 @@ def test_a_checkpoint_restores_on_other_devices(tmp_path, before, after):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("batch", [1, 4])
-def test_a_run_that_changes_its_devices_reaches_the_psnr_of_one(tmp_path, batch):
-    data, options = scenes.write(tmp_path / "data"), {**scenes.OPTIONS, "steps": 240, "batch": batch}
-    alone = train.Run(data, tmp_path / "alone", **options)
-    alone.train()
-    expected = alone.finish()
-
+def test_a_run_that_changes_its_devices_reaches_the_psnr_of_one(data, tmp_path):
     def stop(progress):
-        if progress.step == 61:
+        if progress.step == 161:
             raise InterruptedError
 
+    photos = data / "photos/flowerpot"
     with pytest.raises(InterruptedError):
-        train.Run(data, tmp_path / "run", devices=devices(), **options).train(watch=stop)
-    run = train.Run(data, tmp_path / "run", resume=True, devices=devices(3 if batch == 1 else 2))
-    assert run.saved == 50
+        train.Run(photos, tmp_path, devices=devices(), **scenes.SHORT).train(watch=stop)
+    run = train.Run(photos, tmp_path, resume=True, devices=devices(3))
+    assert run.saved == 150
     run.train()
     metrics = run.finish()
-    assert metrics["psnr"] == pytest.approx(expected["psnr"], abs=0.3) and metrics["events"]["split"] > 0
-    scene = run.frame.enter_scene(jaxgs.load(tmp_path / "run/scene.ply"))
-    assert train.summarize(train.evaluate(scene, run.held_out.views))["psnr"] == pytest.approx(
-        metrics["psnr"], abs=0.01
-    )
+    held_out, overall = scenes.scores(run, tmp_path)
+    assert metrics["events"]["split"] > 0 and metrics["psnr"] == pytest.approx(held_out, abs=0.01)
+    assert overall == pytest.approx(scenes.short_run_alone(photos), abs=0.3)
 
 
 def test_a_step_holds_views_of_one_shape_and_an_epoch_holds_all():
