@@ -42,8 +42,10 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
     except ValueError as error:
         raise ValueError(f"JAX found no cluster ({error}): give --coordinator, --processes and --process-id") from None
     if jax.default_backend() == "cpu":
-        # Only process 0 fills the cache, and on JAX 0.12.1 a program from there deadlocks with a freshly compiled one.
+        # On JAX 0.12.1, CPUs deadlock unless their programs agree in every detail: in whether they came from the
+        # cache, which only process 0 fills, and in the call stacks that they were traced from.
         jax.config.update("jax_enable_compilation_cache", False)
+        jax.config.update("jax_traceback_in_locations_limit", 0)
     wait()  # CPUs allow only 30 s for their first exchange, and loading may put them further apart than that
 
 
