@@ -9,6 +9,7 @@ import pytest
 from jaxgs.kernels import choice
 from jaxgs.kernels.native import library
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share any GPU
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
