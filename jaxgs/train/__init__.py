@@ -12,7 +12,7 @@ from jaxgs.train.losses import l1, over, photometric_loss, psnr, ssim
 from jaxgs.train.mcmc import MCMC
 from jaxgs.train.optimizer import Rates, make_optimizer
 from jaxgs.train.options import Options
-from jaxgs.train.poses import PoseRefinement, Poses, corrected
+from jaxgs.train.poses import Alignment, PoseRefinement, Poses, corrected
 from jaxgs.train.runs import Progress, Run
 from jaxgs.train.sharding import spread
 from jaxgs.train.slots import Events, Model
@@ -22,6 +22,7 @@ from jaxgs.train.strategy import Strategy
 
 __all__ = [
     "MCMC",
+    "Alignment",
     "Batch",
     "Batches",
     "Checkpoints",
