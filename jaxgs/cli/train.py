@@ -58,7 +58,7 @@ def train(
         steps: Gradient steps (default: 7000). Every schedule scales with it.
         downscale: Divide the photos' sides by this (default: 1).
         test_every: Hold out photos 0, N, 2N, ... in name order; 0 for none (default: the data's own split, or 8).
-        max_gaussians: The most Gaussians at any time (default: about 50 a step).
+        max_gaussians: The most Gaussians at any time (default: 30 to 60 for each photo of each step).
         strategy: How Gaussians are added and removed (default: absgrad).
         sh_degree: The degree of the view-dependent colour (default: 3).
         refine_poses: Also correct the training cameras, and write them to poses.json.

@@ -13,7 +13,8 @@ from jaxgs.io.datasets import Dataset, View
 from jaxgs.scene import Camera, Gaussians
 from jaxgs.train.frames import locate, position, thinned
 
-_PER_STEP, _PIXELS_EACH = 50, 16  # a Gaussian takes steps to place, and pixels to pin down
+_PER_STEP, _PIXELS_EACH = 30, 16  # a Gaussian takes steps to place, and pixels to pin down
+_SHORT_RUN = 2000  # a longer one is meant for more detail, and gets more for each step
 _MAX_SCALE = 0.05  # a stray point's neighbours are far, and it would start as a veil over every photo
 _SWEPT_POINTS, _SWEPT_VIEWS, _NEIGHBOURS = 10_000, 40, 8
 _DEPTHS = 1 / np.linspace(1 / 0.35, 1 / 4, 64, dtype=np.float32)
@@ -26,9 +27,10 @@ _ISOLATED = 0.05  # a photo with this share of empty pixels shows an object with
 
 
 def default_budget(dataset: Dataset, steps: int) -> int:
-    """50 Gaussians a step, or one for 16 pixels of all photos if that is less; but at least twice the points."""
+    """30 to 60 Gaussians a step, or one for 16 pixels of all photos if that is less; but at least twice the points."""
+    placed = int(_PER_STEP * steps * np.clip((steps / _SHORT_RUN) ** 0.25, 1, 2))
     pixels = sum(view.camera.width * view.camera.height for view in dataset.views)
-    return max(min(_PER_STEP * steps, pixels // _PIXELS_EACH), 2 * len(dataset.points), 1000)
+    return max(min(placed, pixels // _PIXELS_EACH), 2 * len(dataset.points), 1000)
 
 
 def initial_gaussians(
