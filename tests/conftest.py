@@ -8,6 +8,7 @@ import pytest
 
 from jaxgs.kernels import choice
 from jaxgs.kernels.native import library
+from tests.kernels.present import ABSENT
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share any GPU
 jax.config.update("jax_num_cpu_devices", 4)
@@ -18,12 +19,11 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(config, items):
-    """Leaves out Mosaic GPU's cases on a JAX that is too old for it."""
-    if choice.obstacle("mosaic_gpu", "float32"):
-        named = [item for item in items if hasattr(item, "callspec")]
-        dropped = [item for item in named if item.callspec.params.get("implementation") == "mosaic_gpu"]
-        config.hook.pytest_deselected(items=dropped)
-        items[:] = [item for item in items if item not in dropped]
+    """Leaves out the cases of a back end that this JAX lacks."""
+    named = [item for item in items if hasattr(item, "callspec")]
+    dropped = [item for item in named if item.callspec.params.get("implementation") in ABSENT]
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = [item for item in items if item not in dropped]
 
 
 @pytest.fixture(scope="session")

@@ -82,6 +82,8 @@ def obstacle(kernel: str, dtype: Any) -> str | None:
         capability = str(getattr(device, "compute_capability", ""))
         if not capability.replace(".", "").isdigit() or float(capability) < 8:
             return f"needs an NVIDIA GPU of the Ampere generation or newer, got {device.device_kind}"
+        if kernel == "mosaic_gpu" and float(capability) >= 12:
+            return f"does not compile for compute capability {capability}, which {device.device_kind} has"
     return None
 
 

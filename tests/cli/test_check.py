@@ -7,6 +7,7 @@ import pytest
 
 from jaxgs import cli, selfcheck
 from jaxgs.kernels import choice
+from tests.kernels.present import GPU_KERNEL
 
 
 def run(capsys, *operators):
@@ -18,13 +19,13 @@ def run(capsys, *operators):
 
 
 def plant(monkeypatch, faulty):
-    """An operator that doubles its input, unless it is asked for "triton"."""
+    """An operator that doubles its input, unless it is asked for the GPU's kernel."""
 
     def double(x, implementation):
-        return faulty(x) if implementation == "triton" else 2 * x
+        return faulty(x) if implementation == GPU_KERNEL else 2 * x
 
     problem = selfcheck.Problem(double, (np.float32([1, 2, 3]),))
-    monkeypatch.setattr(selfcheck, "OPERATORS", {"double": (("triton", "xla", "reference"), lambda: problem)})
+    monkeypatch.setattr(selfcheck, "OPERATORS", {"double": ((GPU_KERNEL, "xla", "reference"), lambda: problem)})
 
 
 def refuse(x):
@@ -45,9 +46,9 @@ def test_a_fault_is_named_and_fails_the_command(capsys, monkeypatch, faulty, cel
     plant(monkeypatch, faulty)
     status, rows, printed = run(capsys)
     assert status == 1
-    assert rows["double", "triton"][:3] == cells
+    assert rows["double", GPU_KERNEL][:3] == cells
     assert rows["double", "xla"][0] == "ok"
-    assert 'Do not use implementation="triton" for double' in printed
+    assert f'Do not use implementation="{GPU_KERNEL}" for double' in printed
 
 
 def test_one_wrong_integer_is_a_mismatch():
@@ -58,7 +59,7 @@ def test_what_cannot_run_gives_its_reason_and_is_no_failure(capsys, monkeypatch)
     plant(monkeypatch, refuse)
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     status, rows, _ = run(capsys)
-    assert (status, rows["double", "triton"]) == (0, ["unavailable", "-", "-", "-", "needs an NVIDIA GPU"])
+    assert (status, rows["double", GPU_KERNEL]) == (0, ["unavailable", "-", "-", "-", "needs an NVIDIA GPU"])
 
 
 def test_one_operator(capsys):

@@ -2,6 +2,7 @@ import pytest
 
 from tests.compile.cases import CASES, GPUS
 from tests.compile.faults import FAULTS
+from tests.kernels.present import HAS_TRITON
 
 
 def check(case, chip, report):
@@ -32,8 +33,8 @@ def test_compiles(compile_for, name, chip):
     ("name", "chip", "message"),
     [
         ("misaligned-dma", "v5e", "divisible|multiple of|aligned"),
-        ("unsupported-primitive", "sm_80", "Unimplemented primitive"),
-        ("spill", "sm_80", "planted.* spills"),
+        *[("unsupported-primitive", "sm_80", "Unimplemented primitive"), ("spill", "sm_80", "planted.* spills")]
+        * HAS_TRITON,
         ("no-kernel", "v5e", "no Pallas kernel"),
     ],
 )

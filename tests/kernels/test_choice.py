@@ -13,8 +13,7 @@ import jaxgs
 from jaxgs import tiles
 from jaxgs.kernels import choice
 from jaxgs.splatting.rasterization import IMPLEMENTATIONS
-
-HAS_MOSAIC_GPU = jax.__version_info__ >= (0, 11)
+from tests.kernels.present import GPU_KERNEL, HAS_MOSAIC_GPU, HAS_TRITON
 
 
 def defaults(dtype=np.float32):
@@ -50,7 +49,7 @@ def lowered_for(platform):
 
 
 def test_defaults():
-    assert defaults() == ("triton", "mosaic_tpu")
+    assert defaults() == (GPU_KERNEL, "mosaic_tpu")
 
 
 @pytest.mark.parametrize("name", ["triton", "mosaic_gpu", "mosaic_tpu"])
@@ -65,8 +64,15 @@ def test_other_gpus(monkeypatch, capability, kind):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax, "local_devices", lambda: [device])
     assert defaults()[0] == "xla"
-    assert_refused("triton", f"needs an NVIDIA GPU of the Ampere generation or newer, got {kind}")
+    assert_refused(GPU_KERNEL, f"needs an NVIDIA GPU of the Ampere generation or newer, got {kind}")
     assert_refused("mosaic_gpu", "needs")
+
+
+def test_a_gpu_that_only_triton_compiles_for(monkeypatch):
+    device = types.SimpleNamespace(compute_capability="12.0", device_kind="NVIDIA GeForce RTX 5090")
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    assert defaults()[0] == ("triton" if HAS_TRITON else "xla")
 
 
 def test_old_jax(monkeypatch):
@@ -87,8 +93,8 @@ def test_a_default_call_on_a_gpu_does_not_warn():
     mesh = jax.sharding.AbstractMesh((1,), ("chip",), abstract_device=gpu)
     with warnings.catch_warnings(), jax.sharding.use_abstract_mesh(mesh):
         warnings.simplefilter("error")
-        assert "triton" in lowered_for("cuda")
-        assert "triton" in sort_lowered_for("cuda")
+        assert GPU_KERNEL in lowered_for("cuda")
+        assert GPU_KERNEL in sort_lowered_for("cuda")
 
 
 def test_the_sort_lowers_for_a_program_on_several_tpus():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxgs
+from tests.kernels.present import GPU_KERNEL
 from tests.splatting.scenes import COMPILED, assert_close, psnr
 
 SCENES = ["garden", "fox_statue_sh0", "playbot_8k"]
@@ -28,7 +29,7 @@ def test_real_scenes(data, implementation, scene):
 
 
 @pytest.mark.parametrize("scene", SCENES)
-def test_crops_of_real_scenes_in_triton(data, scene):
+def test_crops_of_real_scenes_in_the_gpus_kernel(data, scene):
     """The crop is made after the projection, whose Jacobian depends on the image's size."""
     known = np.load(data / "renders" / f"{scene}.npz")
     camera = jaxgs.Camera(known["viewmat"], known["K"], *known["alpha"].shape[::-1])
@@ -47,12 +48,12 @@ def test_crops_of_real_scenes_in_triton(data, scene):
 
     (projection, values), count = crop(g)
     assert 100 < count <= rows
-    image, alpha = jaxgs.rasterize(projection, values, *size, implementation="triton")
+    image, alpha = jaxgs.rasterize(projection, values, *size, implementation=GPU_KERNEL)
     out = jaxgs.Rendering(image[..., :3], alpha, image[..., 3] / np.maximum(alpha, 1e-10), None, projection.radii)
     assert_matches(out, known, np.s_[200:240, 290:346])
 
 
-@pytest.mark.parametrize("implementation", [*COMPILED, "triton"])
+@pytest.mark.parametrize("implementation", [*COMPILED, GPU_KERNEL])
 def test_gsplat_cuda(data, implementation):
     known = np.load(data / "renders" / "gsplat_cuda.npz")
     names = ["means", "quats", "log_scales", "opacity_logits", "sh"]

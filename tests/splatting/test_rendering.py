@@ -8,6 +8,7 @@ import pytest
 from jax.test_util import check_grads
 
 import jaxgs
+from tests.kernels.present import GPU_KERNEL
 from tests.splatting.scenes import (
     COMPILED,
     HEIGHT,
@@ -21,7 +22,7 @@ from tests.splatting.scenes import (
 )
 
 EVERYONE = np.ones(40, bool)
-END_TO_END = [*COMPILED, "triton"]
+END_TO_END = [*COMPILED, GPU_KERNEL]
 
 
 @pytest.mark.parametrize("implementation", END_TO_END)
@@ -180,7 +181,7 @@ def test_the_orthographic_camera_shades_along_its_axis():
         ({"capacity": 1e6}, "capacity must be a static integer"),
         ({"implementation": "cuda"}, "implementation must be one of"),
         ({"autodiff": "both"}, "autodiff must be one of"),
-        ({"autodiff": "forward", "implementation": "triton"}, 'has no autodiff="forward"; use implementation="xla"'),
+        ({"autodiff": "forward", "implementation": GPU_KERNEL}, 'has no autodiff="forward"; use implementation="xla"'),
         ({"autodiff": "forward", "probe": np.zeros((40, 4))}, 'probe .* needs autodiff="reverse"'),
     ],
 )
@@ -191,14 +192,14 @@ def test_errors_name_the_argument(options, message):
 
 def test_a_named_implementation_never_turns_into_another(x64):
     with pytest.raises(ValueError, match='float32 only, got float64; use implementation="xla"'):
-        jaxgs.render(random_gaussians(dtype=np.float64), odd_camera(), implementation="triton")
+        jaxgs.render(random_gaussians(dtype=np.float64), odd_camera(), implementation=GPU_KERNEL)
     with pytest.raises(ValueError, match='"reference" takes at most'):
         jaxgs.render(random_gaussians(), odd_camera(width=2**14, height=2**14), implementation="reference")
 
 
 def test_a_kernel_for_other_hardware_raises():
-    traced = jax.jit(lambda g: jaxgs.render(g, odd_camera(), implementation="triton").image).trace(random_gaussians())
-    with pytest.raises(ValueError, match='"triton" cannot run on tpu; use implementation="xla"'):
+    traced = jax.jit(lambda g: jaxgs.render(g, odd_camera(), implementation=GPU_KERNEL).image).trace(random_gaussians())
+    with pytest.raises(ValueError, match=f'"{GPU_KERNEL}" cannot run on tpu; use implementation="xla"'):
         traced.lower(lowering_platforms=("tpu",))
 
 

@@ -11,6 +11,7 @@ import pytest
 import jaxgs
 from jaxgs.scene import framing, synthetic
 from jaxgs.splatting import make_mesh, render_sharded
+from tests.kernels.present import GPU_KERNEL
 
 COUNT, WIDTH, HEIGHT = 372, 40, 27  # no number of bands divides the height
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
@@ -41,7 +42,7 @@ def with_gradients(draw):
 
 @pytest.mark.parametrize(
     ("devices", "views", "implementation"),
-    [(4, 2, None), slow(4, 1, None), slow(4, 8, None), slow(3, 2, "xla"), slow(4, 2, "triton")],
+    [(4, 2, None), slow(4, 1, None), slow(4, 8, None), slow(3, 2, "xla"), slow(4, 2, GPU_KERNEL)],
 )
 def test_values_and_gradients_equal_those_of_one_device(devices, views, implementation):
     mesh, active = make_mesh(jax.devices("cpu")[:devices], views), np.arange(COUNT) % 7 > 0

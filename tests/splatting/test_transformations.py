@@ -12,9 +12,10 @@ import pytest
 from jax import lax
 
 import jaxgs
+from tests.kernels.present import GPU_KERNEL
 from tests.splatting.scenes import COMPILED, assert_close, odd_camera, random_gaussians, weighted_sum
 
-END_TO_END = [*COMPILED, pytest.param("triton", marks=pytest.mark.slow)]
+END_TO_END = [*COMPILED, pytest.param(GPU_KERNEL, marks=pytest.mark.slow)]
 SCENES = [random_gaussians(12, seed, degree=0) for seed in range(2)]
 CAMERAS = [odd_camera(width=19, height=11, angle=angle) for angle in (0.0, 0.3, 2.0)]
 

@@ -8,6 +8,7 @@ from jax.test_util import check_grads
 import jaxgs
 from jaxgs import tiles
 from jaxgs.tiles.render import IMPLEMENTATIONS as OFFERED
+from tests.kernels.present import GPU_KERNEL
 from tests.splatting import scenes
 from tests.splatting.scenes import COMPILED, assert_close, weighted_sum
 
@@ -175,7 +176,7 @@ def test_finite_differences(x64):
     check_grads(loss, fields[:6], order=1, modes=["rev"], eps=1e-8, atol=1e-6, rtol=1e-6)
 
 
-@pytest.mark.parametrize("implementation", [*COMPILED, pytest.param("triton", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("implementation", [*COMPILED, pytest.param(GPU_KERNEL, marks=pytest.mark.slow)])
 def test_102000_gaussians_from_covariances_to_an_image(implementation):
     rng, count = np.random.default_rng(0), 102_000
     means = (rng.uniform(size=(2, count)) * [[96], [128]]).astype(np.float32)

@@ -1,6 +1,7 @@
 """What `gaussian_sort` does not reach on a CPU with short rows: merges, strict interpreters, XLA for GPUs."""
 
 import functools
+import importlib
 
 import jax
 import numpy as np
@@ -8,10 +9,11 @@ import pytest
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jax.experimental.pallas import tpu as pltpu
 
-from jaxgs.kernels.gpu import sort_mosaic, sort_triton
+from jaxgs.kernels.gpu import sort_mosaic
 from jaxgs.kernels.rows import Rows
 from jaxgs.kernels.tpu import sort as sort_tpu
 from jaxgs.kernels.xla.sort import sort_at_once, sort_in_turn
+from tests.kernels.present import HAS_TRITON
 from tests.tiles.sorting import expected, random_rows
 
 
@@ -23,8 +25,9 @@ def assert_sorts(sort, counts, **options):
     np.testing.assert_array_equal(result, expected(counts, depths, ids))
 
 
-@pytest.mark.parametrize("kernel", [sort_triton, sort_mosaic, sort_tpu], ids=lambda kernel: kernel.__name__)
-def test_rows_of_many_blocks(kernel):
+@pytest.mark.parametrize("module", ["gpu.sort_triton"] * HAS_TRITON + ["gpu.sort_mosaic", "tpu.sort"])
+def test_rows_of_many_blocks(module):
+    kernel = importlib.import_module(f"jaxgs.kernels.{module}")
     block = kernel.MAX_BLOCK
     counts = [0, 1, block - 1, block, block + 1, 2 * block, 3 * block - 7, 4 * block + 1, 6 * block, 10 * block + 9]
     assert_sorts(kernel.sort, counts, interpret=True)

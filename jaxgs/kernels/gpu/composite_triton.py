@@ -8,10 +8,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax.experimental.pallas.triton as pltriton
 import jax.numpy as jnp
 from jax import Array
 from jax.experimental import pallas as pl
-from jax.experimental.pallas import triton as pltriton
 
 from jaxgs.kernels.gpu import composite
 

@@ -3,11 +3,11 @@
 import functools
 from typing import Any
 
+import jax.experimental.pallas.triton as pltriton
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental import pallas as pl
-from jax.experimental.pallas import triton as pltriton
 
 from jaxgs.kernels import network
 from jaxgs.kernels.rows import Rows, batch_as_rows, flat, pack_by_gather, padded_keys
