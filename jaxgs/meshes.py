@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 
 T = TypeVar("T")
 
@@ -30,9 +31,16 @@ def on_any_mesh(function: Callable[..., T], samples: int | None = None) -> Calla
 
         spec = jax.P() if samples is None else _leading_spec(args[samples])
         with jax.sharding.use_abstract_mesh(mesh):
+            arrays = jax.tree.map(_on_the_mesh, arrays)
             return jax.sharding.auto_axes(automatic, axes=mesh.explicit_axes, out_sharding=spec)(arrays)
 
     return run
+
+
+def _on_the_mesh(array: Any) -> Any:
+    """Resharding would also bring it there, but JAX cannot undo that for a batch of gradients."""
+    stray = jax.typeof(array).sharding.mesh.empty and jnp.issubdtype(array.dtype, jnp.floating)
+    return array * 1 if stray else array
 
 
 def mesh_of(types: Any) -> jax.sharding.AbstractMesh:

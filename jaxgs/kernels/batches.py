@@ -5,7 +5,7 @@ function stays one primitive, which notes each `vmap` around it and is lowered t
 are the devices known. On one device it is lowered to the function itself.
 
 An explicit mesh axis, or `vmap`'s `spmd_axis_name`, says how a batch is split. With automatic axes only XLA
-knows, later on, so batches are split as finely as the mesh allows: no device gets more items than it held.
+knows, later on, so batches are split as finely as the mesh allows, the outermost first.
 """
 
 from __future__ import annotations
@@ -213,8 +213,8 @@ def _partial_rule(trace: Any, *operands: Any, call: _Call) -> list[Any]:
 
 def _transpose_rule(*args: Any, call: _Call) -> Any:
     raise TypeError(
-        'grad and vjp need autodiff="reverse", and cannot be applied twice. '
-        'Use jax.hessian or jvp of grad for second derivatives, or implementation="reference"'
+        'grad and vjp cannot be applied twice, nor to a rendering with autodiff="forward". For second derivatives use '
+        'jax.hessian or implementation="reference", or autodiff="forward" in the sampling operators'
     )
 
 
@@ -273,6 +273,10 @@ def _splits(mesh: AbstractMesh, batches: Sequence[_Batch], layout: Sequence[tupl
         if entry
         else tuple(x for x in batch.axes if x in mesh.auto_axes)
         for batch, (_, entry) in zip(batches, layout, strict=True)
+    ]
+    # `spmd_axis_name` may name more devices than divide the batch.
+    given = [
+        axes * (size % math.prod(map(mesh.shape.get, axes)) == 0) for axes, (size, _) in zip(given, layout, strict=True)
     ]
     spare = () if any(batch.axes for batch in batches) else mesh.auto_axes
     takers = sorted((i for i, axes in enumerate(given) if not axes), key=lambda i: not all(batches[i].results))

@@ -196,7 +196,7 @@ def _sums(table: Array, index: Array, weights: Array) -> Array:
 
 
 def _sums_forward(*inputs: Array) -> tuple[Array, tuple[Array, ...]]:
-    return _sums(*inputs), inputs
+    return _sums.fun(*inputs), inputs  # not the `custom_vjp` itself, which would bar `jax.hessian`
 
 
 def _sums_backward(inputs: tuple[Array, ...], d_sums: Array) -> tuple[Array, None, Array]:

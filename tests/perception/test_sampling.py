@@ -1,6 +1,7 @@
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.test_util import check_grads
@@ -162,3 +163,17 @@ def test_bad_attention(name, value):
     good = {"value": VALUE, "value_spatial_shapes": LEVELS, "sampling_locations": LOCATIONS}
     with pytest.raises((ValueError, TypeError), match=f"^{name} "):
         multi_scale_deformable_attention(**good | {"attention_weights": WEIGHTS, name: value})
+
+
+@pytest.mark.slow
+def test_the_hessian_is_that_of_plain_autodiff():
+    rng = np.random.default_rng(0)
+    image, grid = rng.random((1, 2, 4, 5), np.float32), rng.uniform(-1, 1, (1, 3, 3, 2)).astype(np.float32)
+
+    def loss(scales, autodiff):
+        return jnp.sin(grid_sample(image * scales[0], grid * scales[1], autodiff=autodiff)).sum()
+
+    hessians = [
+        jax.jit(jax.hessian(loss), static_argnums=1)(np.float32([0.7, 0.9]), way) for way in ("reverse", "forward")
+    ]
+    np.testing.assert_allclose(*hessians, rtol=1e-4)

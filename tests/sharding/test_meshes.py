@@ -114,7 +114,7 @@ def test_linearize_works_and_grad_says_what_to_do():
 
     value, linear = jax.linearize(functools.partial(total, operator), SCALE)
     assert_close((value, linear(ROWS[0])), jax.jvp(functools.partial(total, plain), [SCALE], [ROWS[0]]))
-    with pytest.raises(TypeError, match='need autodiff="reverse"'):
+    with pytest.raises(TypeError, match='a rendering with autodiff="forward"'):
         jax.grad(functools.partial(total, operator))(SCALE)
 
 
@@ -152,3 +152,19 @@ def test_nested_views_on_two_axes():
     assert_close((results, jax.device_get(of_scene)), on_one_device("render")[:2], 1e-5)
     assert collectives(compiled) == {"all-reduce"}
     assert np.abs(of_scene["gaussians"].means).max() > 0
+
+
+def test_each_item_gets_its_gradient_of_an_array_that_is_on_no_mesh():
+    shared, each = np.float32([[[0.5, 1.0, 2.0]]]), np.random.default_rng(0).normal(size=(8, 1, 3)).astype(np.float32)
+    shared = np.tile(shared, (1, 4, 1))
+    gradients = jax.vmap(jax.grad(lambda sh, at: jnp.sum(jaxgs.spherical_harmonics(sh, at) ** 2)), (None, 0))
+    expected, mesh = gradients(shared, each), make_mesh("explicit", x=4)
+    with jax.set_mesh(mesh):
+        np.testing.assert_allclose(jax.jit(gradients)(shared, put(each, mesh, "x")), expected, rtol=1e-5)
+
+
+def test_a_named_axis_need_not_divide_the_batch():
+    images = np.random.default_rng(0).random((2, 6, 12, 12, 1), np.float32)
+    with jax.set_mesh(make_mesh("auto", x=4)):
+        got = jax.jit(jax.vmap(train.ssim, spmd_axis_name="x"))(*images)
+    np.testing.assert_allclose(got, jax.vmap(train.ssim)(*images), atol=1e-6)
