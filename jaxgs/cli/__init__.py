@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,7 @@ import jax
 
 from jaxgs import extras
 from jaxgs.io import FormatWarning
+from jaxgs.train import hosts
 
 COMMANDS = (
     "demo",
@@ -43,11 +45,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 config=(tyro.conf.FlagCreatePairsOff,),
             )
     except KeyboardInterrupt:
+        hosts.abandon(130)
         return 130
     except _EXPECTED as error:
         named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
         _report("error", named or str(error) or type(error).__name__)
+        hosts.abandon(1)
         return 1
+    except Exception:
+        if jax.distributed.is_initialized():
+            traceback.print_exc()
+            hosts.abandon(1)
+        raise
     return status or 0
 
 

@@ -9,7 +9,8 @@ def check(operators: tuple[str, ...] = (), /) -> int:
     """Try every implementation that this machine can run against the reference, forward and backward.
 
     Args:
-        operators: Any of rasterize, calc_render, gaussian_sort, voxelization, bev_pool_v2 and ssim; all by default.
+        operators: Any of render, rasterize, calc_render, gaussian_sort, voxelization, bev_pool_v2 and ssim;
+            all by default.
     """
     results, wrong = selfcheck.check(operators), []
     print(selfcheck.describe_machine(), end="\n\n")

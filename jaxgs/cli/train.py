@@ -14,6 +14,7 @@ from jaxgs import checks, extras
 from jaxgs.cli.options import Output, parse_color
 from jaxgs.train import Progress, Run, hosts, outputs
 from jaxgs.train.options import StrategyName
+from jaxgs.train.runs import Stopped
 from jaxgs.viewer import Viewer
 
 _VIEW_SECONDS = 2.0  # between the states that the viewer is given; drawing them takes time from training
@@ -118,7 +119,7 @@ def train(
     with _viewer(run, host, port) if view else contextlib.nullcontext() as viewer:
         try:
             _train_with_progress(run, checkpoint_every, viewer)
-        except KeyboardInterrupt:
+        except Stopped:
             _say(f"Stopped. --resume continues from step {run.saved or 0}.")
             return 130
         metrics = run.finish()

@@ -27,9 +27,16 @@ def read_origin(scene: str | os.PathLike[str]) -> np.ndarray:
 
 
 def check_origin(scene: str | os.PathLike[str], origin: np.ndarray) -> None:
-    """Raises if another origin is recorded for that name. Scenes in other formats may rely on it."""
-    if origin_file(scene).exists() and (read_origin(scene) != origin).any():
-        raise FileExistsError(f"{origin_file(scene)}: it holds another scene's origin: remove it, or use another name")
+    """Raises if `origin` is not the one of that name. Scenes that differ only in their format share it."""
+    file, name = origin_file(scene), Path(scene).name
+    if (read_origin(scene) == origin).all():
+        return
+    if file.exists():
+        raise FileExistsError(f"{file}: it holds another scene's origin: remove it, or use another name")
+    for suffix in (".ply", ".compressed.ply", ".splat", ".spz", ".sog"):
+        other = file.with_name(file.name.removesuffix(".origin.json") + suffix)
+        if other.exists() and other.name != name:
+            raise FileExistsError(f"{other}: an origin for {name} would move it too: use another name")
 
 
 def write_origin(scene: str | os.PathLike[str], origin: np.ndarray) -> None:

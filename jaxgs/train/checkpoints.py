@@ -46,14 +46,15 @@ class Checkpoints:
         level = log.level
         log.setLevel(logging.CRITICAL)
         try:
-            self._manager.save(step, args=items)
-        except MemoryError:
+            saved = self._manager.save(step, args=items)
+        except (MemoryError, jax.errors.JaxRuntimeError):
             raise
         except Exception as error:  # orbax passes on its storage layer's errors as plain `Exception`
-            cause = str(error).partition(" [")[0].partition("\n")[0]
-            raise OSError(f"{self.folder}: cannot write the checkpoint of step {step}: {cause}") from error
+            raise OSError(f"{self.folder}: cannot write the checkpoint of step {step}: {_cause(error)}") from error
         finally:
             log.setLevel(level)
+        if not saved:
+            raise FileExistsError(f"{self.folder}: cannot save step {step}, as it already holds step {self.latest}")
 
     def restore(self, like: Any) -> tuple[Any, dict[str, Any]]:
         """The newest tree, and its notes. `like` gives the structure; its shapes do not matter.
@@ -85,12 +86,17 @@ class Checkpoints:
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except MemoryError:
+        except (MemoryError, PermissionError, jax.errors.JaxRuntimeError):
             raise
         except Exception as error:  # orbax passes on its storage layer's errors as plain `Exception`
             raise ValueError(
-                f"{self.folder / str(self.latest)}: the checkpoint is damaged; delete it to go back to the one before"
+                f"{self.folder / str(self.latest)}: cannot read the checkpoint: {_cause(error)}. "
+                "If it is damaged, move it away to go back to the one before"
             ) from error
+
+
+def _cause(error: Exception) -> str:
+    return str(error).partition(" [")[0].partition("\n")[0][:300]
 
 
 def _target(stored: Any, like: Any) -> Any:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import secrets
+import sys
+import time
 import zlib
 from pathlib import Path
 from typing import Any
@@ -14,6 +17,7 @@ from jax.experimental import multihost_utils
 from jaxgs import checks
 
 _HEARTBEAT_SECONDS = 30  # of silence from one process, after which JAX ends the others
+_GRACE_SECONDS = 3  # for the others to tell of the same error, before the loss of process 0 aborts them
 
 
 def connect(coordinator: str | None = None, processes: int | None = None, process_id: int | None = None) -> None:
@@ -41,12 +45,25 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
         )
     except ValueError as error:
         raise ValueError(f"JAX found no cluster ({error}): give --coordinator, --processes and --process-id") from None
+    except jax.errors.JaxRuntimeError as error:
+        raise OSError(
+            f"cannot start the coordinator at {coordinator or 'its address'}: is the port free? ({error})"
+        ) from None
     if jax.default_backend() == "cpu":
         # On JAX 0.12.1, CPUs deadlock unless their programs agree in every detail: in whether they came from the
         # cache, which only process 0 fills, and in the call stacks that they were traced from.
         jax.config.update("jax_enable_compilation_cache", False)
         jax.config.update("jax_traceback_in_locations_limit", 0)
     wait()  # CPUs allow only 30 s for their first exchange, and loading may put them further apart than that
+
+
+def abandon(status: int) -> None:
+    """Ends a connected process that failed, and with it the others. On a usual exit it would wait for them."""
+    if jax.distributed.is_initialized():
+        sys.stdout.flush()
+        sys.stderr.flush()
+        time.sleep(_GRACE_SECONDS * leads())
+        os._exit(status)
 
 
 def leads() -> bool:

@@ -30,6 +30,10 @@ from jaxgs.train.steps import State
 _POLL = 10  # steps between asking the other processes whether one of them got Ctrl+C
 
 
+class Stopped(KeyboardInterrupt):
+    """Every process has stopped at the same step, and saved it."""
+
+
 class Progress(NamedTuple):
     """Where a run stands. The next step uses `state` up."""
 
@@ -176,11 +180,11 @@ class Run:
             stopping = step % poll == 0 and hosts.anyone(interrupted.is_set())
             if stopping or step % every == 0 or step == self.config.steps:
                 loop.check_finite(self.state)
-                notes = {"data": self._fingerprint, "seconds": self.seconds}
+                notes = {"data": self._fingerprint, "seconds": self.seconds, "budget": self.config.strategy.budget}
                 checkpoints.save(step, {"state": self.state, "history": self._history}, notes)
                 self.saved = step
             if stopping:
-                raise KeyboardInterrupt
+                raise Stopped
 
     def _write_scene(self, gaussians: Gaussians, offset: np.ndarray) -> None:
         path = self.folder / outputs.SCENE
@@ -221,6 +225,8 @@ class Run:
             raise ValueError(f"{data}: these are not the photos and poses that the run in {self.folder} started with")
         self._history, self.saved = jax.tree.map(np.array, tree["history"]), checkpoints.latest
         self._started -= notes["seconds"]
+        # The default budget may be another in a later release.
+        self.config = self.options.config(notes.get("budget", self.config.strategy.budget), self.devices)
         return jax.tree.map(jax.numpy.array, tree["state"]) if mesh is None else tree["state"]
 
     def _poses(self, refined: poses.Poses) -> dict[str, Any]:

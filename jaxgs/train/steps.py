@@ -133,11 +133,22 @@ def train_step(config: Config, state: State, batch: Batch) -> tuple[State, Array
     updates, moments = make_optimizer(config.steps, config.rates).update(of_gaussians, model.optimizer)
     model = Model(extras.require("optax").apply_updates(model.gaussians, updates), model.alive, moments)
     if poses is not None:
-        refine, visits = PoseRefinement(config.steps).update, (views, of_corrections, alignments)
-        poses, _ = lax.scan(lambda poses, visit: (refine(poses, *visit, state.step), None), poses, visits)
+        poses = _refined(config, poses, views, of_corrections, alignments, state.step)
     step = state.step + 1
     seen, model = strategy.observe(state.strategy, model, pull, radii, batch.camera, step, _key(config, step, 0))
     return _laid_out(config, State(step, model, seen, poses, state.events)), loss
+
+
+def _refined(config: Config, poses: Poses, views: Array, gradients: Array, alignments: Alignment, step: Array) -> Poses:
+    """Moves each view's camera. One that a step repeats moves once: the same move again would overshoot."""
+
+    def visit(poses: Poses, inputs: Any) -> tuple[Poses, None]:
+        repeated, *seen = inputs
+        return lax.cond(repeated, lambda: poses, lambda: refine(poses, *seen, step)), None
+
+    refine: Any = PoseRefinement(config.steps).update
+    repeated = jnp.tril(views[:, None] == views[None], -1).any(axis=1)
+    return lax.scan(visit, poses, (repeated, views, gradients, alignments))[0]
 
 
 def _compare(

@@ -116,6 +116,8 @@ def test_a_failed_checkpoint_is_one_line_and_keeps_the_one_before(tmp_path, capl
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
     assert train.Checkpoints(tmp_path / "kept").latest == 1
+    with pytest.raises(FileExistsError, match="cannot save step 1, as it already holds step 1"):
+        train.Checkpoints(tmp_path / "kept").save(1, tree, {})
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from importing the training libraries
@@ -139,3 +141,4 @@ def test_convert_carries_the_origin(tmp_path, refusal):
     jaxgs.save("near.ply", three())
     assert "far.origin.json: it holds another scene's origin" in refusal("convert near.ply far.ply")
     assert not (tmp_path / "far.ply").exists()
+    assert "near.ply: an origin for near.splat would move it too" in refusal("convert run/scene.ply near.splat")

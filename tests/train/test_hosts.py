@@ -109,6 +109,14 @@ def test_a_run_outlives_a_kill_and_ctrl_c_and_reaches_the_psnr_of_one_device(lau
     assert overall == pytest.approx(scenes.short_run_alone(data / "photos/flowerpot"), abs=0.3)
 
 
+@pytest.mark.parametrize("failing", [0, 1])
+def test_an_error_in_one_process_ends_both(launch, tmp_path, failing):
+    scenes.write(tmp_path / "data")
+    pair = launch("-m", "jaxgs", "train", ("gone", "data") if failing == 0 else ("data", "gone"), "-o", "run")
+    ended = [process.wait(200) for process in pair]  # JAX would give up after 300 s
+    assert ended[failing] == 1 and ended[1 - failing] != 0 and "gone: no such file" in pair[failing].said()
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

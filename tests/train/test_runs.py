@@ -137,7 +137,7 @@ def test_a_newer_or_damaged_checkpoint_is_named(photos, copy):
         train.Run(photos, copy, resume=True)
     notes.write_text(text)
     shutil.rmtree(copy / "checkpoints/120/arrays")
-    with pytest.raises(ValueError, match="120: the checkpoint is damaged"):
+    with pytest.raises(ValueError, match=r"120: cannot read the checkpoint.*If it is damaged"):
         train.Run(photos, copy, resume=True)
 
 

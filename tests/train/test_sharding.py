@@ -32,6 +32,19 @@ def test_a_step_has_the_loss_and_gradients_of_one_device(strategy, batch, poses)
     scenes.assert_close(got, expected)
 
 
+@pytest.mark.slow
+def test_a_camera_moves_as_on_one_device_and_only_once_in_a_step():
+    def corrections(shown, on):
+        config, state, views = scenes.start(train.Options(**scenes.OPTIONS, batch=len(shown), refine_poses=True), on)
+        batches = train.Batches(views, dataclasses.replace(config, batch=1, mesh=None))
+        batch = jax.tree.map(lambda *each: np.stack(each), *(batches[step] for step in shown))
+        return np.asarray(train.train_step(config, state._replace(step=state.step + 110), batch)[0].poses.corrections)
+
+    expected = corrections([0, 1], None)
+    assert np.count_nonzero(abs(expected).max(axis=1) > 1e-4) == 2
+    np.testing.assert_allclose(corrections([0, 1, 0, 0], devices()), expected, atol=1e-4 * abs(expected).max())
+
+
 @pytest.mark.parametrize("strategy", ["absgrad", slow("mcmc")])
 def test_densifying_gives_the_state_of_one_device(strategy):
     config = train.Options(steps=120, strategy=strategy).config(400)
