@@ -96,7 +96,7 @@ class Checkpoints:
 
 
 def _cause(error: Exception) -> str:
-    return str(error).partition(" [")[0].partition("\n")[0][:300]
+    return str(error).partition(" [")[0].partition("\n")[0]
 
 
 def _target(stored: Any, like: Any) -> Any:

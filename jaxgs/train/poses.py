@@ -116,6 +116,7 @@ class PoseRefinement:
         rise = min(1 + len(poses.residuals) / _RECOVERY, _MAX_RISE)
         best = jnp.minimum(best * rise, residual + _TINY)
         trust = (best / (residual + _TINY)) ** 4 * (age >= _TURN_FROM)
+        trust *= min(1, self.steps / _MIN_RUN)  # a shorter run's scene stays too rough to judge a pose by
 
         # Adam makes the scene wander by about the rate of its means, and free cameras would follow it. A pull
         # of that size holds a camera that was right, and fades too far to hold back one that was wrong.

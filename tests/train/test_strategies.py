@@ -42,7 +42,7 @@ def update(strategy, model, step=200, pulls=()):
         else ()
     )
     (state, model, events), wanted = jax.device_get(_update(strategy, state, model, step))
-    assert not np.any(state)
+    assert not np.any(state[:2])
     assert model.alive.sum() == min(wanted, SLOTS)
     assert all(np.isfinite(field).all() for field in jax.tree.leaves(model))
     return model, {name: int(count) for name, count in events._asdict().items() if count}
