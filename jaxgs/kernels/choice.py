@@ -22,6 +22,7 @@ from jaxgs.kernels.native import library
 
 T = TypeVar("T")
 Implementation = Literal["xla", "native", "triton", "mosaic_gpu", "mosaic_tpu", "reference"]
+Autodiff = Literal["reverse", "forward"]
 
 # The platform that each kernel is written for. On a CPU, Pallas kernels run in an interpreter.
 _HOME = {"native": "cpu", "triton": "cuda", "mosaic_gpu": "cuda", "mosaic_tpu": "tpu"}

@@ -15,6 +15,7 @@ from jax import Array, lax
 from jaxgs import checks
 from jaxgs.kernels import choice
 from jaxgs.kernels.batches import Axes, per_sample
+from jaxgs.kernels.choice import Autodiff
 from jaxgs.kernels.transforms import vary_like
 from jaxgs.kernels.xla import sampling as xla
 from jaxgs.meshes import on_any_mesh, sharded_alike
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 Padding = Literal["zeros", "border"]
-Autodiff = Literal["reverse", "forward"]
 
 
 def grid_sample(

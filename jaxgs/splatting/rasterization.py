@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import jax
 from jax import Array, lax
 
 from jaxgs import checks
 from jaxgs.kernels import blend, choice
-from jaxgs.kernels.choice import Implementation, Plan
+from jaxgs.kernels.choice import Autodiff, Implementation, Plan
 from jaxgs.kernels.compositors import COMPOSITORS
 from jaxgs.kernels.culling import finite_rows, keep_rows
 from jaxgs.kernels.transforms import vary_like
@@ -22,8 +22,6 @@ from jaxgs.splatting.projection import Projection
 
 if TYPE_CHECKING:
     from jaxtyping import Float
-
-Autodiff = Literal["reverse", "forward"]
 
 IMPLEMENTATIONS = (*COMPOSITORS, "reference")
 MAX_SIDE = 2**15  # pixels; tile and pixel indices then fit in int32

@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxgs import checks
 from jaxgs.exports import serializable
-from jaxgs.kernels.choice import Implementation
+from jaxgs.kernels.choice import Autodiff, Implementation
 from jaxgs.kernels.culling import finite_rows, keep_rows
 from jaxgs.meshes import on_any_mesh
 from jaxgs.scene import harmonics
@@ -20,7 +20,7 @@ from jaxgs.scene.camera import Camera, check_camera
 from jaxgs.scene.gaussians import Gaussians, check_gaussians
 from jaxgs.splatting import shading
 from jaxgs.splatting.projection import Projection
-from jaxgs.splatting.rasterization import Autodiff, Settings, check_settings, composite, shapes_of
+from jaxgs.splatting.rasterization import Settings, check_settings, composite, shapes_of
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float

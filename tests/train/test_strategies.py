@@ -79,6 +79,19 @@ def test_a_large_one_is_split_into_two_samples_of_itself():
     assert not remembers(after).any()
 
 
+def test_a_gaussian_splits_alike_in_any_slot_and_its_halves_differ_from_then_on():
+    model, pulls = model_of([0.1] * 20, [0.5] * 20), np.float32(np.arange(SLOTS) < 20)
+    state = CLASSIC.init(SLOTS)._replace(total=pulls, views=pulls)
+
+    def halves(shift):
+        moved = jax.tree.map(lambda rows: np.roll(rows, shift, 0) if rows.ndim else rows, (state, model))
+        (after, grown, _), _ = jax.device_get(_update(CLASSIC, *moved, 1800))
+        return np.sort(grown.living().means, axis=0), np.unique(after.seeds[grown.alive])
+
+    jax.tree.map(np.testing.assert_array_equal, halves(0), halves(7))
+    assert len(halves(0)[1]) == len(np.unique(halves(0)[0][:, 0])) == 40
+
+
 def test_faint_huge_and_broken_ones_are_pruned_and_their_slots_reused():
     before = model_of([0.001, 0.9, 0.001, 0.001, 0.9], [0.004, 0.5, 0.5, 0.5, 0.5])
     before.gaussians.means[2], before.gaussians.means[4] = np.nan, 30  # far away, a large one is the sky
