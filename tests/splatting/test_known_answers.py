@@ -29,6 +29,7 @@ def test_real_scenes(data, implementation, scene):
 
 
 @pytest.mark.parametrize("scene", SCENES)
+@pytest.mark.slow
 def test_crops_of_real_scenes_in_the_gpus_kernel(data, scene):
     """The crop is made after the projection, whose Jacobian depends on the image's size."""
     known = np.load(data / "renders" / f"{scene}.npz")

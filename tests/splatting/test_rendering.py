@@ -22,7 +22,7 @@ from tests.splatting.scenes import (
 )
 
 EVERYONE = np.ones(40, bool)
-END_TO_END = [*COMPILED, GPU_KERNEL]
+END_TO_END = [*COMPILED, pytest.param(GPU_KERNEL, marks=pytest.mark.slow)]
 
 
 @pytest.mark.parametrize("implementation", END_TO_END)
