@@ -215,10 +215,8 @@ class Run:
         if checkpoints.latest is None:
             return None
         one = Gaussians(*(np.zeros((1, *shape), np.float32) for shape in ((3,), (4,), (3,), (), (1, 3))))  # type: ignore[arg-type]
-        mesh, like = (
-            self.config.mesh,
-            jax.eval_shape(lambda: steps.init(dataclasses.replace(self.config, mesh=None), one, 1)),
-        )
+        mesh = self.config.mesh
+        like = jax.eval_shape(lambda: steps.init(dataclasses.replace(self.config, mesh=None), one, 1))
         like = like if mesh is None else steps.state_shardings(like, mesh)
         tree, notes = checkpoints.restore({"state": like, "history": self._history})
         if notes["data"] != self._fingerprint:

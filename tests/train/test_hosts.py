@@ -35,7 +35,7 @@ COMMAND = ["-m", "jaxgs", "train", "data", "-o", "run"]
 def launch(tmp_path):
     """Starts two processes, whose `said()` is what they have printed. Arguments may differ as `(first, second)`."""
 
-    def start(*arguments):
+    def start(*arguments, slurm=False):
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
         environment = {name: value for name, value in os.environ.items() if "_proxy" not in name.lower()} | {
@@ -48,7 +48,13 @@ def launch(tmp_path):
         for index in range(2):
             log = tmp_path / f"{index}.log"
             words = [word[index] if isinstance(word, tuple) else word for word in arguments]
-            words += ["--coordinator", address, "--processes", "2", "--process-id", str(index)]
+            if slurm:  # JAX looks for Slurm before any cloud, so it asks no server
+                job = {"JOB_ID": "1", "STEP_NODELIST": "127.0.0.1", "NTASKS": "2", "PROCID": str(index), "LOCALID": "0"}
+                environment |= {f"SLURM_{name}": value for name, value in job.items()}
+                environment["JAX_COORDINATOR_ADDRESS"] = address
+                words.append("--distributed")
+            else:
+                words += ["--coordinator", address, "--processes", "2", "--process-id", str(index)]
             with log.open("w") as file:
                 process = subprocess.Popen(
                     [sys.executable, *words], cwd=tmp_path, env=environment, stdout=file, stderr=file
@@ -107,6 +113,13 @@ def test_a_run_outlives_a_kill_and_ctrl_c_and_reaches_the_psnr_of_one_device(lau
     held_out, overall = scenes.scores(restored, tmp_path / "run")
     assert metrics["psnr"] == pytest.approx(held_out, abs=0.01)
     assert overall == pytest.approx(scenes.short_run_alone(data / "photos/flowerpot"), abs=0.3)
+
+
+def test_processes_find_each_other_from_slurms_variables(launch, tmp_path):
+    scenes.write(tmp_path / "data")
+    pair = launch(*COMMAND, "--steps", "2", "--test-every", "0", slurm=True)
+    assert statuses(pair) == [0, 0] and "on 4 devices" in pair[0].said(), pair[0].said()
+    assert jaxgs.load(tmp_path / "run/scene.ply").count >= 50
 
 
 @pytest.mark.parametrize("failing", [0, 1])
