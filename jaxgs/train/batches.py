@@ -55,11 +55,8 @@ class Batches:
 
     def _plan(self, epoch: int) -> list[list[int]]:
         """The views of each step of an epoch."""
-        order, size = (
-            np.random.default_rng([self._config.seed, 0, epoch]).permutation(len(self._views)),
-            self._config.batch,
-        )
-        groups = collections.defaultdict(list)
+        order = np.random.default_rng([self._config.seed, 0, epoch]).permutation(len(self._views))
+        size, groups = self._config.batch, collections.defaultdict(list)
         for turn, index in enumerate(order):
             _, camera, photo = self._views[index]
             window = self._windows[camera.width, camera.height]
@@ -68,7 +65,8 @@ class Batches:
         return order[sorted(steps)].tolist()
 
     def _show(self, index: int, step: int, random: np.random.Generator) -> Batch:
-        config, (_, camera, photo) = self._config, self._views[index]
+        config = self._config
+        _, camera, photo = self._views[index]
         width, height = self._windows[camera.width, camera.height]
         left, top = random.integers([camera.width - width + 1, camera.height - height + 1])
         photo = photo[top : top + height, left : left + width]

@@ -65,8 +65,7 @@ class Checkpoints:
         where = self.folder / str(self.latest)
         if self.latest is None:
             raise FileNotFoundError(f"{self.folder}: there is no checkpoint")
-        with self._reading():
-            notes = self._read("notes", self._orbax.args.JsonRestore())
+        notes = self._read("notes", self._orbax.args.JsonRestore())
         if (version := notes.pop("format_version", None)) != FORMAT_VERSION:
             raise ValueError(f"{where}: the checkpoint has format version {version}, but jaxgs reads {FORMAT_VERSION}")
         with self._reading():
@@ -75,12 +74,12 @@ class Checkpoints:
         if odd := wanted.keys() ^ stored.keys():
             raise ValueError(f"{where}: the checkpoint is of another kind of run: see {min(odd)}")
         targets = {name: _target(stored[name], leaf) for name, leaf in wanted.items()}
-        with self._reading():
-            arrays = self._read("arrays", self._orbax.args.StandardRestore(targets, strict=False))
+        arrays = self._read("arrays", self._orbax.args.StandardRestore(targets, strict=False))
         return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in wanted]), notes
 
     def _read(self, item: str, how: Any) -> Any:
-        return self._manager.restore(self.latest, args=self._orbax.args.Composite(**{item: how}))[item]
+        with self._reading():
+            return self._manager.restore(self.latest, args=self._orbax.args.Composite(**{item: how}))[item]
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:

@@ -46,11 +46,10 @@ def initial_gaussians(
         chosen = random.choice(len(points), budget, replace=False)
         points, colors = points[chosen], None if colors is None else colors[chosen]
     elif dataset.views:
-        more = _fill(
-            dataset.views, points, min(_SWEPT_POINTS, (budget - len(points)) // 4), np.array(background), random
-        )
+        count = min(_SWEPT_POINTS, (budget - len(points)) // 4)
+        more_points, more_colors = _fill(dataset.views, points, count, np.array(background), random)
         colors = np.full(points.shape, 0.5) if colors is None else checks.colors("colors", colors)
-        points, colors = np.concatenate([points, more[0]]), np.concatenate([colors, more[1]])
+        points, colors = np.concatenate([points, more_points]), np.concatenate([colors, more_colors])
     points = points.astype(np.float32)
     gaussians = Gaussians.from_points(points, colors, sh_degree=sh_degree)
     largest = np.log(_MAX_SCALE * np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1))
