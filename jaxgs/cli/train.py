@@ -14,6 +14,7 @@ import tyro
 
 from jaxgs._common import checks, extras
 from jaxgs.cli.options import Count, Output, parse_color
+from jaxgs.cli.progress import Bar
 from jaxgs.splatting.options import Primitive
 from jaxgs.train import Progress, Run, hosts, loop, outputs
 from jaxgs.train.options import DepthSource, Exposure, StrategyName
@@ -212,15 +213,7 @@ def _train_with_progress(
     run: Run, checkpoint_every: int | None, score_every: int | None, viewer: Viewer | None, logs: ModuleType | None
 ) -> None:
     total, shown = run.config.steps, -_VIEW_SECONDS
-    bar = extras.require("tqdm").tqdm(
-        desc="Training",
-        total=total,
-        initial=run.saved or 0,
-        unit="step",
-        mininterval=0.5,
-        smoothing=0.05,
-        disable=not hosts.leads(),
-    )
+    bar = Bar("Training", total, unit="step", done=run.saved or 0, hidden=not hosts.leads())
 
     def watch(progress: Progress) -> None:
         nonlocal shown
@@ -229,8 +222,7 @@ def _train_with_progress(
             status += f", held out {run.scores[-1]['psnr']:.2f} dB"
         if logs and hosts.leads():
             _log(writer(), run, progress)
-        bar.set_postfix_str(status, refresh=False)
-        bar.update()
+        bar.advance(status)
         if viewer and (time.monotonic() - shown > _VIEW_SECONDS or progress.step == total):
             model, shown = progress.state.model, time.monotonic()
             viewer.update(model.gaussians, active=model.alive, status=status, progress=(progress.step, total))
