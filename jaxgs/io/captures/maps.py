@@ -1,6 +1,7 @@
 """Masks and depth maps: finding a photo's, and resampling them as the photo was."""
 
 import posixpath
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ def attach(capture: Capture, project: Path, kinds: tuple[str, ...]) -> Capture:
     shots = []
     for shot in capture.shots:
         named = dict(shot.maps)
-        found = {kind: named.get(kind) or _find(shot, kind, finder) for kind, finder in finders.items()}
+        found = {kind: named.get(kind) or _find(shot.path, kind, finder) for kind, finder in finders.items()}
         shots.append(shot._replace(maps=tuple((kind, path) for kind, path in found.items() if path)))
     notes = [
         f"{len(lacking)} of {len(shots)} photos have no {kind} file, such as {lacking[0]}"
@@ -36,9 +37,24 @@ def attach(capture: Capture, project: Path, kinds: tuple[str, ...]) -> Capture:
     return capture._replace(shots=shots, notes=(*capture.notes, *notes), accounted=capture.accounted | used)
 
 
-def _find(shot: Shot, kind: str, finder: finding.Finder) -> Path | None:
+def stored_masks(paths: Sequence[Path], project: Path, invert: bool = False) -> Iterator[np.ndarray | None]:
+    """The mask of each of a project's photos, for posing, or None for a photo that has none.
+
+    A mask is bool `[H,W]` in the size and orientation in which its photo is stored, and true where the photo counts.
+    """
+    finder = finding.Finder(absolute(project), _PLACES["mask"][1])
+    for photo in paths:
+        if (path := _find(photo, "mask", finder)) is None:
+            yield None
+            continue
+        size = decoding.header(photo).size
+        image = extras.require("PIL.Image").fromarray(_mask(path))
+        yield (np.asarray(image.resize(size)) > 127) != invert
+
+
+def _find(photo: Path, kind: str, finder: finding.Finder) -> Path | None:
     """COLMAP's mask for images/a/b.jpg is masks/a/b.jpg.png, and Brush's is masks/a/b.png."""
-    photo = absolute(shot.path)
+    photo = absolute(photo)
     if finder.root not in photo.parents:
         return None
     parts = photo.relative_to(finder.root).parts
