@@ -20,7 +20,13 @@ _COLMAP_FORMATS = ("JPEG", "MPO", "PNG")  # Pillow's names for those that any bu
 _UNREAD_EXTENSIONS = (".jxl", ".exr", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
 
 
-def reconstruct(folder: str | os.PathLike[str], *, report: Callable[[str], Any] = lambda stage: None) -> Path:
+def reconstruct(
+    folder: str | os.PathLike[str],
+    *,
+    masks: bool = True,
+    invert_masks: bool = False,
+    report: Callable[[str], Any] = lambda stage: None,
+) -> Path:
     """Poses the photos in `folder`, its `images` or its one folder of photos, and returns the model's `sparse/0`.
 
     Up to 200 photos are matched in all pairs, and more with their neighbours in name order, as suits a
