@@ -9,50 +9,115 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 Approval = Callable[[Path, Path], None]
 
-_approval: contextvars.ContextVar[Approval | None] = contextvars.ContextVar("approval", default=None)
+_DRAFT_SUFFIX = ".part"
 
 
 class FormatWarning(UserWarning):
     """Something was left out or clamped on the way into or out of a file."""
 
 
+class _Draft(NamedTuple):
+    """A hidden file that is to take the place of another."""
+
+    name: Path  # as the caller gave it
+    target: Path  # with links followed, so that a link stays a link
+    file: Path
+
+
+# The finished drafts of the innermost `together` block.
+_waiting: contextvars.ContextVar[list[_Draft] | None] = contextvars.ContextVar("waiting", default=None)
+
+
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """Opens a new file, which takes the place of `path` only when the block ends without an error."""
-    target = Path(os.path.realpath(path))  # a link stays a link
+    """Opens a new file, which takes the place of `path` only when the block ends without an error.
+
+    Within `together`, it waits for the end of that block. An error of the system, such as a full disk, names `path`.
+    """
+    target = Path(os.path.realpath(path))
     if target.is_dir():
         raise IsADirectoryError(f"cannot write {path}: it is a folder")
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        file = draft.open("xb")
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-    try:
-        with file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if approve := _approval.get():
-            approve(Path(path), draft)
-        if target.exists():
-            shutil.copymode(target, draft)
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
+    if target.exists() and not target.is_file():
+        raise FileExistsError(f"cannot write {path}: it is a device or a pipe")
+    draft = _Draft(Path(path), target, target.with_name(f".{uuid.uuid4().hex}{_DRAFT_SUFFIX}"))
+    with contextlib.ExitStack() as stack:
+        waiting = _waiting.get()
+        if waiting is None:
+            waiting = stack.enter_context(_publishing(None))
+        try:
+            with naming(path), draft.file.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            waiting.append(draft)
+        except BaseException:
+            _discard(draft)
+            raise
 
 
 @contextlib.contextmanager
-def approving(approve: Approval) -> Iterator[None]:
-    """Within the block, `replacing` calls `approve(path, finished_draft)`, which may raise to keep the old file."""
-    token = _approval.set(approve)
+def together(approve: Approval | None = None) -> Iterator[None]:
+    """The files that `replacing` writes in the block all take their places at its end, or after an error none does.
+
+    Before that, `approve(path, finished_draft)` is called for each. It may raise to keep the old files.
+    """
+    with _publishing(approve) as drafts:
+        token = _waiting.set(drafts)
+        try:
+            yield
+        finally:
+            _waiting.reset(token)
+
+
+@contextlib.contextmanager
+def naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Puts `path` into an error of the system that names no file, or only a draft."""
     try:
         yield
+    except OSError as error:
+        if error.errno is None or (error.filename and not str(error.filename).endswith(_DRAFT_SUFFIX)):
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+
+
+@contextlib.contextmanager
+def _publishing(approve: Approval | None) -> Iterator[list[_Draft]]:
+    """Gives a list to add finished drafts to, and puts them in place when the block ends."""
+    drafts: list[_Draft] = []
+    try:
+        yield drafts
+        for draft in drafts:
+            with naming(draft.name):
+                if approve:
+                    approve(draft.name, draft.file)
+                if draft.target.exists():
+                    shutil.copymode(draft.target, draft.file)
+        _rename(drafts)
     finally:
-        _approval.reset(token)
+        for draft in drafts:
+            _discard(draft)
+
+
+def _rename(drafts: list[_Draft]) -> None:
+    """New names come first: only they can need room on the disk, and they can be taken back."""
+    new = {draft for draft in drafts if not draft.target.exists()}
+    with contextlib.ExitStack() as undo:
+        # Backwards, so that a scene appears after the sidecars that were written for it.
+        for draft in sorted(drafts[::-1], key=lambda draft: draft not in new):
+            with naming(draft.name):
+                os.replace(draft.file, draft.target)
+            if draft in new:
+                undo.callback(draft.target.unlink)
+        undo.pop_all()
+
+
+def _discard(draft: _Draft) -> None:
+    with contextlib.suppress(OSError):  # it is in its place, or could never be made
+        draft.file.unlink()
 
 
 def checksum(path: Path) -> str:

@@ -1,5 +1,6 @@
 """Writing rendered images and animations, with Pillow."""
 
+import io
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -47,8 +48,11 @@ def check_path(path: str | os.PathLike[str], *, animated: bool = False) -> str:
 def save_picture(path: str | os.PathLike[str], image: ArrayLike) -> None:
     """Writes `[H,W,3]` colours: floats in [0, 1], or uint8."""
     kind = check_path(path)
+    # Pillow writes a JPEG straight to a file's descriptor, and misses a write that a full disk cuts short.
+    content = io.BytesIO()
+    extras.require("PIL.Image").fromarray(to_uint8(image)).save(content, kind, quality=90)
     with replacing(path) as file:
-        extras.require("PIL.Image").fromarray(to_uint8(image)).save(file, kind, quality=90)
+        file.write(content.getvalue())
 
 
 def save_animation(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fractions
+import io
 import re
 import warnings
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ import numpy as np
 
 from jaxgs._common import extras
 from jaxgs.io import pictures
-from jaxgs.io.files import FormatWarning, replacing
+from jaxgs.io.files import FormatWarning, naming, replacing
 
 MAX_ANIMATION_PIXELS = 2_000_000_000  # Pillow holds every frame, at four bytes a pixel
 # The container, the codec and its options.
@@ -95,12 +96,15 @@ class Frames:
 
             def write(image: np.ndarray) -> None:
                 frame = av.VideoFrame.from_ndarray(pictures.to_uint8(image), format="rgb24")
-                video.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709")))
+                with naming(self._path):  # another video may be open too
+                    video.mux(stream.encode(frame.reformat(format="yuv420p", dst_colorspace="ITU709")))
 
             yield write
             video.mux(stream.encode())
 
 
 def _save_floats(path: Path, array: np.ndarray) -> None:
+    content = io.BytesIO()  # on a real file, NumPy's error for a full disk does not tell the cause
+    np.save(content, np.asarray(array, np.float32))
     with replacing(path) as file:
-        np.save(file, np.asarray(array, np.float32))
+        file.write(content.getvalue())
