@@ -68,10 +68,26 @@ def check_owned(folder: Path) -> None:
 
 
 def check_clearable(folder: Path, has_origin: bool) -> None:
-    """Raises if a new run would harm the user's files: those in a checkpoint, or a scene that shares its origin."""
+    """Raises if a new run would harm the user's files: in a checkpoint, beside its scene, or sharing its origin."""
     check_discardable(folder / CHECKPOINTS)
     if (has_origin or (folder / ORIGIN).exists()) and (others := origins.sharers(folder / SCENE)):
         raise FileExistsError(f"{others[0]}: a new run would change its {ORIGIN}: move it away, with that file if any")
+    _check_in_the_way(folder, [cameras_file(folder), *([folder / ORIGIN] if has_origin else [])])
+
+
+def _check_in_the_way(folder: Path, results: Sequence[Path]) -> None:
+    """Raises if a new run needs the place of a file that is not the old run's.
+
+    It needs those of its `results`. It also needs those of the scene's sidecars, which would move the new scene, or
+    give it the wrong cameras.
+    """
+    written = ledger(folder)
+    needed = [*results, folder / ORIGIN, cameras_file(folder)]
+    unlisted = _unlisted(folder, needed)
+    for path in needed:
+        is_edited_result = path in results and holds_run(folder) and written.knows(path)
+        if not is_edited_result and path not in unlisted:
+            Ledger(folder, "train", advice="choose another folder").check(path)
 
 
 def check_spared(folder: Path, photos: Iterable[Path], init: str | None = None) -> None:
@@ -91,9 +107,9 @@ def ledger(folder: Path) -> Ledger:
 
 
 def cameras_file(folder: Path) -> Path:
-    """Where a run's cameras go. A `cameras.json` that no run wrote stays, and the scene gets a file of its own."""
+    """Where a run's cameras go. A `cameras.json` that is not as a run wrote it stays, and the scene gets its own."""
     shared, own = folder / cameras.SHARED, folder / cameras.own_file(folder / SCENE).name
-    return own if own.exists() or (shared.exists() and not ledger(folder).knows(shared)) else shared
+    return own if own.exists() or (shared.exists() and not ledger(folder).owns(shared)) else shared
 
 
 def check_results(folder: Path, results: Sequence[Path]) -> None:
@@ -105,12 +121,17 @@ def check_results(folder: Path, results: Sequence[Path]) -> None:
 def make_way(folder: Path, results: Sequence[Path]) -> None:
     """Gets ready to write `results`. Those of a version 1 run may have been edited since, so they are moved aside."""
     check_results(folder, results)
-    if unlisted := _unlisted(folder, results):
-        aside = unused(folder / EARLIER)
-        for path in unlisted:
-            (aside / path.parent.relative_to(folder)).mkdir(parents=True, exist_ok=True)
-            shutil.move(path, aside / path.relative_to(folder))
-        warnings.warn(f"{folder}: moved the results of the earlier release to {aside}", FormatWarning, stacklevel=3)
+    _move_aside(folder, _unlisted(folder, results))
+
+
+def _move_aside(folder: Path, paths: Sequence[Path]) -> None:
+    if not paths:
+        return
+    aside = unused(folder / EARLIER)
+    for path in paths:
+        (aside / path.parent.relative_to(folder)).mkdir(parents=True, exist_ok=True)
+        shutil.move(path, aside / path.relative_to(folder))
+    warnings.warn(f"{folder}: moved the results of the earlier release to {aside}", FormatWarning, stacklevel=4)
 
 
 def _unlisted(folder: Path, paths: Sequence[Path]) -> list[Path]:
@@ -122,15 +143,18 @@ def _unlisted(folder: Path, paths: Sequence[Path]) -> list[Path]:
 
 
 def clear(folder: Path, results: Sequence[Path] = ()) -> None:
-    """Removes a run's files, and whatever is in the way of the next one's `results`. Other files stay.
+    """Removes a run's files. Those that were edited since go only if they are among the next run's `results`.
 
-    The record goes last, so that what a kill leaves is still a run's.
+    Other files stay, and if one is in the way this raises before anything changes. The record goes last, so that
+    what a kill leaves is still a run's.
     """
     check_owned(folder)
-    named = [folder / name for name in _RESULTS]
-    written = filter(ledger(folder).knows, (*named, *folder.glob(f"{RENDERS}/*")))
-    # An origin that stayed would move the next scene.
-    for path in {*written, *_unlisted(folder, named), *results, folder / ORIGIN}:
+    _check_in_the_way(folder, results)
+    # A run of format version 1 wrote these two only at times, so they may be the user's.
+    _move_aside(folder, _unlisted(folder, [folder / ORIGIN, folder / POSES]))
+    named = [folder / name for name in (*_RESULTS, cameras.SHARED, cameras.own_file(folder / SCENE).name)]
+    unchanged = filter(ledger(folder).owns, (*named, *folder.glob(f"{RENDERS}/*")))
+    for path in {*unchanged, *_unlisted(folder, named), *results}:
         path.unlink(missing_ok=True)
     with contextlib.suppress(OSError):  # it is missing, or holds other files
         (folder / RENDERS).rmdir()
