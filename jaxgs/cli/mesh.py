@@ -8,7 +8,7 @@ import tyro
 
 from jaxgs import editing
 from jaxgs._common import checks, extras
-from jaxgs.cli import scenes
+from jaxgs.cli import mesh_masks, scenes
 from jaxgs.cli.options import Box, File, Output, SpzAxes
 from jaxgs.io.files import replacing
 from jaxgs.io.ledger import Ledger
@@ -26,6 +26,8 @@ def mesh(
     cameras: File = None,
     spz_axes: SpzAxes = None,
     overwrite: bool = False,
+    data: Annotated[Path | None, tyro.conf.arg(metavar="FOLDER", help_behavior_hint="")] = None,
+    ignore_masks: bool = False,
 ) -> None:
     """Fuse the depths that a scene's cameras see into a coloured mesh.
 
@@ -38,20 +40,30 @@ def mesh(
         cameras: The scene's cameras.json (default: the one beside it).
         spz_axes: The axes of the scene if it is an SPZ file.
         overwrite: Replace the output even if this command did not write it, or it has changed since.
+        data: The data set whose masks say which pixels to leave out (default: the one that holds the cameras' photos).
+        ignore_masks: Also mesh what the masks hide.
     """
     if (kind := output.suffix.lower()[1:]) not in ("ply", "glb"):
         raise ValueError(f"{output}: a mesh is written as .ply or .glb")
     checks.static_int("--resolution", resolution, 2)
+    if data and ignore_masks:
+        raise ValueError("give --data or --ignore-masks, not both")
     trimesh, ledger = extras.require("trimesh"), Ledger(output.parent, "mesh", overwrite)
     scenes.check_writable(output, ledger, scene, cameras)
     opened = scenes.open_scene(scene, spz_axes, cameras)
     if not opened.views:
         raise ValueError(f"{scene}: a mesh needs the scene's cameras: give their cameras.json with --cameras")
+    origin = opened.shift + origins.read_origin(opened.file)
+    origins.check_origin(output, origin)
+    if moves := (origins.read_origin(output) != origin).any():
+        ledger.check(origins.origin_file(output))
+    masks = None if ignore_masks else mesh_masks.find(opened, data)
     found = editing.extract_mesh(
         opened.gaussians,
         opened.cameras,
         resolution=resolution,
         box=None if crop is None else np.reshape(crop, (2, 3)) - opened.shift,
+        masks=masks,
         keep_crumbs=keep_crumbs,
         primitive=opened.primitive,
         antialias=opened.antialias,
@@ -64,10 +76,12 @@ def mesh(
         colors = np.round(255 * linear).astype(np.uint8)
     with ledger.guarding(), replacing(output) as file:
         file.write(trimesh.Trimesh(vertices, found.faces, vertex_colors=colors, process=False).export(file_type=kind))
+        if moves:
+            origins.write_origin(output, origin)
     corners = " ".join(f"{value:.9g}" for value in (found.box + opened.shift).ravel().round(4))
     print(f"Meshed --crop {corners}, from {len(opened.views)} cameras")
     if found.crumbs:
         print(f"Left out {found.crumbs:,} small loose pieces, which --keep-crumbs keeps")
     print(f"Wrote {len(vertices):,} vertices and {len(found.faces):,} faces to {output}")
-    if (origin := opened.shift + origins.read_origin(opened.file)).any():
-        print(f"Its positions are relative to the scene's point {origin.tolist()}")
+    if origin.any():
+        print(f"Its positions are relative to the origin in {origins.origin_file(output).name}")

@@ -1,28 +1,27 @@
-"""A mesh from a scene: its median depths are fused into signed distances (Curless and Levoy 1996)."""
+"""A mesh from a scene: marching cubes on the signed distances of `fusion.py`, a slab of the grid at a time."""
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 from numpy.typing import ArrayLike
 
 from jaxgs._common import checks, extras
-from jaxgs.scene import Camera, Gaussians, depth_to_points, rays, rotations
+from jaxgs.editing import fusion
+from jaxgs.editing.fusion import Surface
+from jaxgs.scene import Camera, Gaussians
+from jaxgs.scene.camera import check_camera, without_scale
 from jaxgs.scene.gaussians import check_gaussians
-from jaxgs.splatting import render
 from jaxgs.splatting.options import Primitive
 from jaxgs.train.frames import thinned
 
-MAX_VOXELS = 2**29  # they take 8 bytes each, and as much again for the marching cubes
-_TRUNCATION = 4  # voxels; a depth says nothing of what lies further behind it
-_SOLID = 0.5  # under this alpha, a pixel has no surface
+MAX_VOXELS = 2**29  # every view visits every voxel, so this bounds the time
+_SLAB_VOXELS = 257**3  # they take about 10 bytes each; the default grid is one slab, as each slab draws all views
 _SURVEYED_VIEWS, _SURVEY_STRIDE = 40, 4
 _NEARBY = 2  # viewing distances; by default, what lies further from a camera is backdrop
 _CRUMB = 0.002  # a piece with a smaller share of the faces is a crumb
@@ -42,28 +41,29 @@ def extract_mesh(
     *,
     resolution: int = 256,
     box: ArrayLike | None = None,
+    masks: Sequence[np.ndarray | None] | None = None,
     keep_crumbs: bool = False,
     primitive: Primitive = "gaussian",
     antialias: bool = False,
 ) -> Mesh:
     """The coloured surface that the cameras see, on a grid of `resolution` voxels along the longest side of `box`.
 
-    `box` is two corners, and by default holds what the cameras see nearby. `primitive` and `antialias` are `render`'s.
+    `box` is two corners, and by default holds what the cameras see nearby. `masks` has one entry for each camera:
+    None, or a boolean `[H,W]` array that is false at the pixels to ignore. `primitive` and `antialias` are `render`'s.
     """
     check_gaussians(gaussians)
     checks.static_int("resolution", resolution, 2)
     if not len(cameras):
         raise ValueError("a mesh needs at least one camera")
-    if any(camera.viewmat_end is not None for camera in cameras):
-        raise ValueError("a mesh needs cameras without viewmat_end")
-    measure, scene = extras.require("skimage.measure"), jax.device_put(gaussians)
+    masks = [None] * len(cameras) if masks is None else masks
+    _check_views(cameras, masks)
+    views = [(without_scale(camera), mask) for camera, mask in zip(cameras, masks, strict=True)]
+    scene = jax.device_put(gaussians)
 
-    def views(cameras: Sequence[Camera]) -> Iterator[tuple[Camera, Array, Array]]:
-        for camera in cameras:
-            depth, color = _surface(scene, camera, primitive, antialias)
-            yield camera, depth, color
+    def surfaces(views: Sequence[tuple[Camera, np.ndarray | None]]) -> Iterator[Surface]:
+        return (Surface.of(scene, camera, mask, primitive, antialias) for camera, mask in views)
 
-    corners = _surveyed(views(thinned(list(cameras), _SURVEYED_VIEWS))) if box is None else _checked(box)
+    corners = _surveyed(surfaces(thinned(views, _SURVEYED_VIEWS))) if box is None else _checked(box)
     voxel = np.ptp(corners, axis=0).max() / resolution
     shape = tuple(math.ceil(side / voxel - 1e-6) + 1 for side in np.ptp(corners, axis=0))
     if math.prod(shape) > MAX_VOXELS:
@@ -72,35 +72,78 @@ def extract_mesh(
             f"{MAX_VOXELS:,} voxels: lower it, or crop"
         )
 
-    grid = jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.float32)
-    for camera, depth, _ in views(cameras):
-        grid = _fused(grid, _in_voxels(camera, corners[0], voxel), depth / np.float32(voxel))
-    distances, cubes = np.array(grid[0]), _whole_cubes(np.asarray(grid[1]) > 0)
-    del grid
+    # Slabs are cut across the longest side. A cyclic order of the axes keeps the faces pointing outwards.
+    axes = np.roll(np.arange(3), -int(np.argmax(shape)))
+
+    def in_voxels() -> Iterator[Surface]:
+        return (surface.in_voxels(corners[0], axes, voxel) for surface in surfaces(views))
+
+    with _naming_resolution(resolution):
+        vertices, faces = _marched(in_voxels, [shape[axis] for axis in axes])
+        if not len(faces):
+            raise ValueError(f"the cameras see no surface between {corners[0].tolist()} and {corners[1].tolist()}")
+        faces, crumbs = (faces, 0) if keep_crumbs else _without_crumbs(faces)
+        used, faces = np.unique(faces, return_inverse=True)
+        colors = fusion.vertex_colors(in_voxels(), vertices[used])
+        places = (corners[0] + voxel * vertices[used][:, np.argsort(axes)]).astype(np.float32)
+        return Mesh(places, faces.reshape(-1, 3).astype(np.int32), colors, corners, crumbs)
+
+
+def _check_views(cameras: Sequence[Camera], masks: Sequence[np.ndarray | None]) -> None:
+    if len(masks) != len(cameras):
+        raise ValueError(f"masks must have one entry for each of the {len(cameras)} cameras, got {len(masks)}")
+    for number, (camera, mask) in enumerate(zip(cameras, masks, strict=True)):
+        check_camera(camera)
+        if camera.viewmat_end is not None:
+            raise ValueError("a mesh needs cameras without viewmat_end")
+        if mask is not None:
+            checks.Shapes().check(f"masks[{number}]", mask, f"{camera.height} {camera.width}")
+            checks.holds(f"masks[{number}]", mask, bool)
+
+
+@contextlib.contextmanager
+def _naming_resolution(resolution: int) -> Iterator[None]:
+    """Replaces an allocator's error by one that says what to change."""
     try:
-        vertices, faces, _, _ = measure.marching_cubes(distances, 0, mask=cubes, allow_degenerate=False)
-    except (RuntimeError, ValueError) as error:  # for no crossing among the cubes, or none at all
-        between = f"{corners[0].tolist()} and {corners[1].tolist()}"
-        raise ValueError(f"the cameras see no surface between {between}") from error
-    faces, crumbs = (faces, 0) if keep_crumbs else _without_crumbs(faces)
-    used, faces = np.unique(faces, return_inverse=True)
-    vertices = jnp.asarray(vertices[used], jnp.float32)
-
-    sums = jnp.zeros((len(vertices), 4), jnp.float32)
-    for camera, depth, color in views(cameras):
-        sums += _colors_seen(vertices, _in_voxels(camera, corners[0], voxel), depth / np.float32(voxel), color)
-    colors = np.round(255 * np.clip(np.asarray(sums[:, :3] / jnp.maximum(sums[:, 3:], 1e-30)), 0, 1)).astype(np.uint8)
-    places = (corners[0] + voxel * np.asarray(vertices)).astype(np.float32)
-    return Mesh(places, faces.reshape(-1, 3).astype(np.int32), colors, corners, crumbs)
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if isinstance(error, MemoryError) or "out of memory" in str(error).lower():
+            message = f"there is too little memory for a mesh at a resolution of {resolution}: lower it, or crop"
+            raise ValueError(message) from error
+        raise
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _surface(gaussians: Gaussians, camera: Camera, primitive: Primitive, antialias: bool) -> tuple[Array, Array]:
-    """The median depth, which is 0 where there is no surface, and the colour."""
-    drawn = render(gaussians, camera, primitive=primitive, antialias=antialias, geometry=True)
-    assert drawn.median_depth is not None
-    color = drawn.image / jnp.maximum(drawn.alpha, _SOLID)[..., None]
-    return jnp.where(drawn.alpha > _SOLID, drawn.median_depth, 0), color
+def _marched(surfaces: Callable[[], Iterable[Surface]], shape: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The vertices, in voxels, and the faces of the whole grid. Each slab shares its last slice with the next."""
+    cubes = shape[0] - 1
+    most = max(1, _SLAB_VOXELS // (shape[1] * shape[2]) - 1)
+    thickness = math.ceil(cubes / math.ceil(cubes / most))  # the same for all, so that fusion compiles once
+    starts = range(0, cubes, thickness)
+    all_vertices, all_faces = [], []
+    for start in starts:
+        slab = fusion.fuse(surfaces(), (thickness + 1, *shape[1:]), start)
+        vertices, faces = _marching_cubes(*(part[: shape[0] - start] for part in slab))
+        del slab
+        all_faces.append(faces + sum(map(len, all_vertices)))
+        all_vertices.append(vertices + np.float32([[start, 0, 0]]))
+    vertices, faces = np.concatenate(all_vertices), np.concatenate(all_faces)
+
+    # Both slabs find the same vertices on the slice that they share, and the faces are given the first of each pair.
+    shared = np.flatnonzero(np.isin(vertices[:, 0], starts[1:]))
+    _, first, group = np.unique(vertices[shared], axis=0, return_index=True, return_inverse=True)
+    merged = np.arange(len(vertices), dtype=np.int32)
+    merged[shared] = shared[first][group.ravel()]
+    faces = merged[faces]
+    return vertices, faces[(faces != np.roll(faces, 1, axis=1)).all(axis=1)]
+
+
+def _marching_cubes(distances: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    measure = extras.require("skimage.measure")
+    try:
+        vertices, faces, _, _ = measure.marching_cubes(distances, 0, mask=_whole_cubes(seen), allow_degenerate=False)
+    except (RuntimeError, ValueError):  # for no crossing among the cubes, or none at all
+        return np.zeros((0, 3), np.float32), np.zeros((0, 3), np.int32)
+    return vertices, faces
 
 
 def _checked(box: ArrayLike) -> np.ndarray:
@@ -110,12 +153,12 @@ def _checked(box: ArrayLike) -> np.ndarray:
     return np.sort(corners.reshape(2, 3), axis=0)
 
 
-def _surveyed(views: Iterator[tuple[Camera, Array, Array]]) -> np.ndarray:
+def _surveyed(surfaces: Iterable[Surface]) -> np.ndarray:
     """The corners of a box around nearly all of the nearby surface."""
     some = np.s_[::_SURVEY_STRIDE, ::_SURVEY_STRIDE]
     samples = [
-        np.dstack([np.asarray(depth_to_points(depth, camera))[some], np.asarray(depth)[some]]).reshape(-1, 4)
-        for camera, depth, _ in views
+        np.dstack([np.asarray(surface.points())[some], np.asarray(surface.depth)[some]]).reshape(-1, 4)
+        for surface in surfaces
     ]
     points = np.concatenate(samples, dtype=np.float64)
     if not len(points := points[np.isfinite(points).all(axis=1)]):
@@ -123,47 +166,6 @@ def _surveyed(views: Iterator[tuple[Camera, Array, Array]]) -> np.ndarray:
     nearby = points[abs(points[:, 3]) <= _NEARBY * np.median(abs(points[:, 3])), :3]
     low, high = np.quantile(nearby, [0.005, 0.995], axis=0)
     return np.array([low, high]) + np.array([[-0.05], [0.05]]) * (high - low).max()
-
-
-def _in_voxels(camera: Camera, corner: np.ndarray, voxel: float) -> Camera:
-    """The camera in coordinates that count voxels from the grid's corner."""
-    viewmat, K = np.array(camera.viewmat, np.float64), np.array(camera.K, np.float64)
-    viewmat[:3, 3] = (viewmat[:3, 3] + viewmat[:3, :3] @ corner) / voxel
-    K[:2, :2] *= voxel if camera.model == "ortho" else 1
-    return jax.tree.map(lambda array: np.asarray(array, np.float32), camera.replace(viewmat=viewmat, K=K))
-
-
-def _looked_up(points: Array, camera: Camera, depth: Array) -> tuple[Array, tuple[Array, Array], Array]:
-    """How far each point lies in front of the surface that its pixel shows, that pixel, and whether there is one."""
-    local = rotations.matmul(points, camera.viewmat[:3, :3].T) + camera.viewmat[None, :3, 3]
-    pixels, own_depth, seen = rays.locate(camera, local)
-    column, row = jnp.where(seen[:, None], pixels, 0).astype(jnp.int32).T
-    return depth[row, column] - own_depth, (row, column), seen & (depth[row, column] != 0)
-
-
-@functools.partial(jax.jit, donate_argnums=0)
-def _fused(grid: tuple[Array, Array], camera: Camera, depth: Array) -> tuple[Array, Array]:
-    """Adds a view to each voxel's mean distance and its total weight, a slice at a time."""
-    y, z = jnp.indices(grid[0].shape[1:], jnp.float32).reshape(2, -1)
-
-    def add_slice(x: Array, grid: tuple[Array, Array]) -> tuple[Array, Array]:
-        distance, _, seen = _looked_up(jnp.stack([jnp.full_like(y, x), y, z], axis=1), camera, depth)
-        # A view knows less and less of what lies behind its surface (Bylow et al. 2013).
-        weight = jnp.where(seen, jnp.clip((distance + _TRUNCATION) / (_TRUNCATION - 1), 0, 1) ** 2, 0)
-        weight, distance = (each.reshape(grid[0].shape[1:]) for each in (weight, distance))
-        mean, total = grid[0][x], grid[1][x] + weight
-        mean += jnp.where(weight > 0, (jnp.minimum(distance, _TRUNCATION) - mean) * weight / total, 0)
-        return grid[0].at[x].set(mean), grid[1].at[x].set(total)
-
-    return lax.fori_loop(0, len(grid[0]), add_slice, grid)
-
-
-@jax.jit
-def _colors_seen(vertices: Array, camera: Camera, depth: Array, color: Array) -> Array:
-    """Each vertex's colour times a weight, and that weight. It is near 0 where the view shows another surface."""
-    distance, pixel, seen = _looked_up(vertices, camera, depth)
-    weight = jnp.where(seen, 1 / (1 + (distance / 2) ** 4), 0)[:, None]
-    return jnp.concatenate([weight * color[pixel], weight], axis=1)
 
 
 def _whole_cubes(seen: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from jax import Array
 from jaxgs._common import checks, extras
 from jaxgs.editing.refitting import refitted
 from jaxgs.scene import Camera, Gaussians
+from jaxgs.scene.camera import without_scale
 from jaxgs.scene.gaussians import check_gaussians, is_drawable
 from jaxgs.scene.viewpoints import subject_distances
 from jaxgs.splatting import contributions, render
@@ -44,6 +45,7 @@ def prune(
         raise ValueError("pruning needs at least one camera")
     if keep is not None and not 0 < checks.static_float("keep", keep) <= 1:
         raise ValueError(f"keep must be above 0 and at most 1, got {keep}")
+    cameras = [without_scale(camera) for camera in cameras]
     scene, peak = jax.device_put(gaussians), np.zeros(gaussians.count)
     for camera in cameras:
         if primitive == "surfel":  # no peak is higher than the total
@@ -103,28 +105,48 @@ def _loss_of_removing(
 def remove_floaters(gaussians: Gaussians, cameras: Sequence[Camera] = ()) -> Gaussians:
     """Removes small clumps that touch nothing else, what hangs right at a camera, and what cannot be drawn."""
     check_gaussians(gaussians)
-    spatial, sparse = extras.require("scipy.spatial"), extras.require("scipy.sparse")
     rows = np.flatnonzero(is_drawable(gaussians))
     if len(rows) <= _NEIGHBOURS:
         return gaussians[rows]
-    means = np.asarray(gaussians.means)[rows].astype(np.float64)
-    sizes = np.exp(np.asarray(gaussians.log_scales)[rows].max(axis=1).astype(np.float64))
-    gaps, others = spatial.KDTree(means).query(means, range(2, _NEIGHBOURS + 2), workers=-1)
-    own, nth = np.nonzero(gaps <= np.maximum(_REACH * (sizes[:, None] + sizes[others]), _SPACINGS * np.median(gaps)))
-    links = sparse.coo_array((np.ones(len(own), bool), (own, others[own, nth])), shape=(len(rows), len(rows)))
+    # A k-d tree cannot split Gaussians that share a position, so they count as one, with the size of the largest.
+    places, place_of, counts = np.unique(
+        np.asarray(gaussians.means)[rows].astype(np.float64), axis=0, return_inverse=True, return_counts=True
+    )
+    place_of, sizes = place_of.ravel(), np.zeros(len(places))
+    np.maximum.at(sizes, place_of, np.exp(np.asarray(gaussians.log_scales)[rows].max(axis=1).astype(np.float64)))
+    floats = _in_lone_clump(places, sizes, counts) | _at_a_camera(places, gaussians, cameras)
+    return gaussians[rows[~floats[place_of]]]
+
+
+def _in_lone_clump(places: np.ndarray, sizes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Which of the distinct `places`, each of which holds `counts` Gaussians, lie in a clump that floats."""
+    spatial, sparse = extras.require("scipy.spatial"), extras.require("scipy.sparse")
+    if len(places) <= _NEIGHBOURS:
+        return np.zeros(len(places), bool)
+    gaps, others = spatial.KDTree(places).query(places, range(2, _NEIGHBOURS + 2), workers=-1)
+    usual_reach = _SPACINGS * np.median(gaps)
+    own, nth = np.nonzero(gaps <= np.maximum(_REACH * (sizes[:, None] + sizes[others]), usual_reach))
+    links = sparse.coo_array((np.ones(len(own), bool), (own, others[own, nth])), shape=(len(places), len(places)))
     _, clumps = extras.require("scipy.sparse.csgraph").connected_components(links, directed=False)
-    # In a dense patch all of a Gaussian's nearest neighbours may be in a clump that still touches others.
-    small = np.bincount(clumps)[clumps] <= min(_CLUMP, _CLUMP_SHARE * len(rows))
-    distance = np.linalg.norm(means - np.median(means, axis=0), axis=1)
+    small = np.bincount(clumps, counts)[clumps] <= min(_CLUMP, _CLUMP_SHARE * counts.sum())
+    distance = np.linalg.norm(places - np.median(places, axis=0), axis=1)
     is_backdrop = (distance > _FAR * np.median(distance)) & (sizes > _BACKDROP * distance)
     small &= ~np.isin(clumps, clumps[is_backdrop])
-    floats = np.zeros(len(rows), bool)
-    if small.any() and not small.all():
-        gap, nearest = spatial.KDTree(means[~small]).query(means[small], workers=-1)
-        touches = gap <= np.maximum(_REACH * (sizes[small] + sizes[~small][nearest]), _SPACINGS * np.median(gaps))
-        floats = small & ~np.isin(clumps, clumps[small][touches])
+    if small.all() or not small.any():
+        return np.zeros(len(places), bool)
+    # In a dense patch all of a Gaussian's nearest neighbours may be in a clump that still touches others.
+    gap, nearest = spatial.KDTree(places[~small]).query(places[small], workers=-1)
+    touches = gap <= np.maximum(_REACH * (sizes[small] + sizes[~small][nearest]), usual_reach)
+    return small & ~np.isin(clumps, clumps[small][touches])
+
+
+def _at_a_camera(places: np.ndarray, gaussians: Gaussians, cameras: Sequence[Camera]) -> np.ndarray:
+    """Which of the `places` lie right at a camera that sees the scene."""
+    cameras = [without_scale(camera) for camera in cameras]
     distances = subject_distances(gaussians, cameras)
-    if len(seeing := np.flatnonzero(np.isfinite(distances))):
-        gap, nearest = spatial.KDTree([np.asarray(cameras[int(i)].position) for i in seeing]).query(means, workers=-1)
-        floats |= gap < _AT_A_CAMERA * distances[seeing][nearest]
-    return gaussians[rows[~floats]]
+    if not len(seeing := np.flatnonzero(np.isfinite(distances))):
+        return np.zeros(len(places), bool)
+    # The frames of a video from a tripod share a position, too.
+    eyes, first = np.unique([np.asarray(cameras[int(i)].position) for i in seeing], axis=0, return_index=True)
+    gap, nearest = extras.require("scipy.spatial").KDTree(eyes).query(places, workers=-1)
+    return gap < _AT_A_CAMERA * distances[seeing][first][nearest]

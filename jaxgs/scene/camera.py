@@ -27,6 +27,7 @@ Model = Literal["pinhole", "fisheye", "ortho", "equirect"]
 DISTORTION_TERMS = {"pinhole": ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6"), "fisheye": ("k1", "k2", "k3", "k4")}
 
 _PARALLEL = 1e-6  # a smaller cross product of unit vectors is rounding, and has no direction
+_UNSCALED = 1e-3  # a scale this near to 1 is rounding
 
 
 @serializable
@@ -179,6 +180,17 @@ def with_poses(camera: Camera, change: Callable[[Any], Any]) -> Camera:
     """The camera with `change` applied to its `viewmat`, and to any `viewmat_end`."""
     end = camera.viewmat_end
     return camera.replace(viewmat=change(camera.viewmat), viewmat_end=None if end is None else change(end))
+
+
+def without_scale(camera: Camera) -> Camera:
+    """The camera that takes the same picture, but measures depth in the world's units. It works on the host."""
+    scale = abs(np.linalg.det(np.asarray(camera.viewmat, np.float64)[:3, :3])) ** (1 / 3)
+    if not 0 < scale < np.inf or math.isclose(scale, 1, rel_tol=_UNSCALED):
+        return camera
+    K = np.array(camera.K, np.float64)
+    K[:2, :2] *= scale if camera.model == "ortho" else 1
+    camera = camera.replace(K=K, near=camera.near / scale, far=camera.far / scale)
+    return with_poses(camera, lambda viewmat: np.asarray(viewmat, np.float64) / [[scale], [scale], [scale], [1]])
 
 
 def _stack(*matrices: Any) -> Any:

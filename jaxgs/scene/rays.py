@@ -16,7 +16,7 @@ def locate(camera: Camera, points: Any) -> tuple[Any, Any, Any]:
     """The `[..., 2]` pixel coordinates and the depths of `[..., 3]` points, and which of them the image shows."""
     xp, K = points.__array_namespace__(), camera.K
     x, y, depth = (points[..., i] for i in range(3))
-    seen = depth > 0
+    seen = depth > (-math.inf if camera.near < 0 else 0)  # only "ortho" can see behind itself
     if camera.model == "equirect":
         middle = (camera.width / 2 - K[0, 2]) / K[0, 0]
         azimuth = (xp.arctan2(x, depth) - middle + math.pi) % (2 * math.pi) - math.pi + middle

@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy.spatial import KDTree
 
 import jaxgs
 from jaxgs import editing
@@ -47,6 +48,20 @@ def test_floaters_go_and_a_distant_backdrop_stays():
     spoiled = with_more(with_more(scene, np.r_[clump, [[np.nan] * 3]]), at_a_camera[None], scale=1.2)
     assert editing.remove_floaters(spoiled).count == scene.count + 1
     np.testing.assert_array_equal(editing.remove_floaters(spoiled, CAMERAS).means, scene.means)
+
+
+def test_gaussians_that_share_a_position_are_searched_as_one(monkeypatch):
+    """A k-d tree cannot split equal points, so with them each search would take time in proportion to their number."""
+    scene = with_more(ball(5000), np.tile(CENTRE, (4000, 1)))
+    spoiled = with_more(scene, np.tile(CENTRE + 9, (3, 1)))
+
+    def tree_of_distinct_points(points):
+        assert len(np.unique(points, axis=0)) == len(points)
+        return KDTree(points)
+
+    monkeypatch.setattr("scipy.spatial.KDTree", tree_of_distinct_points)
+    np.testing.assert_array_equal(editing.remove_floaters(spoiled, 2 * CAMERAS).means, scene.means)
+    assert editing.remove_floaters(scene[5000:]).count == 4000
 
 
 def test_pruning_takes_the_hidden_and_the_faint_first():
