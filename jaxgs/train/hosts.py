@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import os
 import secrets
 import sys
@@ -24,6 +25,7 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
     """Joins the other processes, before anything else uses JAX.
 
     Give all three arguments, or none where JAX can find them, as on a TPU pod or under Slurm.
+    Process 0 listens only on the `coordinator`'s address.
     """
     given = [value is not None for value in (coordinator, processes, process_id)]
     if any(given):
@@ -33,6 +35,10 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
         if not (host and port.isdecimal() and 0 < int(port) < 2**16):
             raise ValueError(f"--coordinator must be HOST:PORT, got {coordinator}")
         checks.static_int("--process-id", process_id, 0, checks.static_int("--processes", processes, 1) - 1)
+    # JAX would listen on every interface, whatever the address.
+    address = coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
+    if address and _is_loopback(address):
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "=lo")  # GPUs exchange through sockets of their own
     # That service takes SIGTERM as a notice for the program to act on, and the process would run on.
     jax.config.update("jax_enable_preemption_service", False)
     try:
@@ -41,13 +47,15 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
             processes,
             process_id,
             cluster_detection_method="deactivate" if any(given) else None,
+            coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or address,
             heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
         )
     except ValueError as error:
         raise ValueError(f"JAX found no cluster ({error}): give --coordinator, --processes and --process-id") from None
     except jax.errors.JaxRuntimeError as error:
         raise OSError(
-            f"cannot start the coordinator at {coordinator or 'its address'}: is the port free? ({error})"
+            f"cannot start the coordinator at {coordinator or 'its address'}: "
+            f"is that an address of process 0's machine, and is the port free? ({error})"
         ) from None
     if jax.default_backend() == "cpu":
         # On JAX 0.12.1, CPUs deadlock unless their programs agree in every detail: in whether they came from the
@@ -55,6 +63,15 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
         jax.config.update("jax_enable_compilation_cache", False)
         jax.config.update("jax_traceback_in_locations_limit", 0)
     wait()  # CPUs allow only 30 s for their first exchange, and loading may put them further apart than that
+
+
+def _is_loopback(address: str) -> bool:
+    """Whether HOST:PORT can be reached only from this machine."""
+    host = address.rpartition(":")[0].strip("[]")
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def abandon(status: int) -> None:

@@ -20,12 +20,19 @@ from tests.train import scenes
 pytestmark = pytest.mark.slow
 
 FIRST_STEP = """
-import sys, jax
+import contextlib, os, socket, sys, jax
 from jaxgs import train
 from tests.train import scenes
 
 train.connect(sys.argv[2], int(sys.argv[4]), int(sys.argv[6]))
 assert (len(jax.local_devices()), len(jax.devices())) == (2, 4)
+listening = []
+for number in os.listdir("/dev/fd"):
+    with contextlib.suppress(OSError), socket.socket(fileno=os.dup(int(number))) as own:
+        if own.family != socket.AF_UNIX and own.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+            listening.append("%s:%d" % own.getsockname()[:2])
+assert (sys.argv[2] in [each.removeprefix("::ffff:") for each in listening]) == train.hosts.leads(), listening
+assert not any(each.startswith(("0.0.0.0:", ":::")) for each in listening), listening
 options = train.Options(**scenes.OPTIONS, batch=2)
 scenes.assert_close(scenes.first_step(options, jax.devices()), scenes.first_step_by_hand(options))
 """
@@ -44,7 +51,6 @@ def launch(tmp_path):
         environment = {name: value for name, value in os.environ.items() if "_proxy" not in name.lower()} | {
             "JAX_PLATFORMS": "cpu",
             "JAX_NUM_CPU_DEVICES": "2",
-            "JAX_COORDINATOR_BIND_ADDRESS": address,
             "PYTHONPATH": str(Path(__file__).parents[2]),
         }
         pair = []
@@ -76,7 +82,7 @@ def statuses(pair):
     return [process.wait(400) for process in pair]
 
 
-def test_a_step_has_the_loss_and_gradients_of_one_device(launch):
+def test_only_the_given_address_listens_and_a_step_has_the_loss_and_gradients_of_one_device(launch):
     pair = launch("-c", FIRST_STEP)
     assert statuses(pair) == [0, 0], pair[0].said()
 
