@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import atexit
 import collections
-import contextlib
-import io
-import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -23,6 +20,7 @@ from jaxgs.scene import Gaussians, ground, upright
 from jaxgs.scene.upright import Up
 from jaxgs.splatting.options import Primitive
 from jaxgs.viewer import texts
+from jaxgs.viewer.access import GuardedServer
 from jaxgs.viewer.stage import Content, Stage
 from jaxgs.viewer.tabs import MOVING_DIVISOR, Tab
 
@@ -39,7 +37,7 @@ class Viewer:
         gaussians: The scene, which the first view frames.
         active: Which Gaussians to draw, as in `render`.
         up: The direction that points up: an axis or a vector. With None it follows the cameras, or else the scene.
-        host: The address to listen on. There is no password.
+        host: The address to listen on. Whoever reaches it and has `url`, which holds a secret, sees the scene.
         port: The port to listen on, or the next free one; 0 takes any.
         size: The width and height of a picture at rest. A moving view has a third of each.
         background: A colour, as in `render`.
@@ -67,7 +65,7 @@ class Viewer:
         origin: ArrayLike = (0.0, 0.0, 0.0),
         primitive: Primitive = "gaussian",
     ) -> None:
-        viser = extras.require("viser", "viewer")
+        extras.require("viser", "viewer")
         self._size = [checks.static_int("size", side, MOVING_DIVISOR) for side in size]
         checks.Shapes().check("background", color := jnp.asarray(background), "3")
         checks.one_of("primitive", primitive, get_args(Primitive))
@@ -77,11 +75,8 @@ class Viewer:
         self._stage = stage = Stage(
             content, upright.vector(up), cameras, color, antialias, to_file, np.array(origin), primitive
         )
-        _check_address(host, checks.static_int("port", port, 0, 65535))
-
-        with contextlib.redirect_stdout(io.StringIO()):  # viser prints a banner even when not verbose
-            self._server = viser.ViserServer(host, port, label="jaxgs", verbose=False)
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._server.get_port()}"
+        self._guarded = GuardedServer(host, checks.static_int("port", port, 0, 65535))
+        self._server, self.url = self._guarded.viser, self._guarded.url
         self._server.scene.set_up_direction(stage.up)
         start, pose = self._server.initial_camera, stage.start(1.0, stage.up)
         start.position, start.look_at = stage.to_browser(pose.eye), stage.to_browser(pose.target)
@@ -154,8 +149,7 @@ class Viewer:
             atexit.unregister(self.close)
             self._closed.set()
             self._thread.join()
-            with contextlib.redirect_stdout(io.StringIO()):
-                self._server.stop()
+            self._guarded.stop()
             self._server = None
 
     def __enter__(self) -> Viewer:
@@ -182,15 +176,3 @@ class Viewer:
         except Exception as error:  # raised again in the caller's thread
             self._error = error
             self._closed.set()
-
-
-def _check_address(host: str, port: int) -> None:
-    """viser takes every failure to bind for a busy port, and waits for ever after trying a thousand."""
-    if not host:
-        raise ValueError("host must be an address, such as 127.0.0.1")
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        # Above this port viser would run out of ports to try.
-        socket.create_server((host, port if port > 64535 else 0), family=family).close()
-    except (OSError, TypeError) as error:
-        raise OSError(f"cannot listen on {host}: {error}") from None

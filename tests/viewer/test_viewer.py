@@ -1,4 +1,5 @@
 import socket
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ def test_it_listens_on_loopback_moves_off_a_busy_port_and_stops():
     with socket.create_server(("127.0.0.1", 0)) as busy:
         taken = busy.getsockname()[1]
         with Viewer(three_balls(), port=taken) as viewer:
-            host, port = viewer.url.removeprefix("http://").split(":")
+            host, port = urlsplit(viewer.url).netloc.split(":")
             assert host == viewer._server.get_host() == "127.0.0.1"
             assert int(port) > taken
             socket.create_connection((host, int(port))).close()
