@@ -104,10 +104,10 @@ def _publishing(approve: Approval | None) -> Iterator[list[_Draft]]:
 
 def _rename(drafts: list[_Draft]) -> None:
     """New names come first: only they can need room on the disk, and they can be taken back."""
-    new = {draft for draft in drafts if not draft.target.exists()}
+    new = dict.fromkeys(draft for draft in drafts if not draft.target.exists())
     with contextlib.ExitStack() as undo:
         # Backwards, so that a scene appears after the sidecars that were written for it.
-        for draft in sorted(drafts[::-1], key=lambda draft: draft not in new):
+        for draft in [*reversed(new), *(draft for draft in drafts if draft not in new)]:
             with naming(draft.name):
                 os.replace(draft.file, draft.target)
             if draft in new:

@@ -18,6 +18,7 @@ from jaxgs import Gaussians
 from tests import programs
 
 WRITABLE = [".ply", ".compressed.ply", ".splat", ".spz", ".sog", ".glb", ".gltf"]
+OPAQUE = np.float32(np.log(1019))  # the logit that an opacity of 1 loads as: a quarter of a byte below it
 
 
 def random_scene(count=40, degree=3, seed=0):
@@ -103,7 +104,7 @@ def read_ply(path):
 
 
 def from_columns(table, names):
-    """The scene in a mapping with the PLY's column names."""
+    """The scene in a mapping with the PLY's column names, with the documented stand-ins for infinities."""
 
     def stack(prefix):
         count = sum(name.startswith(prefix) for name in names)
@@ -113,7 +114,8 @@ def from_columns(table, names):
     rest = rest.reshape(len(rest), 3, rest.shape[1] // 3).transpose(0, 2, 1)
     means = np.stack([table[axis] for axis in "xyz"], axis=1)
     sh = np.concatenate([stack("f_dc_")[:, None], rest], axis=1)
-    return Gaussians(means, stack("rot_"), stack("scale_"), np.array(table["opacity"]), sh)
+    logits = np.nan_to_num(table["opacity"], nan=np.nan, posinf=OPAQUE, neginf=-OPAQUE)
+    return Gaussians(means, stack("rot_"), np.nan_to_num(stack("scale_"), nan=np.nan, neginf=-20), logits, sh)
 
 
 def spz_v4(version_3, extensions=b""):

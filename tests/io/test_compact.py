@@ -8,7 +8,6 @@ import jax
 import numpy as np
 import plyfile
 import pytest
-from scipy.spatial import KDTree
 
 import jaxgs
 from jaxgs.io import FormatWarning
@@ -16,6 +15,7 @@ from jaxgs.io.scenes import axes
 from tests.io import scenes
 from tests.io.scenes import (
     FLOAT_ERROR,
+    OPAQUE,
     WRITABLE,
     assert_close,
     assert_same,
@@ -82,7 +82,7 @@ def test_round_trip_is_within_half_a_step(tmp_path, extension, count, degree):
 @pytest.mark.slow
 def test_splat_transform_reads_what_jaxgs_writes(tmp_path, extension):
     scene = random_scene(700, 0 if extension == ".splat" else 3)
-    jaxgs.save(tmp_path / f"ours{extension}", scene, spz_axes="RDF")
+    jaxgs.save(tmp_path / f"ours{extension}", scene, spz_axes="RDF", up="-y")
     scenes.splat_transform(tmp_path, f"ours{extension} theirs.ply")
     theirs = in_order_of(scenes.read_ply(tmp_path / "theirs.ply"), scene)
     assert_close(theirs, scenes.half_turned(scene) if extension == ".glb" else scene, **PRECISION[extension])
@@ -101,10 +101,23 @@ def test_some_formats_refuse_an_empty_scene(tmp_path, extension):
 
 
 @pytest.mark.parametrize("extension", WRITABLE)
-def test_infinite_opacity_logits_survive(tmp_path, extension):
+def test_opacities_of_0_and_1_load_as_logits_that_can_learn_and_are_written_back_alike(tmp_path, extension):
     scene = random_scene(2, 0).replace(opacity_logits=np.array([np.inf, -np.inf]))
+    for _ in range(2):
+        jaxgs.save(tmp_path / f"a{extension}", scene)
+        scene = in_order_of(jaxgs.load(tmp_path / f"a{extension}"), scene)
+        np.testing.assert_allclose(scene.opacity_logits, [OPAQUE, -OPAQUE], atol=1e-4)
+    opaque, clear = jax.nn.sigmoid(scene.opacity_logits)
+    assert opaque >= 0.999 and clear < 1 / 255  # the renderer's limits, so pictures stay as they were
+    assert opaque * (1 - opaque) > 9e-4  # the sigmoid's slope
+
+
+@pytest.mark.parametrize("extension", [".ply", ".splat", ".glb"])
+def test_a_scale_of_0_loads_with_a_finite_logarithm(tmp_path, extension):
+    scene = random_scene(2, 0)
+    scene.log_scales[0, 1] = -np.inf
     jaxgs.save(tmp_path / f"a{extension}", scene)
-    assert in_order_of(jaxgs.load(tmp_path / f"a{extension}"), scene).opacity_logits.tolist() == [np.inf, -np.inf]
+    assert jaxgs.load(tmp_path / f"a{extension}").log_scales[0, 1] == -20
 
 
 @pytest.mark.parametrize("extension", [".compressed.ply", ".spz"])
@@ -152,16 +165,6 @@ def test_what_does_not_fit_gets_a_note(tmp_path, extension, degree, field, index
     loaded = in_order_of(jaxgs.load(path), scene)
     np.testing.assert_allclose(loaded.means, scene.means, atol=2e-3)
     assert np.isfinite(loaded.log_scales).all()
-
-
-def test_a_distant_floater_costs_only_its_own_chunk_precision(tmp_path):
-    scene = random_scene(10_000, 0)
-    scene.means[0] = 1e7
-    with pytest.warns(FormatWarning, match="rounding moved 15 Gaussians"):  # the last chunk holds 16
-        jaxgs.save(tmp_path / "a.compressed.ply", scene)
-    errors = KDTree(jaxgs.load(tmp_path / "a.compressed.ply").means).query(scene.means)[0]
-    assert np.median(errors) < 1e-3  # unsorted chunks give 1.5e-3
-    assert np.sum(errors > 5e-3) <= 15
 
 
 def test_the_older_chunk_layout_has_plain_colours(tmp_path):

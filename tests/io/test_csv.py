@@ -3,7 +3,7 @@ import pytest
 
 import jaxgs
 from jaxgs.io import FormatWarning
-from tests.io.scenes import assert_same
+from tests.io.scenes import OPAQUE, assert_same
 
 HEADER = "x,y,z,rot_0,rot_1,rot_2,rot_3,scale_0,scale_1,scale_2,opacity,f_dc_0,f_dc_1,f_dc_2"
 ROWS = ["1,2,3,1,0,0,0,-1,-2,-Infinity,Infinity,0.5,0,-0.5", "4,5,NaN,0,1,0,0,-3,-4,-5,1e-1,1,2,3"]
@@ -11,8 +11,8 @@ TEXT = "\n".join([HEADER, *ROWS, ""])
 FIELDS = [
     [[1, 2, 3], [4, 5, np.nan]],
     [[1, 0, 0, 0], [0, 1, 0, 0]],
-    [[-1, -2, -np.inf], [-3, -4, -5]],
-    [np.inf, 0.1],
+    [[-1, -2, -20], [-3, -4, -5]],
+    [OPAQUE, 0.1],
     [[[0.5, 0, -0.5]], [[1, 2, 3]]],
 ]
 SCENE = jaxgs.Gaussians(*map(np.float32, FIELDS))
@@ -31,8 +31,11 @@ def load(tmp_path, text):
         "\ufeff" + TEXT.replace("\n", "\r\n") + ",,,\r\n",
         TEXT.replace(",", ", ").replace("\n", "\r\r"),
         '"' + TEXT.strip().replace(",", '","').replace("\n", '"\n"') + '"',
+        TEXT.replace(",", "\t"),
+        TEXT.replace(",", ";").replace(".", ",") + ";;;\n",
+        "My scene\n\n# " + TEXT.upper(),
     ],
-    ids=["plain", "windows", "spaced", "quoted"],
+    ids=["plain", "windows", "spaced", "quoted", "tabs", "decimal commas", "title"],
 )
 def test_known_answer(tmp_path, text):
     assert_same(load(tmp_path, text), SCENE)
@@ -51,14 +54,15 @@ def test_a_header_alone_is_an_empty_scene(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (TEXT.replace(",", ";"), "not UTF-8 with commas"),
+        (TEXT.replace(",", "|"), "not UTF-8 with commas"),
+        (TEXT.replace(",", ";").replace(".", ",").replace("4;5", "4.000;5"), "line 3: could not convert"),
         (TEXT.replace("opacity", "alpha"), "lacks opacity$"),
-        (TEXT.replace("x,", "x,x,"), "names x twice"),
+        (TEXT.replace("x,", "x,x,"), "has x twice"),
         (TEXT.replace("0.5", "0,5"), "14 columns but 16"),
         (TEXT.replace("1e-1", ""), "could not convert string ''"),
         (TEXT[:-5], "truncated row"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_errors_name_the_cause(tmp_path, text, message):
     with pytest.raises(ValueError, match=f"a.csv: .*{message}"):

@@ -130,7 +130,7 @@ def test_nodes_move_shapes_and_colours(root, load, scale):
 
 def test_a_node_on_a_map_needs_an_origin(root, load):
     root["nodes"][0]["translation"] = [0, 0, 40_000_000.25]
-    with pytest.warns(FormatWarning, match="float32 moved 2 Gaussians"):
+    with pytest.raises(ValueError, match="float32 would move 2 Gaussians"):
         load(root)
     assert load(root, origin=[0, 0, 40_000_000]).means[:, 2].tolist() == [3.25, 6.25]
 

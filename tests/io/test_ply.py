@@ -8,7 +8,16 @@ import pytest
 import jaxgs
 from jaxgs.io import FormatWarning
 from jaxgs.io.scenes import ply, ply_tables
-from tests.io.scenes import FLOAT_ERROR, assert_close, assert_same, from_columns, random_scene, to_columns, write_ply
+from tests.io.scenes import (
+    FLOAT_ERROR,
+    OPAQUE,
+    assert_close,
+    assert_same,
+    from_columns,
+    random_scene,
+    to_columns,
+    write_ply,
+)
 
 
 @pytest.fixture
@@ -32,7 +41,7 @@ CAMERAS = plyfile.PlyElement.describe(np.ones(2, [("focal", "f8"), ("id", "u1")]
 @pytest.mark.parametrize(("count", "degree"), [(0, 2), (1, 0), (7, 1), (7, 2), (9000, 3), (7, 4)])
 def test_round_trip_is_exact_and_another_reader_agrees(tmp_path, count, degree):
     scene = random_scene(count, degree)
-    scene.opacity_logits[:1], scene.means[1:2] = np.inf, np.nan
+    scene.opacity_logits[:1], scene.means[1:2] = 100, np.nan
     jaxgs.save(tmp_path / "a.ply", scene)
     assert_same(jaxgs.load(tmp_path / "a.ply"), scene)
     table = plyfile.PlyData.read(tmp_path / "a.ply", mmap=False)["vertex"].data
@@ -131,7 +140,7 @@ def test_the_filter_of_mip_splatting_is_applied(path):
     write_ply(path, to_columns(scene) | {"filter_3D": np.float32([4, 12, 0, 1])})
     with pytest.warns(FormatWarning, match="antialiasing"):
         loaded = jaxgs.load(path)
-    np.testing.assert_allclose(loaded.scales, [[5, 5, 5], [13, 15, 20], [0, 2, 3], [1, 1, 1]], rtol=1e-6)
+    np.testing.assert_allclose(loaded.scales, [[5, 5, 5], [13, 15, 20], [np.exp(-20), 2, 3], [1, 1, 1]], rtol=1e-6)
     odds = [27 / (125 - 27), 360 / (3900 - 360), np.exp(30), 0.5e-90]
     np.testing.assert_allclose(loaded.opacity_logits, np.log(odds), rtol=1e-6)
 
@@ -156,7 +165,7 @@ def test_linear_opacity_is_clamped_with_a_note(path):
     linear = {"opacity_linear": np.float32([0, 0.2, 1, 1.5])}
     with pytest.warns(FormatWarning, match="clamped the opacities of 1 "):
         loaded = jaxgs.load(write_ply(path, without("opacity", to_columns(random_scene(4))) | linear))
-    np.testing.assert_allclose(loaded.opacity_logits, [-np.inf, -np.log(4), np.inf, np.inf], rtol=1e-6)
+    np.testing.assert_allclose(loaded.opacity_logits, [-OPAQUE, -np.log(4), OPAQUE, OPAQUE], rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from jaxgs.io import FormatWarning
 from jaxgs.io.scenes import codebooks
 from tests.io.scenes import (
     FLOAT_ERROR,
+    OPAQUE,
     assert_close,
     assert_same,
     in_order_of,
@@ -37,7 +38,7 @@ def test_known_answer(tmp_path, version):
         np.sign(logs) * (np.exp(abs(logs)) - 1),
         np.array([[1, 1, 0, 0], [0, 1, 0, 0], [0, -1, 0, 1]]),
         np.array([[-4, -3, -2], [-1, 0, 1], [-4, -4, -4]]),
-        np.array([-4, 0, 1] if version == 1 else [-np.inf, np.log(4), np.inf]),
+        np.array([-4, 0, 1] if version == 1 else [-OPAQUE, np.log(4), OPAQUE]),
         np.array(
             [
                 [[0, -1, 1], [-4, -3, -2], [-1, 0, 1], [1, -4, -3]],
@@ -66,7 +67,7 @@ def test_what_version_3_changes(tmp_path):
     np.testing.assert_allclose(
         scene.quats, [[1, 0, 0, 0], [0, 1, 0, 0], [np.cos(half), 0, 0, -np.sin(half)]], atol=1e-6
     )
-    np.testing.assert_allclose(scene.opacities, [0.25, 1, 1], atol=1e-6)
+    np.testing.assert_allclose(scene.opacities, [0.25, 1019 / 1020, 1019 / 1020], atol=1e-6)
     assert scene.sh[:, 1:].sum(axis=(1, 2)).tolist() == [0, 9, 0]
 
 

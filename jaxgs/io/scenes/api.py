@@ -19,6 +19,7 @@ from jaxgs.io.scenes import (
     csv,
     gltf,
     gltf_files,
+    json_values,
     packing,
     ply,
     positions,
@@ -28,6 +29,7 @@ from jaxgs.io.scenes import (
     sog_writer,
     splat,
     spz,
+    vertical,
 )
 from jaxgs.io.scenes.ply_tables import Tables
 from jaxgs.scene import upright
@@ -69,13 +71,15 @@ def load(path: str | os.PathLike[str], *, spz_axes: str | None = None, origin: A
             or `lod-meta.json`, or splat-transform's `.html` viewer.
         spz_axes: Overrides the axes that an SPZ file is taken to be in: `"RDF"` suits writers that keep the PLY's.
         origin: A point to subtract from the positions before they are rounded to float32. A scene in map
-            coordinates needs one near its centre, and a `FormatWarning` suggests it.
+            coordinates needs one near its centre.
 
     Returns:
-        The scene. A `FormatWarning` tells of content that a `Gaussians` cannot hold.
+        The scene. Opacities of 0 and 1 and scales of 0 get finite stand-ins, so that they can be trained.
+        A `FormatWarning` tells of content that a `Gaussians` cannot hold.
 
     Raises:
-        ValueError: The file is no valid scene. The message has its path and the cause.
+        ValueError: The file is no valid scene, or it needs an `origin`. The message has its path and the cause, and
+            suggests an origin.
 
     Example:
         >>> import jaxgs, numpy as np, os, tempfile
@@ -114,7 +118,7 @@ def load_with_settings(path: str | os.PathLike[str], *, spz_axes: str | None = N
         scene = _read(Path(path), spz_axes, notes)
         origin = positions.better_origin(scene, None)
         scene = positions.in_float32(scene, origin, _LOAD_ADVICE, notes)
-        up = _recorded_up(Path(path), notes)
+        up = _recorded_up(Path(path), spz_axes, notes)
     _warn(path, [note for note in notes if note not in (packing.ANTIALIASED, packing.FLAT)])
     flat, origin = packing.FLAT in notes, np.zeros(3) if origin is None else origin
     antialias = packing.ANTIALIASED in notes and not flat  # surfels have a filter of their own
@@ -140,13 +144,16 @@ def save(
         gaussians: The scene.
         spz_axes: Writes an SPZ file in other axes than its specification's, such as the PLY's `"RDF"`.
         antialias: Records that the scene was trained with antialiasing. `.splat` and glTF cannot, and warn.
-        up: Records the direction that points up, as an axis such as `"z"` or a vector. Only PLY files can; the
-            others warn, unless it is −y, which viewers assume.
+        up: Records the direction that points up, as an axis such as `"z"` or a vector. `.splat` cannot. Other
+            programs read it only from PLY files, so the other formats warn, unless it is −y, which viewers assume.
         primitive: `"surfel"` makes the third scale tiny, so that any viewer draws flat discs. PLY and SOG files also
             record it; the others warn.
 
     Returns:
         None.
+
+    Raises:
+        ValueError: The format would blur the scene, as it lies far from zero or has a distant floater.
 
     Example:
         >>> import jaxgs, numpy as np, os, tempfile
@@ -166,26 +173,28 @@ def save(
     checks.one_of("primitive", primitive, get_args(Primitive))
     if (flat := primitive == "surfel") and not extension.endswith((".ply", ".sog")):
         notes.append("this format cannot record that the scene is of surfels, so it holds them as flat Gaussians")
-    vertical = None if up is None else upright.vector(up)
-    if vertical is not None and not extension.endswith(".ply") and vertical @ upright.USUAL < _LEVEL:
-        notes.append("this format cannot record which way is up: jaxgs clean --level turns a scene upright")
+    up = None if up is None else upright.vector(up)
+    if up is not None and not extension.endswith(".ply") and up @ upright.USUAL < _LEVEL:
+        notes.append(
+            "this format cannot record which way is up for other programs: jaxgs clean --level turns a scene upright"
+        )
     with _handling(path), replacing(path) as file:
         scene = positions.in_float32(gaussians, None, _SAVE_ADVICE, notes)
         scene = jax.tree.map(lambda field: np.asarray(field, np.float32), scene)
         scene = _flattened(scene) if flat else scene
         match extension:
             case ".ply":
-                ply.write(file, scene, ply.comments(antialias, flat, vertical))
+                ply.write(file, scene, ply.comments(antialias, flat, up))
             case ".compressed.ply":
-                compressed_ply.write(file, scene, ply.comments(antialias, flat, vertical), notes)
+                compressed_ply.write(file, scene, ply.comments(antialias, flat, up), notes)
             case ".splat":
                 splat.write(file, scene, notes)
             case ".spz":
-                spz.write(file, scene, spz_axes, antialias, notes)
+                spz.write(file, scene, spz_axes, antialias, up, notes)
             case ".sog":
-                sog_writer.write(file, scene, antialias, flat, notes)
+                sog_writer.write(file, scene, antialias, flat, up, notes)
             case ".glb" | ".gltf":
-                gltf.write(file, scene, notes, binary=extension == ".glb")
+                gltf.write(file, scene, up, notes, binary=extension == ".glb")
         _warn(path, notes)  # before the old file goes, for those who turn warnings into errors
 
 
@@ -228,6 +237,8 @@ def _handling(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
+    except positions.NeedsOrigin as error:
+        raise positions.NeedsOrigin(f"{path}: {error}", error.origin) from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
@@ -238,6 +249,10 @@ def _warn(path: str | os.PathLike[str], notes: list[str]) -> None:
 
 
 def _read(path: Path, spz_axes: str | None, notes: list[str]) -> Gaussians:
+    return packing.trainable(_read_as_stored(path, spz_axes, notes))
+
+
+def _read_as_stored(path: Path, spz_axes: str | None, notes: list[str]) -> Gaussians:
     if path.is_dir():
         return _read_sog(path, notes)
     extension = path.suffix.lower()
@@ -259,11 +274,22 @@ def _read(path: Path, spz_axes: str | None, notes: list[str]) -> Gaussians:
     return _read_sog(path, notes)
 
 
-def _recorded_up(path: Path, notes: list[str]) -> np.ndarray | None:
-    if path.suffix.lower() != ".ply" or path.is_dir():
-        return None
-    with path.open("rb") as file:
-        return ply.recorded_up(Tables(file), notes)
+def _recorded_up(path: Path, spz_axes: str | None, notes: list[str]) -> np.ndarray | None:
+    match "" if path.is_dir() else path.suffix.lower():
+        case ".ply":
+            with path.open("rb") as file:
+                return vertical.from_comments(Tables(file).comments, notes)
+        case ".spz":
+            with path.open("rb") as file:
+                return spz.recorded_up(file, spz_axes, notes)
+        case ".glb" | ".gltf":
+            return gltf.recorded_up(path, notes)
+        case ".splat":
+            return vertical.read_sidecar(path)
+        case ".csv":
+            return None
+    with sog_files.opened(path) as (meta, _):
+        return vertical.from_comments(json_values.members(meta, "comments", str), notes)
 
 
 def _read_sog(path: Path, notes: list[str]) -> Gaussians:

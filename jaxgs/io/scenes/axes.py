@@ -12,7 +12,8 @@ NAMES = tuple(
 )
 
 
-def _to_ply(name: str) -> np.ndarray:
+def to_ply(name: str) -> np.ndarray:
+    """The matrix that takes a vector from these axes to the PLY's."""
     directions = dict(zip("RDFLUB", np.r_[np.eye(3), -np.eye(3)], strict=True))
     return np.stack([directions[letter] for letter in name], axis=1, dtype=np.float32)
 
@@ -27,7 +28,7 @@ def convert(scene: Gaussians, source: str, target: str) -> Gaussians:
     """The same scene in other axes, which may have the other handedness. Its SH must be finite."""
     if source == target:
         return scene
-    matrix = _to_ply(target).T @ _to_ply(source)
+    matrix = to_ply(target).T @ to_ply(source)
     order = abs(matrix).argmax(axis=1)
     signs = matrix.sum(axis=1)
     handedness = float(np.sign(np.linalg.det(matrix)))

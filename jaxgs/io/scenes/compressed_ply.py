@@ -24,7 +24,7 @@ _POSITION_BOUNDS, _SCALE_BOUNDS, _COLOR_BOUNDS = (
     for prefix, axes in [("", "xyz"), ("scale_", "xyz"), ("", "rgb")]
 )
 _MAX_SH = 4
-_FAR = 16  # a floater lies this many times further from the scene's centre than the median Gaussian
+_PADDED = "Chunks are filled up with transparent copies"  # a comment, which tells `read` to drop those
 _MAX_COLOR_ERROR = 8 / 255  # only a chunk with a colour 16 times as bright as white rounds more coarsely
 
 
@@ -55,13 +55,24 @@ def read(tables: Tables, notes: list[str]) -> Gaussians:
     rest = _read_rest(tables, vertex.count)
     bounds = _POSITION_BOUNDS + _SCALE_BOUNDS + _COLOR_BOUNDS
     note_unread(tables, {"chunk": bounds, "vertex": _WORDS, "sh": numbered("f_rest", 3 * rest.shape[1])}, notes)
-    return packing.scene_of(
+    scene = packing.scene_of(
         spread(position, _VECTOR_BITS, _POSITION_BOUNDS, np.float64),
         packing.join_largest(rotation[:, 0], rotation[:, 1:] / 511.5 - 1),
         spread(scale, _VECTOR_BITS, _SCALE_BOUNDS),
         packing.opacity_logits(color[:, 3]),
         np.concatenate([(rgb[:, None] - 0.5) / Y00, rest], axis=1),
     )
+    return scene[~_is_padding(vertices)] if _PADDED in tables.comments else scene
+
+
+def _is_padding(vertices: np.ndarray) -> np.ndarray:
+    """Which rows are transparent copies of the row before."""
+    words = columns(vertices, _WORDS, np.uint32)
+    is_transparent = words[:, 3] & 0xFF == 0
+    words[:, 3] >>= 8
+    is_copy = np.zeros(len(words), bool)
+    is_copy[1:] = (words[1:] == words[:-1]).all(axis=1)
+    return is_transparent & is_copy
 
 
 def _read_rest(tables: Tables, count: int) -> np.ndarray:
@@ -86,14 +97,15 @@ def _check_type(properties: dict[str, np.dtype], names: list[str], wanted: str) 
 
 def write(file: BinaryIO, scene: Gaussians, comments: list[str], notes: list[str]) -> None:
     scene = packing.storable(scene, 3, notes)
-    means, quats, log_scales, logits, sh = packing.fields_of(scene[_chunk_order(scene)])
+    chunked = _in_chunks(scene)
+    comments = [*comments, _PADDED] if chunked.count > scene.count else comments
+    means, quats, log_scales, logits, sh = packing.fields_of(chunked)
     log_scales = packing.clamped(log_scales, -packing.MAX_LOG_SCALE, packing.MAX_LOG_SCALE, "log scales", notes)
     position_bounds, position = _quantize(means, _VECTOR_BITS)
     scale_bounds, scale = _quantize(log_scales, _VECTOR_BITS)
     colors = 0.5 + Y00 * sh[:, 0]
     color_bounds, rgb = _quantize(colors, _COLOR_BITS[:3])
-    stored_means = _dequantize(position_bounds.astype(np.float64), position, _VECTOR_BITS)
-    positions.note_packing(means, stored_means, log_scales, notes)
+    positions.note_packing(means, _rounded(means), log_scales, notes)
     color_errors = abs(_dequantize(color_bounds, rgb, _COLOR_BITS[:3]) - colors).max(axis=1)
     if coarse := np.sum(color_errors > _MAX_COLOR_ERROR):
         notes.append(
@@ -109,10 +121,10 @@ def write(file: BinaryIO, scene: Gaussians, comments: list[str], notes: list[str
     rest = packing.clamped(sh[:, 1:], -_MAX_SH, _MAX_SH, "SH coefficients", notes)
     elements = {
         "chunk": (len(position_bounds), "float", _POSITION_BOUNDS + _SCALE_BOUNDS + _COLOR_BOUNDS),
-        "vertex": (scene.count, "uint", _WORDS),
+        "vertex": (chunked.count, "uint", _WORDS),
     }
     if rest.shape[1]:
-        elements["sh"] = (scene.count, "uchar", numbered("f_rest", 3 * rest.shape[1]))
+        elements["sh"] = (chunked.count, "uchar", numbered("f_rest", 3 * rest.shape[1]))
     write_header(file, elements, comments)
     file.write(np.concatenate([position_bounds, scale_bounds, color_bounds], axis=1, dtype="<f4").tobytes())
     file.write(np.stack(words, axis=1).tobytes())
@@ -138,24 +150,27 @@ def _dequantize(bounds: np.ndarray, levels: np.ndarray, widths: tuple[int, ...])
     return bounds[:, :3] * (1 - fraction) + bounds[:, 3:] * fraction
 
 
-def _chunk_order(scene: Gaussians) -> np.ndarray:
-    """An order that keeps neighbours together, so that chunks are small and their 11 bits go far.
+def _in_chunks(scene: Gaussians) -> Gaussians:
+    """The scene in an order that keeps neighbours together, so that chunks are small and their 11 bits go far.
 
-    A floater coarsens its whole chunk, so floaters go last. All chunks before theirs must be full, so up to 255
-    other Gaussians have to join them: the faintest do.
+    A floater coarsens its whole chunk. Where that would show, outliers go last, in chunks of their own. All chunks
+    before theirs must be full, so those are filled up with transparent copies.
     """
-    means, _, log_scales, logits, _ = packing.fields_of(scene)
-    log_areas = log_scales.max(axis=1) + np.median(log_scales, axis=1)
-    visibility = log_areas - np.logaddexp(0, -logits)
-    groups, rest = [], np.arange(scene.count)
-    while len(rest) > _CHUNK:  # a sky may have floaters of its own
-        distances = abs(means[rest] - np.median(means[rest], axis=0)).max(axis=1)
-        is_far = distances > _FAR * np.median(distances)
-        near = rest[~is_far]
-        if not is_far.any() or len(near) < _CHUNK:
+    parts = []
+    while scene.count:  # a sky may have floaters of its own
+        scene = scene[positions.morton_order(np.asarray(scene.means))] if scene.count > _CHUNK else scene
+        means, _, log_scales, _, _ = packing.fields_of(scene)
+        is_far = positions.outliers(means)
+        if not is_far.any() or not positions.is_blurred(means, _rounded(means), log_scales):
             break
-        faintest, near = np.split(near[np.argsort(visibility[near], kind="stable")], [len(near) % _CHUNK])
-        groups.append(near)
-        rest = np.r_[faintest, rest[is_far]]
-    ordered = [rows[positions.morton_order(means[rows])] if len(rows) > _CHUNK else rows for rows in [*groups, rest]]
-    return np.concatenate(ordered)
+        near = scene[~is_far]
+        near = near[positions.morton_order(np.asarray(near.means))]
+        copies = near[np.full(-near.count % _CHUNK, near.count - 1)]
+        parts += [near, copies.replace(opacity_logits=np.full(copies.count, -np.inf, np.float32))]
+        scene = scene[is_far]
+    return packing.joined([*parts, scene])
+
+
+def _rounded(means: np.ndarray) -> np.ndarray:
+    bounds, levels = _quantize(means, _VECTOR_BITS)
+    return _dequantize(bounds.astype(np.float64), levels, _VECTOR_BITS)

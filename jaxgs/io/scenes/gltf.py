@@ -5,7 +5,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from jaxgs.io.scenes import axes, gltf_files, gltf_nodes, packing
+from jaxgs.io.scenes import axes, gltf_files, gltf_nodes, packing, vertical
 from jaxgs.io.scenes.gltf_files import Document
 from jaxgs.io.scenes.json_values import member, members
 from jaxgs.scene import Gaussians, harmonics
@@ -57,6 +57,12 @@ def read(path: Path, notes: list[str]) -> Gaussians:
     return axes.convert(packing.joined(parts), _AXES, axes.PLY)
 
 
+def recorded_up(path: Path, notes: list[str]) -> np.ndarray | None:
+    extras = Document(path).root["asset"].get("extras")  # other programs may put anything there
+    comments = extras.get("comments") if isinstance(extras, dict) else None
+    return vertical.from_comments(map(str, comments), notes, _AXES) if isinstance(comments, list) else None
+
+
 def _decode(document: Document, primitive: dict[str, Any], notes: list[str]) -> Gaussians:
     _check_settings(primitive, notes)
     attributes = member(primitive, "attributes", dict)
@@ -97,7 +103,7 @@ def _check_settings(primitive: dict[str, Any], notes: list[str]) -> None:
             notes.append(f"ignored its {key} {value!r:.40}")
 
 
-def write(file: BinaryIO, scene: Gaussians, notes: list[str], *, binary: bool) -> None:
+def write(file: BinaryIO, scene: Gaussians, up: np.ndarray | None, notes: list[str], *, binary: bool) -> None:
     packing.check_count(scene.count)
     scene = packing.storable(scene, 3, notes)
     if not scene.count:
@@ -110,8 +116,9 @@ def write(file: BinaryIO, scene: Gaussians, notes: list[str], *, binary: bool) -
     arrays = [means, xyzw, np.exp(log_scales), opacities, *sh.transpose(1, 0, 2), np.c_[linear, opacities]]
     names = [*_SHAPE, *_sh_names(harmonics.degree_of(sh.shape[1])), _FALLBACK_COLOR]
     attributes = {name: index for index, name in enumerate(names)}
+    extras = {} if up is None else {"extras": {"comments": vertical.comments(up, _AXES)}}
     root = {
-        "asset": {"version": "2.0", "generator": "jaxgs"},
+        "asset": {"version": "2.0", "generator": "jaxgs", **extras},
         "extensionsUsed": [_EXTENSION],
         "scene": 0,
         "scenes": [{"nodes": [0]}],

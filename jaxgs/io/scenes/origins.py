@@ -8,6 +8,8 @@ import numpy as np
 
 from jaxgs.io.files import replacing
 
+SCENE_SUFFIXES = (".ply", ".compressed.ply", ".splat", ".spz", ".sog", ".glb", ".gltf", ".csv")
+
 
 def origin_file(scene: str | os.PathLike[str]) -> Path:
     """Where a scene's origin is recorded. `scene.ply` and `scene.compressed.ply` share `scene.origin.json`."""
@@ -31,9 +33,9 @@ def sharers(scene: str | os.PathLike[str]) -> list[Path]:
     """The other scenes that have the same origin file: those whose names differ only in their format."""
     file = origin_file(scene)
     stem = file.name.removesuffix(".origin.json")
-    suffixes = (".ply", ".compressed.ply", ".splat", ".spz", ".sog", ".glb", ".gltf", ".csv")
-    others = (file.with_name(stem + suffix) for suffix in suffixes if stem + suffix != Path(scene).name)
-    return [*filter(Path.exists, others), *filter(Path.exists, [file.with_name(stem) / "meta.json"])]
+    in_folder = (file.with_name(stem) / name for name in ("meta.json", "lod-meta.json"))
+    others = (file.with_name(stem + suffix) for suffix in SCENE_SUFFIXES if stem + suffix != Path(scene).name)
+    return [*filter(Path.exists, others), *filter(Path.exists, in_folder)]
 
 
 def check_origin(scene: str | os.PathLike[str], origin: np.ndarray) -> None:

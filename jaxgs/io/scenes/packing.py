@@ -14,6 +14,9 @@ from jaxgs.scene.harmonics import degree_of
 # A few kilobytes of compressed zeros can describe any number of Gaussians. This many take 3 to 17 GB.
 MAX_COMPRESSED_COUNT = 50_000_000
 MAX_LOG_SCALE = 20  # as PlayCanvas's writers: one vanishing scale would coarsen all that share its bounds
+# Stands in for an opacity of 1, and its negative for 0. It is the middle of what rounds to the byte 255. That is above
+# the renderer's cap of 0.999, and the other is below its threshold of 1/255.
+OPAQUE_LOGIT = float(np.log(254.75 / 0.25))
 
 ANTIALIASED = "it was trained with antialiasing, which a Gaussians does not record: render with antialias on"
 FLAT = 'it was trained as 2D Gaussian Splatting, which a Gaussians does not record: render with primitive="surfel"'
@@ -61,6 +64,19 @@ def storable(scene: Gaussians, max_degree: int, notes: list[str]) -> Gaussians:
     if degree > max_degree:
         notes.append(f"dropped view-dependent colour above SH degree {max_degree}; the scene has degree {degree}")
     return scene.replace(sh=scene.sh[:, : (max_degree + 1) ** 2])
+
+
+def trainable(scene: Gaussians) -> Gaussians:
+    """With finite values for opacities of 0 and 1, and for scales of 0.
+
+    Their logits and logarithms are infinite. No optimizer can move those, and weight decay turns them into NaN.
+    """
+    _, _, log_scales, logits, _ = fields_of(scene)
+    if (infinite := np.isinf(logits)).any():
+        scene = scene.replace(opacity_logits=np.where(infinite, np.sign(logits) * OPAQUE_LOGIT, logits))
+    if (infinite := log_scales == -np.inf).any():
+        scene = scene.replace(log_scales=np.where(infinite, -MAX_LOG_SCALE, log_scales))
+    return scene
 
 
 def clamped(values: np.ndarray, low: float, high: float, what: str, notes: list[str]) -> np.ndarray:

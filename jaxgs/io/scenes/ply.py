@@ -1,14 +1,13 @@
 """The standard PLY of 3D Gaussian Splatting (Kerbl et al. 2023)."""
 
-import re
 from typing import BinaryIO
 
 import numpy as np
 
-from jaxgs.io.scenes import packing, properties
+from jaxgs.io.scenes import packing, properties, vertical
 from jaxgs.io.scenes.ply_tables import BLOCK_BYTES, Tables, numbered, write_header
 from jaxgs.io.scenes.properties import COLORS, MEANS, NORMALS, QUATS, SCALES
-from jaxgs.scene import Gaussians, upright
+from jaxgs.scene import Gaussians
 
 # How Brush, splat-transform and Postshot say that a scene needs another way of drawing, in lower case.
 _COMMENTS = {
@@ -16,7 +15,6 @@ _COMMENTS = {
     "splatrendermode: 2dgs": packing.FLAT,
     "postshot.anti_aliasing=1": packing.ANTIALIASED,
 }
-_BRUSH_AXES = {"x": [1.0, 0, 0], "y": [0, -1.0, 0], "z": [0, 0, -1.0]}
 
 
 def note_unread(tables: Tables, known: dict[str, list[str]], notes: list[str]) -> None:
@@ -55,22 +53,7 @@ def _refuse_other_geometry(tables: Tables) -> None:
 
 def comments(antialias: bool, flat: bool, up: np.ndarray | None) -> list[str]:
     """For a header, in Brush's words."""
-    vertical = [] if up is None else ["Vertical axis: " + " ".join(f"{value + 0.0:.6f}" for value in up)]
-    return vertical + ["SplatRenderMode: mip"] * antialias + ["SplatRenderMode: 2dgs"] * flat
-
-
-def recorded_up(tables: Tables, notes: list[str]) -> np.ndarray | None:
-    """The up direction that the header gives, as Brush reads it."""
-    up = None
-    for comment in tables.comments:
-        key, _, value = comment.lower().partition(":")
-        try:
-            if key == "vertical axis":
-                numbers = _BRUSH_AXES.get(value.strip()) or [float(part) for part in re.findall(r"[^][,\s]+", value)]
-                up = upright.vector(numbers)
-        except ValueError:
-            notes.append(f"ignored the comment {comment!r:.200}, which gives no direction")
-    return up
+    return vertical.comments(up) + ["SplatRenderMode: mip"] * antialias + ["SplatRenderMode: 2dgs"] * flat
 
 
 def write(file: BinaryIO, scene: Gaussians, header_comments: list[str]) -> None:

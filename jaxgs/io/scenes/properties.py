@@ -20,6 +20,11 @@ _FILTER = "filter_3D"  # the width of Mip-Splatting's smoothing filter
 _FLAT_LOG_SCALE = -packing.MAX_LOG_SCALE
 
 
+def canonical(name: str) -> str:
+    """A column's name in the case that the PLY's property has."""
+    return _FILTER if name.lower() == _FILTER.lower() else name.lower()
+
+
 def rest_names(names: Iterable[str]) -> list[str]:
     """The names of the higher SH coefficients: all of red, then green, then blue."""
     count = sum(name.startswith("f_rest_") for name in names)

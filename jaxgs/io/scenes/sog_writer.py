@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from jaxgs._common import extras
-from jaxgs.io.scenes import codebooks, packing, positions
+from jaxgs.io.scenes import codebooks, packing, positions, vertical
 from jaxgs.io.scenes.sog import PALETTE_ROW
 from jaxgs.io.scenes.sog_files import META
 from jaxgs.scene import Gaussians, harmonics
@@ -16,7 +16,9 @@ from jaxgs.scene import Gaussians, harmonics
 PRECISION = "reorders the Gaussians, and rounds positions to 16 bits and all else to 8"
 
 
-def write(file: BinaryIO, scene: Gaussians, antialias: bool, flat: bool, notes: list[str]) -> None:
+def write(
+    file: BinaryIO, scene: Gaussians, antialias: bool, flat: bool, up: np.ndarray | None, notes: list[str]
+) -> None:
     packing.check_count(scene.count)
     scene = packing.storable(scene, 3, notes)
     if not scene.count:
@@ -24,7 +26,10 @@ def write(file: BinaryIO, scene: Gaussians, antialias: bool, flat: bool, notes: 
     # Neighbouring pixels then hold similar bytes, which WebP compresses well.
     means, quats, log_scales, logits, sh = packing.fields_of(scene[positions.morton_order(np.asarray(scene.means))])
     log_scales = packing.clamped(log_scales, -packing.MAX_LOG_SCALE, packing.MAX_LOG_SCALE, "log scales", notes)
-    bounds, levels = _quantize_means(means, log_scales, notes)
+    positions.check_packing(means, log_scales, _rounded)
+    positions.note_packing(means, _rounded(means), log_scales, notes)
+    low, high, levels = _quantize_means(means)
+    bounds = {"mins": low.tolist(), "maxs": high.tolist()}
     largest, others = packing.split_largest(quats)
     scale_book, scale_labels = codebooks.of_numbers(log_scales)
     color_book, color_labels = codebooks.of_numbers(sh[:, 0])
@@ -41,6 +46,7 @@ def write(file: BinaryIO, scene: Gaussians, antialias: bool, flat: bool, notes: 
             "count": scene.count,
             **({"antialias": True} if antialias else {}),
             **({"model": "2dgs"} if flat else {}),
+            **({} if up is None else {"comments": vertical.comments(up)}),
             "means": {**bounds, "files": [stored("means_l", levels & 255), stored("means_u", levels >> 8)]},
             "scales": {"codebook": scale_book.tolist(), "files": [stored("scales", scale_labels)]},
             "quats": {"files": [stored("quats", np.c_[packing.to_bytes((others + 1) * 127.5), 252 + largest])]},
@@ -64,14 +70,18 @@ def write(file: BinaryIO, scene: Gaussians, antialias: bool, flat: bool, notes: 
         archive.writestr(zipfile.ZipInfo(META), json.dumps(meta))
 
 
-def _quantize_means(means: np.ndarray, log_scales: np.ndarray, notes: list[str]) -> tuple[dict[str, Any], np.ndarray]:
+def _quantize_means(means: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The bounds of the positions' signed logarithms, and each one's 16-bit level between them."""
     logs = np.copysign(np.log1p(abs(means), dtype=np.float64), means)
     low, high = logs.min(axis=0), logs.max(axis=0)
     levels = np.rint((logs - low) / np.where(high > low, high - low, 1) * 65535)
+    return low, high, levels.astype(np.uint16)
+
+
+def _rounded(means: np.ndarray) -> np.ndarray:
+    low, high, levels = _quantize_means(means)
     logs = low + (high - low) * levels / 65535
-    positions.note_packing(means, np.copysign(np.expm1(abs(logs)), logs), log_scales, notes)
-    return {"mins": low.tolist(), "maxs": high.tolist()}, levels.astype(np.uint16)
+    return np.copysign(np.expm1(abs(logs)), logs)
 
 
 def _palette(rest: np.ndarray, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:

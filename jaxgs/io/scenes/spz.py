@@ -1,5 +1,6 @@
 """Niantic's SPZ (nianticlabs/spz): one byte stream a field, under gzip or, from version 4, zstd."""
 
+import functools
 import gzip
 import io
 import struct
@@ -9,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from jaxgs._common import extras
-from jaxgs.io.scenes import axes, packing
+from jaxgs.io.scenes import axes, packing, positions, vertical
 from jaxgs.scene import Gaussians, harmonics
 
 PRECISION = "rounds positions to fixed point, rotations to 10 bits, and scales, colours, opacities and SH to 8"
@@ -23,6 +24,10 @@ _MAX_EXTENSION_BYTES = 1 << 20
 _COLOR_SCALE = 0.15
 _ROTATION_BITS = (2, 10, 10, 10)  # the largest component of xyzw, then a sign and 9 bits for each other
 _PIECE_BYTES = 1 << 20
+_TOP = 2**23 - 1  # of a position's 24 bits
+# A gzip header (RFC 1952) with no time and no file name, and one that a comment follows. Readers skip the comment.
+_GZIP, _GZIP_WITH_COMMENT = b"\x1f\x8b\x08\x00\0\0\0\0\0\xff", b"\x1f\x8b\x08\x10\0\0\0\0\0\xff"
+_MAX_COMMENT_BYTES = 256
 
 
 class _Header(NamedTuple):
@@ -48,6 +53,14 @@ def read(file: BinaryIO, stored_axes: str | None, notes: list[str]) -> Gaussians
         notes.append(packing.ANTIALIASED)
     named_axes = _named_axes(extensions, notes) if header.flags & _HAS_EXTENSIONS else None
     return axes.convert(_decode(header, streams), stored_axes or named_axes or STANDARD_AXES, axes.PLY)
+
+
+def recorded_up(file: BinaryIO, stored_axes: str | None, notes: list[str]) -> np.ndarray | None:
+    """The direction in the gzip header's comment. SPZ itself has no place for one."""
+    if file.read(len(_GZIP_WITH_COMMENT)) != _GZIP_WITH_COMMENT:
+        return None
+    comment = file.read(_MAX_COMMENT_BYTES).partition(b"\0")[0].decode("latin-1")
+    return vertical.from_comments([comment], notes, stored_axes or STANDARD_AXES)
 
 
 def _take(stream: Any, size: int, what: str) -> bytearray:
@@ -156,14 +169,17 @@ def _decode(header: _Header, streams: list[bytearray]) -> Gaussians:
     return packing.scene_of(means, quats, scale.astype(np.float32) / 16 - 10, packing.opacity_logits(alpha[:, 0]), sh)
 
 
-def write(file: BinaryIO, scene: Gaussians, stored_axes: str | None, antialias: bool, notes: list[str]) -> None:
+def write(
+    file: BinaryIO, scene: Gaussians, stored_axes: str | None, antialias: bool, up: np.ndarray | None, notes: list[str]
+) -> None:
     """Writes version 3, which more programs read than 4."""
     scene = packing.storable(scene, harmonics.MAX_DEGREE, notes)
     packing.check_count(scene.count)
-    scene = axes.convert(scene, axes.PLY, stored_axes or STANDARD_AXES)
+    clamped = packing.clamped(np.asarray(scene.log_scales), -10, 255 / 16 - 10, "log scales", notes)
+    bits = _fractional_bits(np.asarray(scene.means), clamped, notes)
+    stored_axes = stored_axes or STANDARD_AXES
+    scene = axes.convert(scene.replace(log_scales=clamped), axes.PLY, stored_axes)
     means, quats, log_scales, logits, sh = packing.fields_of(scene)
-    log_scales = packing.clamped(log_scales, -10, 255 / 16 - 10, "log scales", notes)
-    bits = _fractional_bits(means, log_scales, notes)
     fixed = np.rint(means.astype(np.float64) * 2**bits).astype("<i4", order="C")
     widest = 0.5 / _COLOR_SCALE
     color = packing.clamped(sh[:, 0], -widest, widest, "constant SH coefficients", notes)
@@ -176,26 +192,36 @@ def write(file: BinaryIO, scene: Gaussians, stored_axes: str | None, antialias: 
         packing.pack_bits(np.c_[largest, np.rint(abs(others) * 511) + 512 * (others < 0)], _ROTATION_BITS),
         packing.to_bytes((packing.clamped(sh[:, 1:], -1, 1, "higher SH coefficients", notes) + 1) * 128),
     ]
-    with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as stream:
-        stream.write(
-            _HEADER.pack(
-                MAGIC, 3, scene.count, harmonics.degree_of(scene.sh.shape[1]), bits, _ANTIALIASED * antialias, 0
-            )
-        )
-        for values in streams:
-            stream.write(values.tobytes())
+    degree = harmonics.degree_of(scene.sh.shape[1])
+    header = _HEADER.pack(MAGIC, 3, scene.count, degree, bits, _ANTIALIASED * antialias, 0)
+    content = b"".join([header, *(values.tobytes() for values in streams)])
+    comment = "".join(vertical.comments(up, stored_axes))
+    # The gzip module writes no comments, so its header is replaced.
+    file.write(_GZIP_WITH_COMMENT + comment.encode() + b"\0" if comment else _GZIP)
+    file.write(gzip.compress(content, compresslevel=6)[len(_GZIP) :])
 
 
 def _fractional_bits(means: np.ndarray, log_scales: np.ndarray, notes: list[str]) -> int:
-    """The usual 12, more if the Gaussians are too small for that, or fewer if the scene is too wide."""
+    """The usual 12, more if the Gaussians are too small for that, or fewer if the scene is wide and stays sharp."""
     if not len(means):
         return 12
     typical_size = np.exp(np.median(np.max(log_scales, axis=1)))
     wanted = max(12, int(np.ceil(np.log2(4 / typical_size))))
-    reach, top = float(np.abs(means).max()), 2**23 - 1
-    if reach > top:
-        raise ValueError(f"SPZ holds positions up to ±{top}, but the scene reaches {reach:.3g}")
-    bits = max(bits for bits in range(wanted + 1) if reach * 2**bits <= top)
+    reach = float(np.abs(means).max())
+    if reach > _TOP:
+        raise ValueError(f"SPZ holds positions up to ±{_TOP}, but the scene reaches {reach:.3g}")
+    bits = _bits_that_fit(means, wanted)
     if bits < wanted:
+        positions.check_packing(means, log_scales, functools.partial(_rounded, most_bits=wanted))
         notes.append(f"rounded positions to steps of {2.0**-bits:.3g}, because the scene reaches {reach:.3g}")
     return bits
+
+
+def _bits_that_fit(means: np.ndarray, most_bits: int) -> int:
+    reach = float(np.abs(means).max())
+    return max((bits for bits in range(most_bits + 1) if reach * 2**bits <= _TOP), default=0)
+
+
+def _rounded(means: np.ndarray, most_bits: int) -> np.ndarray:
+    step = 2.0 ** -_bits_that_fit(means, most_bits)
+    return np.rint(means.astype(np.float64) / step) * step
