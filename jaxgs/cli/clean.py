@@ -9,8 +9,9 @@ import tyro
 
 from jaxgs import editing
 from jaxgs._common import checks
-from jaxgs.cli import scenes
+from jaxgs.cli import belonging, scenes
 from jaxgs.cli.options import Box, Count, File, Output, SpzAxes, parse_up
+from jaxgs.io.cameras import own_file
 from jaxgs.io.ledger import Ledger
 from jaxgs.io.scenes import origins
 from jaxgs.io.scenes.api import rounding
@@ -42,7 +43,7 @@ def clean(
         keep_floaters: Leave small clumps that touch nothing, and what hangs right at a camera.
         keep: Prune to this share, such as 0.5, by contribution to the cameras' pictures (default: all that show).
         sh_degree: Lower the degree of the view-dependent colour to this.
-        level: Turn the scene so that up is -y, as other viewers assume. It then no longer fits the data's poses.
+        level: Turn the scene so that up is -y, as other viewers assume. Its cameras turn with it.
         up: The direction that points up (default: the file's, the cameras', or a guess).
         cameras: The scene's cameras.json (default: the one beside it).
         ignore_cameras: Go without cameras, and so without pruning.
@@ -57,6 +58,9 @@ def clean(
         raise ValueError("--no-refit has no effect without --keep")
     ledger = Ledger(output.parent, "clean", overwrite)
     scenes.check_writable(output, ledger, scene, cameras)
+    if cameras is None or level or cameras.resolve() != own_file(output).resolve():  # it would be written anew
+        scenes.check_not_input([own_file(output)], cameras)
+        ledger.check_unnamed(own_file(output))
     opened = scenes.open_scene(scene, spz_axes, cameras, ignore_cameras)
     gaussians, degree = opened.gaussians, harmonics.degree_of(opened.gaussians.sh.shape[1])
     if sh_degree is not None:
@@ -70,6 +74,8 @@ def clean(
 
     if crop is not None:
         gaussians = told("Crop", editing.crop(gaussians, *(np.reshape(crop, (2, 3)) - opened.shift)))
+    if opened.views and opened.cameras_file and not cameras:
+        belonging.check_for_pruning(opened.file, gaussians, opened.views, opened.cameras_file)
     if not keep_floaters:
         gaussians = told("Floaters", editing.remove_floaters(gaussians, opened.cameras))
     if opened.views:

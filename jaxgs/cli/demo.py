@@ -8,6 +8,7 @@ import numpy as np
 import jaxgs
 from jaxgs import train
 from jaxgs._common import checks, extras
+from jaxgs.cli import progress
 from jaxgs.cli.options import Output
 from jaxgs.io import Dataset, View, pictures
 from jaxgs.io.ledger import Ledger
@@ -71,7 +72,7 @@ def _fit(dataset: Dataset, steps: int, count: int) -> tuple[jaxgs.Gaussians, jax
     # With all slots from the start, the step compiles once.
     state = train.init(config, before, len(dataset.views), size=count)
     states = train.fit(config, state, dataset.views, lag=train.loop.LAG)
-    with extras.require("tqdm").tqdm(states, "Training", steps, unit="step", mininterval=0.5) as progress:
-        for state, loss in progress:  # noqa: B007
-            progress.set_postfix_str(f"loss {loss:.4f}", refresh=False)
+    with progress.Bar("Training", steps, unit="step") as bar:
+        for state, loss in states:  # noqa: B007
+            bar.advance(f"loss {loss:.4f}")
     return frame.leave_scene(before), frame.leave_scene(state.model.living())

@@ -1,22 +1,25 @@
 """`jaxgs eval`."""
 
+import contextlib
 import json
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import tyro
 
+from jaxgs.cli import inputs
 from jaxgs.cli.options import SpzAxes, parse_color
-from jaxgs.cli.scenes import drawn_as, scene_file
-from jaxgs.io import Dataset, FormatWarning, cameras, load_dataset
+from jaxgs.cli.scenes import check_not_input, drawn_as, levelling, scene_file
+from jaxgs.io import Dataset, FormatWarning, NamedCamera, cameras, load_dataset
+from jaxgs.io.files import replacing
 from jaxgs.io.ledger import Ledger
 from jaxgs.io.scenes.api import load_with_settings
 from jaxgs.io.scenes.origins import origin_file
 from jaxgs.train import Frame, Options, evaluate, figures, outputs, read_origin, summarize
 
+_SCORES = "scores.json"
 _TURNED = 2  # degrees; refining poses turns most cameras by less
 _FAR = 50  # viewing distances from the cameras to most of a scene; so far off, it is in other coordinates
 
@@ -25,6 +28,7 @@ def eval(
     scene: Path,
     data: Path,
     /,
+    output: Annotated[Path | None, tyro.conf.arg(aliases=["-o"], metavar="PATH", help_behavior_hint="")] = None,
     downscale: Annotated[float | None, tyro.conf.arg(metavar="K", help_behavior_hint="")] = None,
     test_every: Annotated[int | None, tyro.conf.arg(metavar="N", help_behavior_hint="")] = None,
     background: Annotated[str | None, tyro.conf.arg(metavar="COLOUR", help_behavior_hint="")] = None,
@@ -44,13 +48,14 @@ def eval(
     Args:
         scene: A run's folder, or a scene in any format, in the data's coordinates.
         data: A COLMAP project, or a transforms.json or its folder.
+        output: A .json file for the scores, or a folder for scores.json and each render beside its photo.
         downscale: Divide the photos' sides by this (default: 1).
         test_every: Score photos 0, N, 2N, ... in name order; 1 for all (default: the data's own split, or 8).
         background: A colour's name or hex code (default: black).
         antialias: For a scene that was trained with antialiasing, if its file does not say so.
-        renders: Write each render beside its photo into this folder.
+        renders: A folder for the renders alone.
         spz_axes: The axes of an SPZ file.
-        overwrite: Replace pictures in that folder that this command did not write; never a photo of the data.
+        overwrite: Replace outputs that this command did not write; never a file of the data.
         max_size: Shrink photos whose longer side has more pixels.
         correct_colors: Also score each render with its colours fitted to its photo, as after a run with --exposure.
         ignore_masks: Read none of the data's masks.
@@ -58,8 +63,11 @@ def eval(
     """
     if test_every is not None and test_every < 1:
         raise ValueError(f"--test-every must be at least 1, which scores every photo, got {test_every}")
-    if overwrite and renders is None:
-        raise ValueError("--overwrite is for the pictures, so it needs --renders")
+    if overwrite and renders is None and output is None:
+        raise ValueError("--overwrite is for the files that eval writes, so it needs --renders or -o")
+    scores_file = output
+    if output and output.suffix.lower() != ".json":
+        scores_file, renders = output / _SCORES, renders or output
     scene = scene_file(scene)
     run = outputs.read_options(scene.parent) if outputs.holds_run(scene.parent) else None
     usual, record = run or Options(), scene.parent / outputs.RECORD
@@ -80,7 +88,7 @@ def eval(
         if (value := getattr(usual, name)) and value != getattr(Options, name):
             warnings.warn(f"{record}: using the run's --{name.replace('_', '-')} {value}", FormatWarning, stacklevel=2)
     color = usual.background if background is None else parse_color(background)
-    gaussians, origin, antialiased, _, primitive = load_with_settings(scene, spz_axes=spz_axes)
+    gaussians, origin, antialiased, up, primitive = load_with_settings(scene, spz_axes=spz_axes)
     dataset = load_dataset(
         data,
         downscale=usual.downscale if downscale is None else downscale,
@@ -88,19 +96,30 @@ def eval(
         masks=not (ignore_masks or usual.ignore_masks),
         undistort=undistort or usual.undistorts or primitive == "surfel",
     )
-    _note_turned(scene, dataset)
+    origin = origin + read_origin(scene)
+    if (turn := levelling(scene, up, [NamedCamera(view.name, view.camera) for view in dataset.views])) is None:
+        _note_turned(scene, dataset)
+    else:
+        gaussians, origin = gaussians.transform(turn.T.astype(np.float32)), turn.T @ origin
     frame = Frame.of(dataset)
     views = frame.enter(dataset).split(test_every or usual.test_every or None)[1].views
     trained = {view.name for view in dataset.split(run.test_every)[0].views} if run else set()
     if seen := sum(view.name in trained for view in views):
         message = f"{record}: by this run's split, {seen} of the {len(views)} scored photos were trained on"
         warnings.warn(message, FormatWarning, stacklevel=2)
-    centred = frame.shifted(origin + read_origin(scene)).enter_scene(gaussians)
+    centred = frame.shifted(origin).enter_scene(gaussians)
     if gaussians.count and (distance := np.nanmedian(np.linalg.norm(centred.means, axis=1))) > _FAR:
         message = (
             f"it lies {distance:,.0f} viewing distances from the cameras: does it lack its {origin_file(scene).name}?"
         )
         warnings.warn(f"{scene}: {message}", FormatWarning, stacklevel=2)
+    pictures = list(figures.picture_paths(renders, (view.name for view in views))) if renders else []
+    written = [*pictures, *filter(None, [scores_file])]
+    ledgers = {folder: Ledger(folder, "eval", overwrite) for folder in {path.parent for path in written}}
+    check_not_input(written, scene, record, origin_file(scene), cameras.find(scene))
+    inputs.check_not_data(written, data, dataset, ledgers)
+    for path in written:
+        ledgers[path.parent].check(path)
     scores = evaluate(
         centred,
         views,
@@ -109,16 +128,14 @@ def eval(
         primitive=drawn_as(scene, primitive, antialias),
         correct_colors=correct_colors or usual.exposure is not None,
     )
-    if renders is None:
-        summary = summarize(scores)
-    else:
-        paths = list(figures.picture_paths(renders, (view.name for view in views)))
-        ledger = Ledger(renders, "eval", overwrite)
-        _check_no_photo(paths, dataset.files)
-        ledger.check(*paths)
-        with ledger.guarding():
-            summary = summarize(figures.with_pictures(scores, paths))
-    print(json.dumps({"gaussians": gaussians.count, **summary}, indent=2))
+    with ledgers[renders].guarding() if renders and pictures else contextlib.nullcontext():
+        summary = summarize(figures.with_pictures(scores, pictures) if pictures else scores)
+    text = json.dumps({"gaussians": gaussians.count, **summary}, indent=2)
+    print(text)
+    if scores_file:
+        scores_file.parent.mkdir(parents=True, exist_ok=True)
+        with ledgers[scores_file.parent].guarding(), replacing(scores_file) as file:
+            file.write(text.encode() + b"\n")
 
 
 def _note_turned(scene: Path, dataset: Dataset) -> None:
@@ -130,12 +147,5 @@ def _note_turned(scene: Path, dataset: Dataset) -> None:
     cosines = [(np.vdot(posed[name], np.asarray(camera.viewmat)[:3, :3]) - 1) / 2 for name, camera, _ in known]
     cosine = float(np.median(cosines)) if cosines else 1.0
     if (degrees := np.degrees(np.arccos(np.clip(cosine, -1, 1)))) > _TURNED:
-        message = f"{file}: its cameras are turned by {degrees:.0f} degrees from the data's: was the scene levelled?"
+        message = f"{file}: its cameras are turned by {degrees:.0f} degrees from the data's: was the scene turned?"
         warnings.warn(message, FormatWarning, stacklevel=3)
-
-
-def _check_no_photo(paths: Sequence[Path], photos: Sequence[Path]) -> None:
-    inodes = {(status.st_dev, status.st_ino) for status in map(Path.stat, photos)}
-    for path in filter(Path.exists, paths):
-        if (path.stat().st_dev, path.stat().st_ino) in inodes:
-            raise FileExistsError(f"{path}: this is a photo of the data: choose another folder for --renders")

@@ -9,13 +9,14 @@ import numpy as np
 import tyro
 
 import jaxgs
-from jaxgs._common import checks, extras
-from jaxgs.cli import scenes
+from jaxgs._common import checks
+from jaxgs.cli import progress, scenes
 from jaxgs.cli.options import UP, Count, File, Output, SpzAxes, UpText, fallback, is_given, parse_color, parse_up
-from jaxgs.io import CameraPath, load_camera_path, pictures
-from jaxgs.io.cameras import MAX_RATE, MIN_RATE
+from jaxgs.io import pictures
+from jaxgs.io.camera_paths import MAX_RATE, MIN_RATE, NamedPath, load_named_path
 from jaxgs.io.ledger import Ledger
-from jaxgs.io.sequences import Frames
+from jaxgs.io.scenes import origins
+from jaxgs.io.sequences import Frames, is_video
 from jaxgs.scene import Camera, framing, viewpoints
 
 MAX_SIDE = 8192
@@ -62,7 +63,8 @@ def render(
         antialias: For a scene that was trained with antialiasing, if its file does not say so.
         spz_axes: The axes of an SPZ file. Try RDF if it comes out upside down.
         overwrite: Replace the output even if this command did not write it, or it has changed since.
-        path: Fly through the training views, circle the subject, or follow a nerfstudio camera path.
+        path: Fly through the training views, circle the subject, or follow a nerfstudio camera path,
+            a transforms.json or a cameras.json.
         frames: How many a built-in path has (default: 200 for an orbit, and by its length for a tour).
         fps: Frames a second (default: 25, or the camera path's own).
         depth: Also write depth: in colours as the output may be, or as floats to .npy.
@@ -84,10 +86,12 @@ def render(
     followed = None if path in (None, "cameras", "orbit") else Path(path or "")
     if followed and not followed.is_file():
         raise FileNotFoundError(f"--path must be cameras, orbit or a file, got {path!r}")
-    from_file = load_camera_path(followed) if followed else CameraPath([], None)
+    from_file = load_named_path(followed, size) if followed else NamedPath([])
     opened = scenes.open_scene(scene, spz_axes, cameras, ignore_cameras or bool(followed and not cameras))
     if followed:
-        flight = _followed(from_file.cameras, opened, size)
+        flight = _followed(
+            from_file, opened, size, is_for_video=any(is_video(file) for file in (output, depth) if file)
+        )
     elif opened.views:
         flight = _among_photos(opened, opened.up(vertical), path, frames, size, given)
     elif path == "cameras":
@@ -104,7 +108,7 @@ def render(
     if depth and {file.resolve() for file in targets[0].files} & {file.resolve() for file in targets[1].files}:
         raise ValueError(f"{depth}: --depth and --output need different names")
     ledgers = [Ledger(target.files[0].parent, "render", overwrite) for target in targets]
-    photos = [view.photo for view in opened.views]
+    photos = [view.photo for view in (*opened.views, *from_file.views)]
     for target, ledger in zip(targets, ledgers, strict=True):
         scenes.check_not_input(target.files, opened.file, opened.cameras_file, followed, *photos)
         ledger.check(*target.files)
@@ -149,21 +153,40 @@ def _among_photos(
     return places.orbit(count or _ORBIT_FRAMES, size, fov, **view) if path else [places.central(size, fov, **view)]
 
 
-def _followed(cameras: list[Camera], scene: scenes.Scene, size: tuple[int, int]) -> list[Camera]:
-    """A file's cameras for this scene. Another size keeps their vertical field of view."""
+def _followed(path: NamedPath, scene: scenes.Scene, size: tuple[int, int], is_for_video: bool) -> list[Camera]:
+    """A file's cameras for this scene, all of one size."""
+    cameras = _in_scene(path, scene)
     width, height = size if is_given(size) else (cameras[0].width, cameras[0].height)
     if max(width, height) > MAX_SIDE or len(cameras) > MAX_FRAMES:
         raise ValueError(f"--path must have at most {MAX_FRAMES:,} frames, and at most {MAX_SIDE} pixels a side")
-    cameras = [scenes.shifted(camera, scene.shift) for camera in cameras]
+    if is_for_video and not is_given(size):
+        width, height = width + width % 2, height + height % 2
     distances = viewpoints.subject_distances(scene.gaussians, cameras[:: -(-len(cameras) // 100)])
     if np.isnan(distances).all():
         raise ValueError(f"the cameras of --path do not see {scene.file}: are they in its coordinates?")
-    frame = {"width": width, "height": height, "near": framing.near_plane(np.nanmedian(distances)), "far": math.inf}
-    focals = (camera.K[1, 1] * height / camera.height for camera in cameras)
-    return [
-        camera.replace(K=np.array([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]]), **frame)
-        for camera, focal in zip(cameras, focals, strict=True)
-    ]
+    near = framing.near_plane(np.nanmedian(distances))
+    return [_resized(camera, width, height).replace(near=near, far=math.inf) for camera in cameras]
+
+
+def _in_scene(path: NamedPath, scene: scenes.Scene) -> list[Camera]:
+    """The path's cameras in the coordinates of the scene's Gaussians, which may be levelled and have an origin."""
+    cameras = [view.camera for view in path.views]
+    if (turn := scenes.levelling(scene.file, scene.recorded_up, path.views)) is not None:
+        back = np.eye(4)
+        back[:3, :3] = turn.T
+        cameras = [camera.replace(viewmat=camera.viewmat @ back) for camera in cameras]
+    if scene.primitive == "surfel":  # they take no distortion, and were trained on undistorted photos
+        cameras = [camera.replace(distortion=None) if camera.model == "pinhole" else camera for camera in cameras]
+    shift = scene.shift + origins.read_origin(scene.file) if path.is_in_data_coordinates else scene.shift
+    return [scenes.shifted(camera, shift) for camera in cameras]
+
+
+def _resized(camera: Camera, width: int, height: int) -> Camera:
+    """With the same vertical field of view and the same middle. A panorama keeps its horizontal one too."""
+    scale_y = height / camera.height
+    scale_x = width / camera.width if camera.model == "equirect" else scale_y
+    to_new_pixels = np.array([[scale_x, 0, (width - scale_x * camera.width) / 2], [0, scale_y, 0], [0, 0, 1]])
+    return camera.replace(K=to_new_pixels @ camera.K, width=width, height=height)
 
 
 def _draw(
@@ -186,7 +209,7 @@ def _draw(
             stack.enter_context(target.writing(frames_per_second, ledger.guarding))
             for target, ledger in zip(targets, ledgers, strict=True)
         ]
-        for camera in extras.require("tqdm").tqdm(flight, "Rendering", unit="frame", disable=len(flight) == 1):
+        for camera in progress.over(flight, "Rendering", unit="frame"):
             drawn = jaxgs.render(scene.gaussians, camera, **options)
             writers[0](np.asarray(drawn.image))
             for write in writers[1:]:

@@ -5,21 +5,24 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
-import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 import jaxgs
+from jaxgs.cli import belonging
 from jaxgs.io import FormatWarning, NamedCamera, cameras
 from jaxgs.io.ledger import Ledger
-from jaxgs.io.scenes import origins
+from jaxgs.io.scenes import origins, vertical
 from jaxgs.io.scenes.api import load_with_settings
+from jaxgs.io.scenes.positions import NeedsOrigin
 from jaxgs.scene import Camera, Gaussians, framing, ground, upright, viewpoints
 from jaxgs.splatting.options import Primitive
 from jaxgs.train import outputs
+
+_ROUNDING = 1e-5  # more than float32 changes a rotation by
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,13 +58,11 @@ def scene_file(path: Path) -> Path:
     """The scene in a run's folder, of jaxgs or of the original 3DGS code. Any other path stands for itself."""
     if not path.is_dir() or (path / "meta.json").exists() or (path / "lod-meta.json").exists():
         return path
-    if (path / outputs.SCENE).exists():
-        return path / outputs.SCENE
-    if outputs.holds_run(path):
+    if outputs.holds_run(path) and not (path / outputs.SCENE).exists():
         raise FileNotFoundError(f"{path}: the run has no {outputs.SCENE} yet: jaxgs train --resume finishes it")
-    if not (saved := list(path.glob("point_cloud/iteration_*/point_cloud.ply"))):
+    if (trained := belonging.trained_scene(path)) is None:
         raise FileNotFoundError(f"{path}: this folder has no {outputs.SCENE} of a run, and no meta.json of a SOG scene")
-    return max(saved, key=lambda file: int(re.sub(r"\D", "", file.parent.name) or 0))
+    return trained
 
 
 def open_scene(path: Path, spz_axes: str | None, given: Path | None = None, ignore_cameras: bool = False) -> Scene:
@@ -78,12 +79,17 @@ def open_scene(path: Path, spz_axes: str | None, given: Path | None = None, igno
     except ValueError as error:
         raise ValueError(f"{error}{'' if given else '; --ignore-cameras goes without it'}") from None
     gaussians, shift, antialias, up, primitive = load_with_settings(file, spz_axes=spz_axes)
-    views = [view._replace(camera=shifted(view.camera, shift)) for view in views]
+    stored, views = views, _shifted_views(views, shift)
     distances = viewpoints.subject_distances(gaussians, [view.camera for view in views])
     if (views or given) and np.isnan(distances).all():
         if given:
             raise ValueError(f"{given}: none of its cameras sees {file}")
         warnings.warn(f"{source}: none of its cameras sees {file}, so they are not used", FormatWarning, stacklevel=2)
+        views, source = [], None
+    elif source and views and not given and (doubt := belonging.doubt(file, gaussians, shift, stored, source)):
+        warnings.warn(
+            f"{source}: {doubt}, so they are not used unless --cameras names them", FormatWarning, stacklevel=2
+        )
         views, source = [], None
     near = framing.near_plane(np.nanmedian(distances)) if views else 0.0
     views = [view._replace(camera=view.camera.replace(near=near, far=np.inf)) for view in views]
@@ -103,6 +109,30 @@ def shifted(camera: Camera, shift: np.ndarray) -> Camera:
     viewmat = np.array(camera.viewmat, np.float64)
     viewmat[:3, 3] += viewmat[:3, :3] @ shift
     return camera.replace(viewmat=viewmat)
+
+
+def _shifted_views(views: Sequence[NamedCamera], shift: np.ndarray) -> list[NamedCamera]:
+    return [view._replace(camera=shifted(view.camera, shift)) for view in views]
+
+
+def levelling(file: Path, recorded_up: np.ndarray | None, posed: Sequence[NamedCamera]) -> np.ndarray | None:
+    """The rotation by which `clean --level` has turned a scene away from the `posed` cameras, or None if it has not.
+
+    The scene's own cameras turned with it, so those of the same names show the rotation.
+    """
+    own = cameras.own_file(file)
+    if recorded_up is None or not np.allclose(recorded_up, upright.USUAL) or not own.is_file():
+        return None
+    before = {view.name: np.asarray(view.camera.viewmat)[:3, :3] for view in posed}
+    turned = [view for view in cameras.load_cameras(own) if view.name in before]
+    if not turned:
+        return None
+    turns = np.array([np.asarray(view.camera.viewmat)[:3, :3].T @ before[view.name] for view in turned])
+    left, _, right = np.linalg.svd(turns.mean(axis=0))
+    turn = left @ right
+    # Refined poses differ from the data's too, but each in its own way.
+    is_shared = np.median(np.linalg.norm(turns - turn, axis=(1, 2))) + _ROUNDING < np.linalg.norm(turn - np.eye(3)) / 2
+    return turn if is_shared and np.linalg.det(turn) > 0 else None
 
 
 def check_not_input(targets: Iterable[Path], *sources: Path | None) -> None:
@@ -133,15 +163,38 @@ def _identity(path: Path) -> tuple[int, int]:
 
 
 def write_scene(target: Path, scene: Scene, origin: np.ndarray, ledger: Ledger, spz_axes: str | None) -> None:
-    """Writes the scene, and beside it its `origin` and its cameras, unless those that are there already fit."""
+    """Writes the scene with its sidecars, or after an error none of them. They hold its `origin` and its cameras.
+
+    A scene that lies too far from zero for the format is written relative to its centre, which adds to the origin.
+    """
+    try:
+        _write_with_sidecars(target, scene, origin, ledger, spz_axes)
+    except NeedsOrigin as error:
+        means = (np.asarray(scene.gaussians.means) - error.origin).astype(np.float32)
+        centred = dataclasses.replace(
+            scene,
+            gaussians=scene.gaussians.replace(means=means),
+            shift=scene.shift + error.origin,
+            views=_shifted_views(scene.views, error.origin),
+        )
+        _write_with_sidecars(target, centred, origin + error.origin, ledger, spz_axes)
+
+
+def _write_with_sidecars(target: Path, scene: Scene, origin: np.ndarray, ledger: Ledger, spz_axes: str | None) -> None:
     origins.check_origin(target, origin)
-    if moves := (origins.read_origin(target) != origin).any():
-        ledger.check(origins.origin_file(target))
-    own, found = cameras.own_file(target), cameras.find(target)
-    fitting = found and scene.cameras_file and os.path.samefile(found, scene.cameras_file) and not scene.shift.any()
-    if replaces_cameras := not fitting and bool(scene.views or found):
-        check_not_input([own], scene.cameras_file)
-        ledger.check(own)
+    sidecars: dict[Path, Callable[[], None]] = {}
+    if (origins.read_origin(target) != origin).any():
+        sidecars[origins.origin_file(target)] = lambda: origins.write_origin(target, origin)
+    own, source = cameras.own_file(target), scene.cameras_file
+    is_source = source and own.exists() and own.samefile(source) and not scene.shift.any()
+    # An empty list keeps the folder's other cameras away from the scene.
+    if not is_source and (scene.views or cameras.find(target)):
+        sidecars[own] = lambda: cameras.save_cameras(own, scene.views)
+    up_file = vertical.sidecar(target)
+    if target.suffix.lower() == ".splat" and (scene.recorded_up is not None or up_file.exists()):
+        sidecars[up_file] = lambda: vertical.write_sidecar(target, scene.recorded_up)
+    check_not_input(sidecars, source)
+    ledger.check_unnamed(*sidecars)
     with ledger.guarding():
         jaxgs.save(
             target,
@@ -151,11 +204,11 @@ def write_scene(target: Path, scene: Scene, origin: np.ndarray, ledger: Ledger, 
             up=scene.recorded_up,
             primitive=scene.primitive,
         )
-        if moves:
-            origins.write_origin(target, origin)
-        if replaces_cameras:  # an empty list keeps the folder's other cameras away from the scene
-            cameras.save_cameras(own, scene.views)
-    if replaces_cameras:
+        for write in sidecars.values():
+            write()
+    if own in sidecars:
         print(f"Its cameras are in {own.name}" if scene.views else f"It has no cameras, as {own.name} records")
+    if up_file in sidecars and scene.recorded_up is not None:
+        print(f"Its up direction is in {up_file.name}")
     if origin.any():
         print(f"Its positions are relative to the origin in {origins.origin_file(target).name}")

@@ -1,6 +1,7 @@
 """Scene formats, and data sets of posed photos."""
 
-from jaxgs.io.cameras import CameraPath, NamedCamera, load_camera_path, load_cameras, save_cameras
+from jaxgs.io.camera_paths import CameraPath, load_camera_path
+from jaxgs.io.cameras import NamedCamera, load_cameras, save_cameras
 from jaxgs.io.captures.reconstruction import reconstruct
 from jaxgs.io.datasets import Dataset, View, has_poses, load_dataset
 from jaxgs.io.files import FormatWarning

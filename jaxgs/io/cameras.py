@@ -1,30 +1,24 @@
-"""A scene's cameras in `cameras.json`, as the original 3DGS code writes it, and nerfstudio's camera paths."""
+"""A scene's cameras in `cameras.json`, as the original 3DGS code writes it."""
 
 from __future__ import annotations
 
-import contextlib
 import json
-import math
 import os
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxgs.io import camera_json
 from jaxgs.io.captures import decoding
-from jaxgs.io.files import FormatWarning, replacing
+from jaxgs.io.files import replacing
 from jaxgs.io.scenes import json_values
 from jaxgs.scene import Camera, upright
 from jaxgs.scene.camera import check_camera
-from jaxgs.splatting.options import MAX_SIDE
 
 SHARED = "cameras.json"
-MAX_BYTES = 200_000_000  # some 400,000 cameras
-MIN_RATE, MAX_RATE = 0.1, 1000  # frames a second
 _MODELS = ("pinhole", "fisheye", "equirect")
-_ORTHONORMAL = 1e-2  # wide enough for a rotation that was printed with three decimals
 
 
 class NamedCamera(NamedTuple):
@@ -33,11 +27,6 @@ class NamedCamera(NamedTuple):
     name: str
     camera: Camera
     photo: Path | None = None
-
-
-class CameraPath(NamedTuple):
-    cameras: list[Camera]
-    frames_per_second: float | None
 
 
 def true_up(cameras: Sequence[NamedCamera]) -> np.ndarray:
@@ -56,7 +45,7 @@ def true_up(cameras: Sequence[NamedCamera]) -> np.ndarray:
 def is_another_format(path: Path) -> bool:
     """Whether a file is JSON, but plainly not ours. Many programs use the name `cameras.json`."""
     try:
-        content = _read(path)
+        content = camera_json.read(path)
     except ValueError:
         return False
     return not isinstance(content, list) or not any(isinstance(each, dict) and "rotation" in each for each in content)
@@ -103,63 +92,29 @@ def save_cameras(path: str | os.PathLike[str], cameras: Iterable[NamedCamera]) -
 
 def load_cameras(path: str | os.PathLike[str]) -> list[NamedCamera]:
     """Reads a `cameras.json`. A `ValueError` names the file, and the entry at fault."""
-    with _naming(path):
-        entries, cameras = json_values.checked(_read(Path(path)), list, "it"), []
-        for number, entry in enumerate(entries):
-            with _naming(f"entry {number}"):
-                cameras.append(
-                    _named_camera(json_values.checked(entry, dict, "it"), Path(path).parent.resolve(), number)
-                )
+    with camera_json.naming(path):
+        return cameras_in(json_values.checked(camera_json.read(Path(path)), list, "it"), Path(path))
+
+
+def cameras_in(entries: list[Any], file: Path) -> list[NamedCamera]:
+    """The cameras of the list that `file` holds."""
+    folder, cameras = file.parent.resolve(), []
+    for number, entry in enumerate(entries):
+        with camera_json.naming(f"entry {number}"):
+            cameras.append(_named_camera(json_values.checked(entry, dict, "it"), folder, number))
     return cameras
 
 
-def load_camera_path(path: str | os.PathLike[str]) -> CameraPath:
-    """Reads the frames of a path that nerfstudio's viewer has exported. A `ValueError` names the file and the frame."""
-    with _naming(path):
-        record, cameras = json_values.checked(_read(Path(path)), dict, "a nerfstudio camera path"), []
-        if (kind := record.get("camera_type", "perspective")) != "perspective":
-            raise ValueError(f'camera_type must be "perspective", got {kind!r:.40}')
-        width, height = (_side(record, key) for key in ("render_width", "render_height"))
-        for number, entry in enumerate(json_values.member(record, "camera_path", list)):
-            with _naming(f"entry {number} of camera_path"):
-                pose = _matrix(json_values.checked(entry, dict, "it"), "camera_to_world", 4)
-                focal = height / 2 / math.tan(math.radians(_number(entry, "fov", 0, 180)) / 2)
-                # nerfstudio's cameras have y up, and look along −z.
-                lens = focal, focal, width / 2, height / 2
-                cameras.append(_camera(pose[:3, :3] * (1, -1, -1), pose[:3, 3], lens, width, height))
-        if not cameras:
-            raise ValueError("camera_path has no frames")
-        rate = len(cameras) / _number(record, "seconds") if "seconds" in record else None
-        if rate is not None and not MIN_RATE <= rate <= MAX_RATE:
-            raise ValueError(f"seconds gives {rate:.3g} frames a second, which must be from {MIN_RATE} to {MAX_RATE}")
-    if record.get("crop"):
-        warnings.warn(f"{path}: ignored its crop box: jaxgs clean --crop cuts a scene", FormatWarning, stacklevel=2)
-    return CameraPath(cameras, rate)
-
-
-@contextlib.contextmanager
-def _naming(place: object) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{place}: {error}") from None
-
-
-def _read(path: Path) -> Any:
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
-    try:
-        return json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"it is truncated or no JSON: {error}") from None
-
-
 def _named_camera(entry: dict[str, Any], folder: Path, number: int) -> NamedCamera:
-    width, height = _side(entry, "width"), _side(entry, "height")
+    width, height = camera_json.side(entry, "width"), camera_json.side(entry, "height")
     centred = {"cx": width / 2, "cy": height / 2} | entry
-    lens = _number(entry, "fx"), _number(entry, "fy"), *(_number(centred, key, -3e38) for key in ("cx", "cy"))
+    lens = (
+        camera_json.number(entry, "fx"),
+        camera_json.number(entry, "fy"),
+        *(camera_json.number(centred, key, -3e38) for key in ("cx", "cy")),
+    )
     position = json_values.numbers(entry.get("position"), 3, "position")
-    camera = _camera(_matrix(entry, "rotation", 3), position, lens, width, height)
+    camera = camera_json.camera(camera_json.matrix(entry, "rotation", 3), position, lens, width, height)
     if (model := entry.get("model", "pinhole")) not in _MODELS:
         raise ValueError(f"model must be one of {', '.join(_MODELS)}, got {model!r:.40}")
     terms = json_values.member(entry, "distortion", list)
@@ -171,33 +126,3 @@ def _named_camera(entry: dict[str, Any], folder: Path, number: int) -> NamedCame
     return NamedCamera(
         str(entry.get("img_name", number)), camera, Path(os.path.normpath(folder / photo)) if photo else None
     )
-
-
-def _camera(to_world: np.ndarray, position: np.ndarray, lens: tuple[float, ...], width: int, height: int) -> Camera:
-    left, stretches, right = np.linalg.svd(to_world)
-    if abs(stretches - 1).max() > _ORTHONORMAL or np.linalg.det(to_world) < 0:
-        raise ValueError("its rotation is scaled, sheared or mirrored")
-    rotation, (fx, fy, cx, cy) = (left @ right).T, lens
-    viewmat: Any = np.r_[np.c_[rotation, -rotation @ position], [[0, 0, 0, 1]]]
-    K: Any = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
-    return Camera(viewmat, K, width, height)
-
-
-def _matrix(parent: dict[str, Any], key: str, side: int) -> np.ndarray:
-    """From a list of rows, or from all numbers in one list."""
-    values = json_values.member(parent, key, list)
-    if all(isinstance(row, list) and len(row) == side for row in values):
-        values = [value for row in values for value in row]
-    return json_values.numbers(values, side**2, key).reshape(side, side)
-
-
-def _number(parent: dict[str, Any], key: str, low: float = 0, high: float = 3e38) -> float:
-    value: Any = parent.get(key)
-    if type(value) not in (int, float) or not low < value < high:
-        limits = f" between {low} and {high}" if high < 3e38 else " above 0" * (low == 0)
-        raise ValueError(f"{key} must be a finite number{limits}, got {value!r:.40}")
-    return float(value)
-
-
-def _side(parent: dict[str, Any], key: str) -> int:
-    return json_values.whole(_number(parent, key, 0, MAX_SIDE + 1), key)

@@ -27,6 +27,10 @@ _BT709 = 1  # FFmpeg's number for that standard's colours
 _NUMBER = re.compile(r"%(0\d)?d")
 
 
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in _VIDEOS
+
+
 class Frames:
     """Where `count` frames of a `size` go, or with None one picture. Raises now what would waste the work.
 
@@ -41,7 +45,7 @@ class Frames:
         if count is not None and self._apart:
             before, width, after = _NUMBER.split(path.name, maxsplit=1)
             self.files = [path.with_name(f"{before}{number:{width or ''}d}{after}") for number in range(count)]
-        if self._suffix in _VIDEOS:
+        if is_video(path):
             extras.require("av", "video")
             if self._apart:
                 raise ValueError(f"{path}: a video needs --path or --orbit, and a name without a number's place")
@@ -77,11 +81,12 @@ class Frames:
             with guarding():
                 (_save_floats if self.takes_floats else pictures.save_picture)(next(files), frame)
 
+        if self._apart:
+            yield write_apart
+            return
         with guarding():
-            if self._suffix in _VIDEOS:
+            if is_video(self._path):
                 yield from self._video(frames_per_second)
-            elif self._apart:
-                yield write_apart
             else:
                 yield lambda frame: frames.append(pictures.to_uint8(frame))
                 pictures.save_animation(self._path, (frames.pop(0) for _ in range(len(frames))), frames_per_second)

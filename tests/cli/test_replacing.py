@@ -1,6 +1,7 @@
 """A command replaces a file only if it wrote that file and nobody has changed it, or with --overwrite."""
 
 import importlib
+import json
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import jaxgs
 from jaxgs import cli, train
 from jaxgs.io import pictures
 from jaxgs.io.ledger import LEDGER, Ledger
+from jaxgs.train import outputs
 from tests.io.captures import frame, noise, save, viewmat, write_transforms
 from tests.io.scenes import random_scene
 
@@ -20,6 +22,8 @@ COMMANDS = {
     "convert a.ply out/0.ply": "out/0.ply",
     "clean a.ply -o out/0.ply": "out/0.ply",
     "eval a.ply data --renders out": "out/0.png",
+    "eval a.ply data -o out": "out/scores.json",
+    "eval a.ply data -o out/0.json": "out/0.json",
 }
 
 
@@ -74,6 +78,65 @@ def test_eval_never_replaces_a_photo(refusal):
     for line in ("--renders data", "--renders link --overwrite"):
         assert "this is a photo of the data" in refusal(f"eval a.ply data {line}", "data/0.png")
     assert "needs --renders" in refusal("eval a.ply data --overwrite", "data/0.png")
+
+
+def test_eval_writes_what_it_prints(capsys):
+    assert cli.main(["eval", "a.ply", "data", "-o", "new"]) == 0
+    assert json.loads(Path("new/scores.json").read_text()) == json.loads(capsys.readouterr().out)
+    assert Path("new/0.png").exists()
+
+
+@pytest.mark.parametrize("place", ["data/masks", "data/depths", "data/images_2", "linked", "named"])
+def test_eval_never_replaces_another_file_of_the_data(refusal, place):
+    save(Path(place) / "0.png", noise(1))
+    Path("data/extra").symlink_to("../linked")
+    write_transforms(Path("data"), [frame("0.png", viewmat(0)) | {"mask_path": "../named/0.png"}], fl_x=30)
+    line = f"eval a.ply data -o {place} --overwrite --ignore-masks"
+    assert "lies among the data" in refusal(line, f"{place}/0.png")
+
+
+@pytest.mark.parametrize("command", ["convert a.ply", "clean a.ply -o"])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("b.origin.json", '{"origin": [1, 2, 3]}'), ("b.splat.cameras.json", "[]"), ("b.splat.up.json", "{}")],
+)
+def test_overwrite_does_not_reach_a_sidecar_of_the_users(refusal, command, name, text):
+    Path(name).write_text(text)
+    assert f"{name}: jaxgs {command.split()[0]} did not write" in refusal(f"{command} b.splat --overwrite", name)
+    assert not Path("b.splat").exists()
+
+
+def test_overwrite_reaches_the_sidecars_that_another_command_wrote():
+    Path("a.origin.json").write_text('{"origin": [1, 2, 3]}')
+    assert cli.main(["convert", "a.ply", "b.ply"]) == 0
+    Path("a.origin.json").unlink()
+    assert cli.main(["clean", "a.ply", "-o", "b.ply", "--overwrite"]) == 0
+    assert not train.read_origin("b.ply").any()
+
+
+def write_run(folder, names):
+    outputs.write_options(folder, train.Options())
+    with outputs.ledger(folder).guarding():
+        for name in names:
+            outputs.write_json(folder / name, "the run's")
+
+
+@pytest.mark.parametrize("name", ["scene.ply.cameras.json", "scene.origin.json", "loss.png"])
+def test_a_new_run_stops_at_a_file_in_its_way_that_no_run_wrote(name):
+    write_run(run := Path("out"), ["scene.ply"])
+    (run / name).write_text("mine")
+    with pytest.raises(FileExistsError, match=f"{name}: jaxgs train did not write this file"):
+        outputs.clear(run, [run / "scene.ply", run / "loss.png", outputs.cameras_file(run)])
+    assert (run / name).read_text() == "mine" and (run / "scene.ply").exists()
+
+
+def test_a_new_run_leaves_the_edited_files_that_it_does_not_write_again():
+    edited = ["cameras.json", "poses.json", "scene.ply"]
+    write_run(run := Path("out"), [*edited, "parameters.npz"])
+    for name in edited:
+        (run / name).write_text("mine")
+    outputs.clear(run, [run / "scene.ply", outputs.cameras_file(run)])
+    assert sorted(path.name for path in run.glob("[!.]*")) == ["cameras.json", "poses.json"]
 
 
 def test_a_folder_may_move_but_a_copy_under_another_name_is_the_users(refusal):

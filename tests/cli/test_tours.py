@@ -11,8 +11,10 @@ from PIL import Image
 
 import jaxgs
 from jaxgs import cli, train
+from jaxgs.cli import scenes
 from jaxgs.io import Dataset, NamedCamera, View, load_cameras, pictures, save_cameras
 from jaxgs.io.scenes.api import load_with_settings
+from tests.io.scenes import WRITABLE
 from tests.scene.rigs import CENTRE, UP, ball, camera, is_upright, places
 
 SIZE = " --size 48 36"
@@ -106,6 +108,79 @@ def test_another_scenes_cameras_are_not_used(capsys):
     Path("run/cameras.json").write_text('{"cameras": []}')
     assert is_upright(picture("run/other.ply"))
     assert "not in the 3DGS code's format" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("trained", ["scene.ply", "first.ply"])
+def test_clean_keeps_another_scene_whole_though_the_folders_cameras_see_it(capsys, trained):
+    Path("run/scene.ply").rename(f"run/{trained}")
+    other = ball().transform(scale=0.5, translation=np.float32(CENTRE / 2))  # its far side is hidden from them
+    jaxgs.save("run/other.ply", other)
+    run("convert run/other.ply copy.ply")
+    for name in ("run/other.ply", "copy.ply"):
+        run(f"clean {name} -o cleaned.ply")
+        assert jaxgs.load("cleaned.ply").count == other.count
+    said = capsys.readouterr()
+    assert f"those of run/{trained}" in said.err and "Pruning over" not in said.out
+
+
+@pytest.mark.parametrize("trained", ["scene.ply", "first.ply"])
+def test_an_edited_copy_keeps_the_folders_cameras(trained):
+    Path("run/scene.ply").rename(f"run/{trained}")
+    jaxgs.save("run/edited.spz", ball()[:100])
+    Path("run/mesh.ply").write_text("no scene")
+    for name in (trained, "edited.spz"):
+        assert len(scenes.open_scene(Path("run", name), None).views) == 5
+
+
+@pytest.mark.parametrize(("name", "hidden"), [("scene.ply", 600), ("wider.ply", 100)])
+def test_clean_refuses_cameras_that_miss_much_of_a_scene_unless_they_are_named(capsys, name, hidden):
+    Path("run/scene.ply").unlink()
+    above = ball(hidden).transform(translation=np.float32(100 * UP))
+    jaxgs.save(f"run/{name}", jaxgs.Gaussians.concatenate([ball(), above]))
+    assert cli.main(f"clean run/{name} -o a.ply".split()) == 1
+    assert f"cameras see only {300 / (300 + hidden):.0%}" in capsys.readouterr().err
+    run(f"clean run/{name} -o a.ply --cameras run/cameras.json --crop -50 -50 -50 50 50 50")
+
+
+@pytest.mark.parametrize("extension", WRITABLE)
+def test_up_survives_levelling_and_converting(extension):
+    jaxgs.save("alone.ply", ball(), up=UP)
+    run(f"clean alone.ply -o level{extension} --level")
+    run(f"convert alone.ply tilted{extension}")
+    for name, up in [("level", [0, -1, 0]), ("tilted", UP)]:
+        run(f"convert {name}{extension} {name}-again.ply")
+        np.testing.assert_allclose(load_with_settings(f"{name}-again.ply").up, up, atol=1e-5)
+    run(f"clean run -o level{extension} --ignore-cameras")  # a scene that records none takes its place
+    assert load_with_settings(f"level{extension}").up is None
+
+
+def write_data(origin):
+    """The run's cameras and their photos, in coordinates that have `origin` added."""
+    frames = []
+    for azimuth in range(0, 121, 30):
+        Image.fromarray(pictures.to_uint8(jaxgs.render(ball(), camera(azimuth)).image)).save(f"{azimuth}.png")
+        pose = np.linalg.inv(camera(azimuth).viewmat) * (1, -1, -1, 1)
+        pose[:3, 3] += origin
+        frames.append({"file_path": str(azimuth), "transform_matrix": pose.tolist()})
+    Path("transforms.json").write_text(json.dumps({"fl_x": 50, "frames": frames}))
+    Path("run/scene.origin.json").write_text(json.dumps({"origin": origin}))
+
+
+@pytest.mark.parametrize("path", ["transforms.json", "run/cameras.json"])
+def test_the_datas_cameras_are_a_path_also_after_levelling(path):
+    write_data([500_000, 5_400_000, 300])
+    run("clean run -o level.ply --level")
+    for scene in ("run", "level.ply"):
+        run(f"render {scene} --path {path} -o frames/%d.png")
+        np.testing.assert_allclose(np.asarray(Image.open("frames/3.png"), float), Image.open("90.png"), atol=2)
+
+
+@pytest.mark.slow
+def test_eval_turns_a_levelled_scene_back(capsys):
+    write_data([500_000, 5_400_000, 300])
+    run("clean run -o level.ply --level")
+    run("eval level.ply transforms.json -o scores.json")
+    assert json.loads(Path("scores.json").read_text())["psnr"] > 45
 
 
 def test_a_sog_scenes_textures_are_inputs(capsys):

@@ -2,17 +2,20 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import jaxgs
 from jaxgs.io import FormatWarning, NamedCamera, load_camera_path, load_cameras, save_cameras
 from jaxgs.io.scenes.api import load_with_settings
-from tests.io.scenes import random_scene
+from jaxgs.scene import rays
+from tests.io.scenes import WRITABLE, random_scene
 from tests.scene.rigs import camera
 
 # At (1, 2, 3), looking along +x. The rotation's columns are the camera's right, down and forward.
 ENTRY = {"id": 0, "img_name": "a", "width": 40, "height": 30, "position": [1, 2, 3], "fx": 50, "fy": 60}
 ENTRY["rotation"] = [[0, 0, 1], [0, 1, 0], [-1, 0, 0]]
 FRAME = {"camera_to_world": [0, 0, -1, 1, 0, -1, 0, 2, -1, 0, 0, 3, 0, 0, 0, 1], "fov": 90, "aspect": 1.5}
+POSE = np.reshape(FRAME["camera_to_world"], (4, 4))
 PATH = {"camera_type": "perspective", "render_width": 40.0, "render_height": 30, "seconds": 0.5}
 
 
@@ -51,6 +54,37 @@ def test_a_nerfstudio_path(tmp_path):
         load_camera_path(written(tmp_path, PATH | {"camera_path": [FRAME], "crop": {"crop_scale": [1, 1, 1]}}))
 
 
+@pytest.mark.parametrize("scale", [(0.01, 0.01, 0.01, 1), (2, 3, 4, 1), (5, 5, 5, 5)])
+def test_a_camera_that_was_scaled_sees_the_same(tmp_path, scale):
+    scaled = FRAME | {"camera_to_world": (POSE * scale).tolist()}
+    (found,) = load_camera_path(written(tmp_path, PATH | {"camera_path": [scaled]})).cameras
+    np.testing.assert_allclose(found.viewmat[:3] @ [11, 3, 1, 1], [2, 1, 10])
+
+
+@pytest.mark.parametrize(
+    ("kind", "x"), [("perspective", 20 + 15), ("fisheye", 20 + 15 * np.pi / 4), ("equirectangular", 20 + 40 / 8)]
+)
+def test_the_lenses_of_a_nerfstudio_path(tmp_path, kind, x):
+    (found,) = load_camera_path(written(tmp_path, PATH | {"camera_type": kind, "camera_path": [FRAME]})).cameras
+    np.testing.assert_allclose(rays.locate(found, np.array([1.0, 0, 1]))[0], [x, 15])  # 45 degrees to the right
+
+
+def test_a_transforms_json_is_a_path_with_its_lens_and_needs_no_photos(tmp_path):
+    frames = [{"file_path": "gone.png", "transform_matrix": POSE[:3].tolist()}]
+    meta = {"w": 40, "h": 30, "fl_x": 50, "fl_y": 60, "cx": 18, "k1": 0.2, "frames": frames}
+    (found,) = load_camera_path(written(tmp_path, meta)).cameras
+    radial = 1 + 0.2 * (0.2**2 + 0.1**2)
+    seen_at = rays.locate(found, found.viewmat[:3] @ [11, 3, 1, 1])[0]
+    np.testing.assert_allclose(seen_at, [18 + 10 * radial, 15 + 6 * radial])
+
+
+def test_a_frame_without_a_size_takes_its_photos(tmp_path):
+    Image.new("RGB", (40, 30)).save(tmp_path / "r_0.png")
+    meta = {"camera_angle_x": np.pi / 2, "frames": [{"file_path": "./r_0", "transform_matrix": POSE.tolist()}]}
+    (found,) = load_camera_path(written(tmp_path, meta)).cameras
+    np.testing.assert_allclose(pixel(found, [11, 3, 1]), [20 + 4, 15 + 2])
+
+
 @pytest.mark.parametrize(
     ("load", "content", "message"),
     [
@@ -61,10 +95,12 @@ def test_a_nerfstudio_path(tmp_path):
         (load_cameras, [ENTRY | {"width": 4.5}], "entry 0: width must be a whole number"),
         (load_cameras, [ENTRY | {"position": [0, float("nan"), 0]}], "entry 0: position must hold 3 finite"),
         (load_cameras, [ENTRY | {"rotation": [[1, 0], [0, 1]]}], "entry 0: rotation must hold 9"),
-        (load_cameras, [ENTRY | {"rotation": (-np.eye(3)).tolist()}], "entry 0: its rotation is scaled, sheared or"),
-        (load_camera_path, [ENTRY], "a nerfstudio camera path must be an object"),
-        (load_camera_path, PATH, "camera_path has no frames"),
-        (load_camera_path, PATH | {"camera_type": "equirectangular"}, "camera_type must be"),
+        (load_cameras, [ENTRY | {"rotation": (-np.eye(3)).tolist()}], "entry 0: its rotation is sheared or mirrored"),
+        (load_camera_path, {"cameras": []}, "it is no nerfstudio camera path"),
+        (load_camera_path, {"fl_x": 500, "frames": [{"transform_matrix": POSE.T.tolist()}]}, "frame 0: .* transposed"),
+        (load_cameras, [ENTRY | {"rotation": [[1, 1, 0], [0, 1, 0], [0, 0, 1]]}], "entry 0: its rotation is sheared"),
+        (load_camera_path, PATH, "it has no frames"),
+        (load_camera_path, PATH | {"camera_type": "vr180"}, "camera_type must be"),
         (load_camera_path, PATH | {"camera_path": [FRAME, FRAME | {"fov": 180}]}, "entry 1 of camera_path: fov"),
     ],
 )
@@ -88,5 +124,18 @@ def test_saving_up(tmp_path):
     for name in ("a.ply", "a.compressed.ply"):
         jaxgs.save(tmp_path / name, random_scene(), up=(0, 3, -4))
         assert b"\ncomment Vertical axis: 0.000000 0.600000 -0.800000\n" in (tmp_path / name).read_bytes()
-    with pytest.warns(FormatWarning, match="cannot record which way is up"):
-        jaxgs.save(tmp_path / "a.spz", random_scene(), up="z")
+
+
+@pytest.mark.parametrize("extension", [each for each in WRITABLE if not each.endswith((".ply", ".splat"))])
+def test_other_formats_record_up_for_jaxgs_alone(tmp_path, extension):
+    jaxgs.save(file := tmp_path / f"a{extension}", random_scene())
+    assert load_with_settings(file).up is None
+    with pytest.warns(FormatWarning, match="cannot record which way is up for other programs"):
+        jaxgs.save(file, random_scene(), up=(2, 3, -6))
+    np.testing.assert_allclose(load_with_settings(file).up, np.array([2, 3, -6]) / 7, atol=1e-6)
+
+
+def test_up_turns_with_an_spz_file_that_is_read_in_other_axes(tmp_path):
+    jaxgs.save(tmp_path / "a.spz", random_scene(), up="-y", spz_axes="RDF")
+    assert load_with_settings(tmp_path / "a.spz", spz_axes="RDF").up.tolist() == [0, -1, 0]
+    assert load_with_settings(tmp_path / "a.spz").up.tolist() == [0, 1, 0]
