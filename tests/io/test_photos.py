@@ -1,7 +1,5 @@
 """From a photo's file and lens to a pinhole's pixels."""
 
-import importlib.util
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -45,7 +43,6 @@ def test_a_tiff_that_was_posed_upright_is_turned_once(tmp_path, orientation, tur
     np.testing.assert_array_equal(load_dataset(tmp_path).views[0].photo, np.rot90(noise(0), turns))
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("pi_heif"), reason="needs the extra heic")
 @pytest.mark.parametrize("name", ["a.HEIC", "a.jpg"])
 def test_a_heic_photo_is_read_upright_under_any_name(tmp_path, name):
     (tmp_path / name).write_bytes(HEIC)

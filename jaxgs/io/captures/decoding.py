@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import importlib.util
 import threading
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jaxgs._common import extras
-from jaxgs.io.captures.finding import HEIF_EXTENSIONS
+from jaxgs.io.captures import srgb
+from jaxgs.io.files import FormatWarning
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -23,7 +23,10 @@ MAX_PIXELS = 500_000_000  # phones have up to 200 million, and multi-shot studio
 _ORIENTATION, _DETAILS = 0x0112, 0x8769  # EXIF tags; the second holds further ones
 _CAMERA_TAGS = (0x010F, 0x0110)  # the make and the model
 _FOCAL_TAGS = (0x920A, 0xA405, 0xA20E, 0xA210)  # the focal length, its 35 mm equivalent, and the sensor's resolution
+_COLOR_SPACE, _INTEROPERABILITY = 0xA001, 0xA005  # among the further tags; the second holds yet more
+_UNCALIBRATED = 0xFFFF  # the colour space of a photo that is not in sRGB
 _TIFF_WIDTH, _TIFF_HEIGHT = 256, 257
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 # For each orientation, Pillow's name for what brings the upright photo back to its stored pixels.
 _UNDO = {
     2: "FLIP_LEFT_RIGHT",
@@ -92,29 +95,40 @@ def lens_tags(path: Path) -> dict[int, Any]:
         return {tag: exif[tag] for tag in _CAMERA_TAGS if tag in exif} | {_DETAILS: details}
 
 
-def pixels(path: Path, upright: bool = False) -> Image:
-    """A Pillow image in 8-bit RGB, or RGBA if any of it is transparent. `upright` applies the EXIF orientation."""
+def pixels(path: Path, upright: bool = False, color_profiles: bool = True) -> Image:
+    """A Pillow image in 8-bit RGB, or RGBA if any of it is transparent.
+
+    `upright` applies the EXIF orientation, and `color_profiles` converts from the photo's colour space to sRGB.
+    """
     with opened(path) as image:
         # Pillow turns a TIFF upright as it loads, and no other format. Posing tools see them all as stored.
         turned = image.getexif().get(_ORIENTATION) if image.format == "TIFF" else None
         image.load()
+        profile = image.info.get("icc_profile") if color_profiles else None
+        is_adobe_rgb = color_profiles and not profile and _is_tagged_adobe_rgb(image)
         if upright:
             image = extras.require("PIL.ImageOps").exif_transpose(image)
         elif turned in _UNDO:
             image = image.transpose(extras.require("PIL.Image").Transpose[_UNDO[turned]])
-        return _eight_bit(image)
+        colors, alpha = _eight_bit(image)
+        if profile:
+            colors = _from_profile(colors, profile, path)
+        if colors.mode != "RGB":  # converting always copies, and a large photo takes a gigabyte
+            colors = colors.convert("RGB")
+        if is_adobe_rgb:
+            colors = srgb.from_adobe_rgb(colors)
+        if alpha is not None:
+            colors.putalpha(alpha)
+        return colors
 
 
 @contextlib.contextmanager
 def opened(path: Path, what: str = "photo") -> Iterator[Any]:
     """A Pillow image. Whatever goes wrong in decoding it becomes a `ValueError` that names the file."""
     pillow = extras.require("PIL.Image")
-    # A phone's HEIC photo may be named .jpg, so the plugin is used wherever it is installed.
-    if path.suffix.lower() in HEIF_EXTENSIONS or importlib.util.find_spec("pi_heif"):
-        _register_heif()
     try:
         # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that has a quarter turn.
-        with _own_pixel_limit, path.open("rb") as file, pillow.open(file) as image:
+        with _own_pixel_limit, path.open("rb") as file, _open(file) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"it is {image.width} by {image.height}, over the limit of {MAX_PIXELS:,} pixels")
             yield image
@@ -124,19 +138,46 @@ def opened(path: Path, what: str = "photo") -> Iterator[Any]:
         raise ValueError(f"{path}: cannot read the {what}: {str(error).strip()}") from None
 
 
-@functools.cache
-def _register_heif() -> None:
-    extras.require("pi_heif", "heic").register_heif_opener()
+def _open(file: IO[bytes]) -> Image:
+    """Goes by the content and not the name, as a phone's HEIC photo may be named .jpg."""
+    start = file.read(64)
+    file.seek(0)
+    if start[4:8] == b"ftyp" and any(brand in start[8 : int.from_bytes(start[:4], "big")] for brand in _HEIC_BRANDS):
+        from jaxgs.io.captures import heic
+
+        return heic.HeicFile(file)
+    return extras.require("PIL.Image").open(file)
 
 
-def _eight_bit(image: Image) -> Image:
+def _eight_bit(image: Image) -> tuple[Image, Image | None]:
+    """The colours in mode L, RGB or CMYK, and the alpha channel if any of the image is transparent."""
     if image.mode == "F":
         raise ValueError("it holds floating-point values; save it with 8 or 16 bits")
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow's own conversion would clip
         grey = np.rint(np.clip(np.asarray(image), 0, 65535) / 257).astype(np.uint8)
         image = extras.require("PIL.Image").fromarray(grey)
-    if image.has_transparency_data:
-        image = image.convert("RGBA")
-        if np.min(image.getchannel("A").getextrema()) < 255:
-            return image
-    return image if image.mode == "RGB" else image.convert("RGB")  # a copy of a large photo takes a gigabyte
+    mode = {"L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
+    if not image.has_transparency_data:
+        return image if image.mode == mode else image.convert(mode), None
+    image = image.convert("RGBA")
+    alpha = image.getchannel("A")
+    return image.convert(mode), alpha if np.min(alpha.getextrema()) < 255 else None
+
+
+def _from_profile(image: Image, profile: bytes, path: Path) -> Image:
+    try:
+        return srgb.from_profile(image, profile)
+    except ValueError:
+        # The note names the folder, so that Python shows it once for all the photos of one camera.
+        note = f"{path.parent}: took photos whose colour profile is damaged for sRGB"
+        warnings.warn(note, FormatWarning, stacklevel=1)
+        return image
+
+
+def _is_tagged_adobe_rgb(image: Image) -> bool:
+    """Cameras that are set to Adobe RGB embed no profile. They follow the DCF standard, and write "R03" in a tag."""
+    exif = image.getexif()
+    details = exif.get_ifd(_DETAILS)
+    if details.get(_COLOR_SPACE) != _UNCALIBRATED or _INTEROPERABILITY not in details:
+        return False
+    return exif.get_ifd(_INTEROPERABILITY).get(1) == "R03"
