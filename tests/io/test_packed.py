@@ -1,5 +1,6 @@
 """A capture as a zip archive or a video."""
 
+import errno
 import shutil
 import zipfile
 
@@ -11,7 +12,7 @@ from scipy.ndimage import gaussian_filter
 
 from jaxgs.io import load_dataset
 from jaxgs.io.captures import packed
-from tests.io.captures import noise, write_project
+from tests.io.captures import frame, noise, save, viewmat, write_project, write_transforms
 
 
 def test_a_zip_of_a_project_is_unpacked_once_and_never_over_other_files(tmp_path):
@@ -23,6 +24,57 @@ def test_a_zip_of_a_project_is_unpacked_once_and_never_over_other_files(tmp_path
         changed.writestr("scan/new.txt", "")
     with pytest.raises(FileExistsError, match=r"scan-unzipped: it was not unpacked from scan.zip as that is now"):
         load_dataset(archive)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
+def test_names_are_read_whether_or_not_the_zip_flags_them_as_utf8(tmp_path, encoding):
+    raw = "Küche/café.png".encode(encoding)
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
+        archive.writestr("?" * len(raw), "")  # zipfile would flag the real name
+        archive.writestr("Küche/├⌐.png", "")  # flagged, and so not the é that its bytes in code page 437 spell
+    path.write_bytes(path.read_bytes().replace(b"?" * len(raw), raw))
+    folder = packed.unpacked(path)
+    assert folder.name == "Küche" and {file.name for file in folder.iterdir()} == {"café.png", "├⌐.png"}
+
+
+@pytest.mark.parametrize(
+    ("names", "capture"),
+    [
+        ("README.txt preview.jpg a/images/0.jpg", "a"),
+        ("LICENSE docs/manual.pdf a/README a/b/0.jpg", "a/b"),
+        ("docs/figure.png a/transforms.json a/rgb/0.png", "a"),
+        ("transforms.json rgb/0.png", "."),
+        ("cameras.txt images.txt rgb/0.png", "."),
+        ("0.jpg 1.jpg 2.jpg masks/0.png", "."),
+        ("photos/0.jpg masks/0.png", "."),
+        ("README photos/0.jpg sparse/0/cameras.bin", "."),
+    ],
+)
+def test_the_capture_is_found_among_the_other_files_of_a_zip(tmp_path, names, capture):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for name in names.split():
+            archive.writestr(name, "")
+    assert packed.unpacked(tmp_path / "a.zip") == tmp_path / "a-unzipped" / capture
+
+
+def test_a_zip_of_two_captures_asks_for_one(tmp_path):
+    write_project(tmp_path / "both/a")
+    save(tmp_path / "both/b/0.png", noise(0))
+    write_transforms(tmp_path / "both/b", [frame("0.png", viewmat(0))], fl_x=30)
+    with pytest.raises(ValueError, match=r"it holds 2 captures: give one of them, such as .*both-unzipped.a"):
+        load_dataset(shutil.make_archive(tmp_path / "both", "zip", tmp_path / "both"))
+
+
+def test_a_full_disk_names_the_folder_and_leaves_nothing(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a.png", "")
+    monkeypatch.setattr(shutil, "copyfileobj", fail)
+    with pytest.raises(OSError, match=r"a\.zip: cannot unpack it into .*a-unzipped: No space left"):
+        load_dataset(tmp_path / "a.zip")
+    assert [path.name for path in tmp_path.iterdir()] == ["a.zip"]
 
 
 @pytest.mark.parametrize(
