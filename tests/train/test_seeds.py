@@ -42,7 +42,7 @@ def test_a_cloud_takes_the_place_of_the_datas_points(photos, tmp_path, name):
     np.testing.assert_array_equal(run.training.colors, colors)
 
 
-@pytest.mark.parametrize(("text", "cause"), [("1,5 2,5 3,5", "a table of numbers"), ("x y z", "no points")])
+@pytest.mark.parametrize(("text", "cause"), [("1,500 2,500 3,500", "plain numbers"), ("x y z", "no points")])
 def test_a_table_that_is_unclear_is_refused(photos, tmp_path, text, cause):
     (tmp_path / "a.xyz").write_text(text)
     with pytest.raises(ValueError, match=f"a.xyz: .*{cause}"):

@@ -1,17 +1,29 @@
 """Point clouds: PLY files, and tables of x, y, z and perhaps red, green, blue, as text or from NumPy."""
 
 import contextlib
+import csv
 import re
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from jaxgs.io.captures import arrays
+from jaxgs.io.captures.text_tables import TextTable
 from jaxgs.io.files import FormatWarning
 from jaxgs.io.scenes.ply_tables import Tables, columns
 
-_CHANNELS = (("red", "green", "blue"), ("diffuse_red", "diffuse_green", "diffuse_blue"), ("r", "g", "b"))
-# Where the colours start, by the number of columns: a fourth is an intensity, and the last three of nine are normals.
+_AXES = (("x", "y", "z"), ("easting", "northing", "elevation"), ("easting", "northing", "height"))
+_CHANNELS = (
+    ("red", "green", "blue"),
+    ("diffuse_red", "diffuse_green", "diffuse_blue"),
+    ("r", "g", "b"),
+    ("rf", "gf", "bf"),  # CloudCompare's names for fractions of 1
+)
+_PREFIX = re.compile(r"^(pos|position|point|colou?r|rgb)[ _.]")  # as in position.x and color_r
+# Where the colours start in a table without a header, by the number of columns. A fourth column is an intensity,
+# and nine columns include normals.
 _COLORS_AT = {3: None, 4: None, 6: 3, 7: 4, 9: 3}
 _TABLES = (".xyz", ".xyzrgb", ".txt", ".pts", ".csv", ".npy")
 _NOT_READ = (".pcd", ".las", ".laz", ".e57")
@@ -43,7 +55,7 @@ def read(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     points = columns(table, "xyz", np.float64)
-    channels = next((names for names in _CHANNELS if set(names) <= set(table.dtype.names or ())), None)
+    channels = _first_among(_CHANNELS, table.dtype.names or ())
     if channels is None:
         return points, None
     colors = np.nan_to_num(columns(table, channels))
@@ -51,36 +63,72 @@ def read(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
 
 
 def _read_table(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+    array = arrays.read(path, "point cloud") if path.suffix.lower() == ".npy" else None
     try:
-        table = np.asarray(np.load(path) if path.suffix.lower() == ".npy" else _read_text(path), np.float64)
-    except (ValueError, TypeError, EOFError) as error:
-        reason = str(error).partition("; use")[0]  # the rest is advice on calling NumPy
-        raise ValueError(f"{path}: it must be a table of numbers, in UTF-8 if it is text: {reason}") from None
-    if not table.size:
-        raise ValueError(f"{path}: it holds no points")
-    if table.ndim != 2 or table.shape[1] not in _COLORS_AT:
-        wanted = "x y z, then perhaps an intensity, then perhaps r g b"
-        raise ValueError(f"{path}: it must have the columns {wanted}, got shape {list(table.shape)}")
-    first = _COLORS_AT[table.shape[1]]
-    colors = None if first is None else np.nan_to_num(table[:, first : first + 3])
-    if colors is not None and (colors < 0).any():
-        colors = None
-    if unused := table.shape[1] - (3 if colors is None else 6):
+        table, width, is_named = _from_text(path) if array is None else _from_array(array)
+        if not table.size:
+            raise ValueError("it holds no points")
+        colors = table[:, 3:] if is_named else _colors_by_place(table)
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"{path}: {error}") from None
+    colors = np.nan_to_num(colors)
+    has_colors = colors.size > 0 and (colors >= 0).all()
+    if unused := width - (6 if has_colors else 3):
         warnings.warn(f"{path}: ignored {unused} columns that are no colours", FormatWarning, stacklevel=4)
-    return table[:, :3], None if colors is None else to_bytes(colors, _white(colors))
+    return table[:, :3], to_bytes(colors, _white(colors)) if has_colors else None
 
 
-def _read_text(path: Path) -> np.ndarray:
-    """The first line may hold the count of points, or the columns' names."""
-    lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
-    if lines and lines[0].startswith("# 3D point list"):
-        raise ValueError("it is COLMAP's, whose points are used without --init if it lies in the model")
-    lines = [line for line in lines if not line.lstrip().startswith(("#", "//"))]
-    if lines and re.fullmatch(r'\s*(\d+\s*|"?x"?[\s,]+"?y"?[\s,]+"?z\b.*)', lines[0], re.IGNORECASE):
-        del lines[0]
-    # Commas count only if no number has a space beside it instead, or decimal commas would pass for more columns.
-    by_commas = lines and "," in lines[0] and not re.search(r"\d\s+[-\d]", lines[0])
-    return np.loadtxt(lines, delimiter="," if by_commas else None, ndmin=2) if lines else np.zeros((0, 3))
+def _from_text(path: Path) -> tuple[np.ndarray, int, bool]:
+    """The columns that may be of use, how many there are in all, and whether they were chosen by name."""
+    text = TextTable(path)
+    if not text.width:
+        raise ValueError("it holds no points: no line is a row of numbers")
+    if text.names is None:
+        return text.read(range(text.width)), text.width, False
+    return text.read(_columns_by_name(text.names)), text.width, True
+
+
+def _from_array(array: np.ndarray) -> tuple[np.ndarray, int, bool]:
+    """As `_from_text`, for a plain array or one with named fields."""
+    if names := array.dtype.names:
+        chosen = [array[names[index]] for index in _columns_by_name([name.lower() for name in names])]
+        array = np.stack(chosen, axis=-1)
+    if array.ndim != 2 or array.dtype.kind not in "uif":
+        raise ValueError(f"it must be a table of numbers, got {array.dtype} of shape {list(array.shape)}")
+    return array.astype(np.float64), len(names) if names else array.shape[1], bool(names)
+
+
+def _columns_by_name(names: Sequence[str]) -> list[int]:
+    """The columns of x, y and z, and then of red, green and blue if there are any."""
+    names = [_PREFIX.sub("", name) for name in names]
+    axes = _first_among(_AXES, names)
+    if axes is None:
+        raise ValueError(f"its header must name the columns x, y and z, got {', '.join(names)!r:.200}")
+    wanted = [*axes, *(_first_among(_CHANNELS, names) or ())]
+    if repeated := [name for name in wanted if names.count(name) > 1]:
+        raise ValueError(f"its header names several columns {repeated[0]}")
+    return [names.index(name) for name in wanted]
+
+
+def _first_among(choices: Sequence[tuple[str, ...]], names: Sequence[str]) -> tuple[str, ...] | None:
+    return next((choice for choice in choices if set(choice) <= set(names)), None)
+
+
+def _colors_by_place(table: np.ndarray) -> np.ndarray:
+    """The three columns that hold the colours of a table without a header, or no columns."""
+    if table.shape[1] not in _COLORS_AT:
+        raise ValueError(
+            "without a header, it must have the columns x y z, then perhaps an intensity, then perhaps r g b, "
+            f"got shape {list(table.shape)}"
+        )
+    first = _COLORS_AT[table.shape[1]]
+    if table.shape[1] == 9 and _are_normals(table[:, 3:6]) and not _are_normals(table[:, 6:]):
+        first = 6
+    return table[:, :0] if first is None else table[:, first : first + 3]
+
+
+def _are_normals(vectors: np.ndarray) -> bool:
+    return np.allclose(np.linalg.norm(vectors, axis=1), 1, atol=0.01)
 
 
 def _white(colors: np.ndarray) -> int:
