@@ -1,12 +1,13 @@
 """COLMAP's model files: as pycolmap writes them, as scripts and editors do, and cut short."""
 
 import re
+import struct
 
 import numpy as np
 import pytest
 
 from jaxgs.io import load_dataset
-from jaxgs.io.captures import colmap, colmap_library
+from jaxgs.io.captures import colmap, colmap_binary, colmap_library
 from tests.io.captures import load_with_notes, noise, save, viewmat, write_cloud, write_project
 
 PINHOLE = "PINHOLE 32 24 30 30 16 12"
@@ -47,6 +48,41 @@ def test_a_model_with_rigs_reads_as_in_pycolmap(tmp_path, form):
         np.testing.assert_allclose(shot.lens.params[1:], image.camera.params)
     points = [point for _, point in sorted(truth.points3D.items())]
     np.testing.assert_array_equal(capture.points, [point.xyz for point in points])
+
+
+@pytest.mark.parametrize("form", ["text", "binary"])
+@pytest.mark.parametrize(
+    ("name", "number", "params"),
+    [("SPHERE", 11, (1, 32, 16)), ("SPHERE", 16, (77, 32, 16)), ("SPHERICAL", 17, (64, 32))],
+)
+def test_the_panoramas_of_colmaps_forks_are_read(tmp_path, form, name, number, params):
+    model = write_project(tmp_path, ["a.png"], ["EQUIRECTANGULAR 64 32 64 32"])
+    save(tmp_path / "images/a.png", noise(0, 64, 32))
+    rewrite(model, form)
+    if form == "text":
+        edit(model / "cameras.txt", "EQUIRECTANGULAR 64 32 64 32", f"{name} 64 32 {' '.join(map(str, params))}")
+    else:
+        (model / "cameras.bin").write_bytes(struct.pack(f"<QIiQQ{len(params)}d", 1, 1, number, 64, 32, *params))
+    (view,) = load_dataset(tmp_path).views
+    assert view.camera.model == "equirect"
+    # SphereSfM's longitude is 2π (x - cx) / width, and its latitude has the same scale.
+    np.testing.assert_allclose(view.camera.K, [[32 / np.pi, 0, 32], [0, 32 / np.pi, 16], [0, 0, 1]])
+    np.testing.assert_allclose(view.camera.viewmat, viewmat(0), atol=1e-12)
+
+
+@pytest.mark.parametrize("camera", ["SPHERE 64 16 1 32 8", "SPHERE 64 32 1 20 16"])
+def test_a_forks_panorama_that_is_not_whole_is_refused(tmp_path, camera):
+    write_project(tmp_path, ["a.png"], [camera])
+    with pytest.raises(ValueError, match="SPHERE of anything but a whole, centred panorama is not supported"):
+        load_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["RAD_TAN_THIN_PRISM_FISHEYE", "EUCM"])
+def test_colmaps_own_models_with_the_forks_numbers_are_still_read(tmp_path, name):
+    camera = colmap_library.library().Camera.create_from_model_name(1, name, 32, 32, 32)
+    model = write_project(tmp_path, ["a.png"], [f"{name} 32 32 {' '.join(map(str, camera.params))}"])
+    rewrite(model, "binary")
+    assert colmap_binary.cameras(model / "cameras.bin") == [(1, name, 32, 32, tuple(camera.params))]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 A record's length depends on its content, so nothing after a damaged one can be read, and such a file is refused.
 """
 
+import contextlib
 import struct
 from collections.abc import Callable
 from pathlib import Path
@@ -11,11 +12,13 @@ from typing import TypeVar
 import numpy as np
 
 from jaxgs.io.captures import colmap_library
-from jaxgs.io.captures.colmap_records import CameraRecord, ImageRecord, PointRecords
+from jaxgs.io.captures.colmap_records import CameraRecord, ImageRecord, PointRecords, in_colmaps_terms
 
 T = TypeVar("T")
 
 _POINT = np.dtype([("number", "<u8"), ("position", "<f8", 3), ("color", "u1", 3), ("error", "<f8")])
+# SphereSfM and its port to COLMAP 4 gave their model numbers that COLMAP uses for others, which have more parameters.
+_FORKS_MODELS = {11: ("SPHERE", 3), 16: ("SPHERE", 3)}
 
 
 class _Cursor:
@@ -37,6 +40,15 @@ class _Cursor:
 
 def cameras(file: Path) -> list[CameraRecord]:
     models = {model.number: (name, len(model.parameters)) for name, model in colmap_library.camera_models().items()}
+    # A file fits its own length in only one of the two readings.
+    with contextlib.suppress(ValueError):
+        forks = _cameras(file, models | _FORKS_MODELS)
+        return [in_colmaps_terms(camera) for camera in forks]
+    return _cameras(file, models)
+
+
+def _cameras(file: Path, models: dict[int, tuple[str, int]]) -> list[CameraRecord]:
+    """`models` gives the name and the count of parameters for each model's number."""
 
     def camera(cursor: _Cursor) -> CameraRecord:
         number, kind, width, height = cursor.take("<IiQQ")

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxgs.io.captures.capture import PANORAMA
+
 
 class CameraRecord(NamedTuple):
     number: int
@@ -16,6 +18,20 @@ class CameraRecord(NamedTuple):
     width: int
     height: int
     params: Sequence[float]
+
+
+def in_colmaps_terms(camera: CameraRecord) -> CameraRecord:
+    """Turns the panoramic camera of a fork of COLMAP into COLMAP's own, which has the same axes.
+
+    `SPHERICAL` was that model's first name. SphereSfM's `SPHERE` has an unused focal length and a principal point.
+    """
+    if camera.model not in ("SPHERE", "SPHERICAL"):
+        return camera
+    size, params = (camera.width, camera.height), tuple(camera.params)
+    is_centred = len(params) == 3 and np.allclose(params[1:], np.divide(size, 2), rtol=0, atol=0.5)
+    if params in (size, ()) or (is_centred and abs(camera.width - 2 * camera.height) <= 1):
+        return camera._replace(model=PANORAMA, params=size)
+    return camera._replace(model=f"{camera.model} of anything but a whole, centred panorama")
 
 
 class ImageRecord(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxgs.io.captures import clouds
 from jaxgs.io.captures.capture import skipped
-from jaxgs.io.captures.colmap_records import CameraRecord, ImageRecord, PointRecords
+from jaxgs.io.captures.colmap_records import CameraRecord, ImageRecord, PointRecords, in_colmaps_terms
 
 T = TypeVar("T")
 
@@ -117,7 +117,8 @@ def _are_numbers(words: list[str]) -> bool:
 
 def _camera(line: str) -> CameraRecord:
     number, model, width, height, *params = line.partition("#")[0].split()
-    return CameraRecord(int(number), model, _whole(width), _whole(height), [float(word) for word in params])
+    camera = CameraRecord(int(number), model, _whole(width), _whole(height), [float(word) for word in params])
+    return in_colmaps_terms(camera)
 
 
 def _whole(word: str) -> int:
