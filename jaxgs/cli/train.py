@@ -60,11 +60,14 @@ def train(
     ] = None,
     antialias: bool = False,
     ignore_masks: bool = False,
-    init: Annotated[Path | None, tyro.conf.arg(metavar="FILE", help_behavior_hint="")] = None,
+    init: Annotated[Path | None, tyro.conf.arg(metavar="PATH", help_behavior_hint="")] = None,
     score_every: Count = None,
     tensorboard: bool = False,
     primitive: Annotated[Primitive | None, tyro.conf.arg(metavar="{gaussian,surfel}", help_behavior_hint="")] = None,
     undistort: bool = False,
+    invert_masks: bool = False,
+    remove_background: bool = False,
+    depth_unit: Annotated[float | None, tyro.conf.arg(metavar="LENGTH", help_behavior_hint="")] = None,
 ) -> int:
     """Train a scene on photos.
 
@@ -99,11 +102,14 @@ def train(
             or fit the depths of the data's points.
         antialias: Fade Gaussians that are smaller than a pixel, so that the scene suits other distances.
         ignore_masks: Read none of the data's masks.
-        init: Start from this scene or point cloud, in the data's coordinates.
+        init: Start from this scene, run's folder or point cloud, in the data's coordinates.
         score_every: Steps between held-out scores; 0 for none (default: a fifth of the run).
         tensorboard: Log the loss and the scores to the folder `tensorboard` in the output.
         primitive: Train surfels, the flat discs of 2D Gaussian splatting (default: gaussian).
         undistort: Cut the photos of wide fisheyes down to a pinhole's.
+        invert_masks: Swap black and white in the masks, for masks in which white marks what to leave out.
+        remove_background: Train masked pixels as empty space, so that the scene holds the object alone.
+        depth_unit: The depth, in the units of the poses, that a 1 in a depth map stands for, such as 0.001.
     """
     if not view and (host is not None or port is not None):
         raise ValueError("--host and --port are the viewer's, so they need --view")
@@ -141,6 +147,9 @@ def train(
         "init": init,
         "primitive": primitive,
         "undistort": undistort or None,
+        "invert_masks": invert_masks or None,
+        "remove_background": remove_background or None,
+        "depth_unit": depth_unit,
     }
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     chosen = _devices("all" if joins else devices)

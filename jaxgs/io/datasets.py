@@ -16,8 +16,8 @@ import numpy as np
 
 from jaxgs._common import checks, tuples
 from jaxgs.io import spill
-from jaxgs.io.captures import colmap, decoding, maps, packed, photos, transforms_json, unused, wide
-from jaxgs.io.captures.capture import Capture, Shot
+from jaxgs.io.captures import colmap, decoding, depths, maps, packed, photos, transforms_json, unused, wide
+from jaxgs.io.captures.capture import Capture, Reading, Shot
 from jaxgs.io.files import FormatWarning
 from jaxgs.scene import Camera
 
@@ -25,6 +25,7 @@ DEFAULT_TEST_EVERY = 8
 MAX_COORDINATE = 1e15  # scanners mark an invalid point by the largest float, whose distances would overflow
 _MAX_THREADS, _PIXELS_AT_ONCE = 8, 200_000_000  # each thread holds a photo at full size
 _BYTES = {"mask": 1, "depth": 4}  # of a pixel
+_MASK_PLACES = "in a folder `masks` beside the photos' folder, or in each frame's mask_path"
 
 
 @tuples.extended("targets")
@@ -94,6 +95,9 @@ def load_dataset(
     masks: bool = True,
     depth: bool = False,
     undistort: bool = True,
+    invert_masks: bool = False,
+    remove_background: bool = False,
+    depth_unit: float | None = None,
 ) -> Dataset:
     """Reads a COLMAP project, a folder with a `transforms.json`, or such a file, in the data's own coordinates.
 
@@ -101,15 +105,23 @@ def load_dataset(
     more to fit `max_size`. So are their `masks` and, if asked for, `depth` maps, which become each view's `targets`.
     Panoramas stay whole, and without `undistort` so do photos of a fisheye that no pinhole can stand in for.
 
+    A mask's black pixels are ignored, or with `invert_masks` its white ones. With `remove_background` they are empty
+    space instead, and become transparent in the photo. `depth_unit` is the depth that a 1 in a depth map stands for,
+    whatever the data says.
+
     Bad records, frames whose photo is missing, and whatever else the data set holds and training does not use are
     counted, in one `FormatWarning` for each kind.
     Any other fault raises a `ValueError` that names the file.
     """
-    if not 1 <= checks.static_float("downscale", downscale) < np.inf:
-        raise ValueError(f"downscale must be at least 1, got {downscale}")
-    if max_size is not None:
-        checks.static_int("max_size", max_size, 1)
-    capture = _read_capture(packed.unpacked(Path(path)), ("mask",) * masks + ("depth",) * depth)
+    return read(
+        path, Reading(downscale, max_size, masks, depth, undistort, invert_masks, remove_background, depth_unit)
+    )
+
+
+def read(path: str | os.PathLike[str], reading: Reading) -> Dataset:
+    """`load_dataset`, with the further choices that a run makes."""
+    _check(reading)
+    capture = _read_capture(packed.unpacked(Path(path)), reading)
     notes = list(capture.notes)
     if not capture.shots:
         lack = f"all {len(capture.missing)} photos are missing, such as {capture.missing[0]}" if capture.missing else ""
@@ -123,41 +135,66 @@ def load_dataset(
         notes.append(f"skipped {np.sum(~finite)} points that are not finite, or lie beyond {MAX_COORDINATE:g}")
 
     shots = sorted(capture.shots, key=lambda shot: shot.name)
-    shots = [shot._replace(whole=wide.stays_whole(shot.lens, undistort)) for shot in shots]
+    shots = [shot._replace(whole=wide.stays_whole(shot.lens, reading.undistort)) for shot in shots]
+    if reading.invert_masks and not any("mask" in dict(shot.maps) for shot in shots):
+        raise ValueError(f"{path}: --invert-masks needs masks, {_MASK_PLACES}")
     notes += photos.lens_notes(shots)
-    sizes = [decoding.header(shot.path).size for shot in shots]
-    upright = any(map(photos.was_posed_upright, shots, sizes))
-    threads = min(_MAX_THREADS, os.cpu_count() or 1, max(1, _PIXELS_AT_ONCE // max(map(math.prod, sizes))))
-    pixels = [math.prod(photos.shrunk(size, downscale, max_size)) for size in sizes]
-    needed = sum(
-        count * (3 + sum(_BYTES[kind] for kind, _ in shot.maps)) for count, shot in zip(pixels, shots, strict=True)
-    )
-    blind: list[tuple[float, str]] = []  # the share of a photo that has no rays, and its name
-
-    def read(shot: Shot) -> View | None:
-        view = _view(shot, upright, downscale, max_size)
-        if view and shot.whole and (drawn := wide.drawn_pixels(shot.lens, *view.photo.shape[1::-1])) is not None:
-            blind.append((1 - drawn.mean(), shot.name))
-        return view
-
-    views = _decode(shots, read, threads, needed)
-    if hidden := [shot.name for shot, view in zip(shots, views, strict=True) if view is None]:
-        if len(hidden) == len(shots):
-            raise ValueError(f"{path}: every photo's mask is all black, and black is what is ignored")
-        notes.append(f"skipped {len(hidden)} photos whose mask is all black, such as {hidden[0]}")
-    if worst := max(blind, default=None):
-        notes.append(
-            "gave masks to photos that see over 90 degrees from a fisheye's axis, or past its fold: "
-            f"{worst[0]:.0%} of {worst[1]}"
-        )
-    files = tuple(shot.path for shot, view in zip(shots, views, strict=True) if view)
+    views = _decode(shots, reading)
+    notes += _left_out_notes(path, shots, views, reading)
+    kept = [(shot, view) for shot, view in zip(shots, views, strict=True) if view]
+    notes += _blind_notes(kept)
     for note in notes:
-        warnings.warn(f"{path}: {note}", FormatWarning, stacklevel=2)
+        warnings.warn(f"{path}: {note}", FormatWarning, stacklevel=3)
     colors = None if capture.colors is None else capture.colors[finite]
-    return Dataset(tuple(filter(None, views)), capture.points[finite], colors, capture.test_names, files)
+    files = tuple(shot.path for shot, _ in kept)
+    return Dataset(tuple(view for _, view in kept), capture.points[finite], colors, capture.test_names, files)
 
 
-def _read_capture(path: Path, kinds: tuple[str, ...]) -> Capture:
+def _check(reading: Reading) -> None:
+    if not 1 <= checks.static_float("downscale", reading.downscale) < np.inf:
+        raise ValueError(f"downscale must be at least 1, got {reading.downscale}")
+    if reading.max_size is not None:
+        checks.static_int("max_size", reading.max_size, 1)
+    if not reading.masks and (reading.invert_masks or reading.remove_background):
+        raise ValueError("invert_masks and remove_background need the masks, so they cannot go with ignoring those")
+    if reading.depth_unit is not None:
+        if not 0 < checks.static_float("depth_unit", reading.depth_unit) < 1e30:
+            raise ValueError(f"depth_unit must be a positive number, got {reading.depth_unit}")
+        if not reading.depth:
+            raise ValueError("depth_unit is that of the depth maps, so it needs depth=True")
+
+
+def _left_out_notes(path: Any, shots: list[Shot], views: list[View | None], reading: Reading) -> list[str]:
+    """Counts the photos that have no view. If that is all of them, this raises."""
+    left_out = [shot for shot, view in zip(shots, views, strict=True) if view is None]
+    hidden = [shot.name for shot in left_out if "mask" in dict(shot.maps)]
+    unmasked = [shot.name for shot in left_out if "mask" not in dict(shot.maps)]
+    color = "white" if reading.invert_masks else "black"
+    if len(left_out) == len(shots):
+        if hidden:
+            raise ValueError(f"{path}: every photo's mask is all {color}, and {color} is what is ignored")
+        raise ValueError(f"{path}: --remove-background needs transparent photos, or masks {_MASK_PLACES}")
+    notes = [f"skipped {len(hidden)} photos whose mask is all {color}, such as {name}" for name in hidden[:1]]
+    return notes + [
+        f"skipped {len(unmasked)} photos that have no mask to remove their background by, such as {name}"
+        for name in unmasked[:1]
+    ]
+
+
+def _blind_notes(kept: list[tuple[Shot, View]]) -> list[str]:
+    """Tells of the photo with the largest share of pixels that have no ray."""
+    blind = [
+        (1 - drawn.mean(), shot.name)
+        for shot, view in kept
+        if shot.whole and (drawn := wide.drawn_pixels(shot.lens, view.camera.width, view.camera.height)) is not None
+    ]
+    return [
+        f"gave masks to photos that see over 90 degrees from a fisheye's axis, or past its fold: {share:.0%} of {name}"
+        for share, name in sorted(blind)[-1:]
+    ]
+
+
+def _read_capture(path: Path, reading: Reading) -> Capture:
     if not path.exists():
         raise FileNotFoundError(f"{path}: no such file or folder")
     if not path.is_dir() and path.suffix.lower() != ".json":
@@ -166,8 +203,12 @@ def _read_capture(path: Path, kinds: tuple[str, ...]) -> Capture:
     if not (models or files):
         raise ValueError(f"{path}: it holds no COLMAP model, itself or in sparse, and no transforms.json")
     project = colmap.project_of(path) if models else files[0].parent
-    capture = colmap.read(models[0], project) if models else transforms_json.read(files, kinds)
-    capture = maps.attach(capture, project, kinds)
+    capture = colmap.read(models[0], project) if models else transforms_json.read(files, reading)
+    capture = maps.attach(capture, project, reading)
+    if reading.depth and reading.depth_params and not reading.first_rules:
+        places = [*models[:1], project / "sparse/0", project]
+        if params := next(filter(Path.is_file, (place / depths.PARAMS_FILE for place in places)), None):
+            capture = depths.with_params(capture, params)
     notes = [*capture.notes, *unused.notes(capture, project, models[0] if models else None)]
     notes += colmap.choice_notes(models)
     others = [file.name for file in sorted(path.glob("transforms*.json")) if models or file not in files]
@@ -177,30 +218,62 @@ def _read_capture(path: Path, kinds: tuple[str, ...]) -> Capture:
     return capture._replace(notes=tuple(notes))
 
 
-def _decode(shots: list[Shot], read: Callable[[Shot], View | None], threads: int, size: int) -> list[View | None]:
-    """The views, whose arrays take about `size` bytes: in memory, or if that is much in a temporary file."""
+def _decode(shots: list[Shot], reading: Reading) -> list[View | None]:
+    """The views. Their arrays are in memory, or if that would take much in a temporary file."""
+    sizes = [decoding.header(shot.path).size for shot in shots]
+    upright = any(map(photos.was_posed_upright, shots, sizes))
+    readers = {kind: maps.Reader.of(kind, shots, reading, upright) for kind in reading.kinds}
+    threads = min(_MAX_THREADS, os.cpu_count() or 1, max(1, _PIXELS_AT_ONCE // max(map(math.prod, sizes))))
+    pixels = [math.prod(photos.shrunk(size, reading.downscale, reading.max_size)) for size in sizes]
+    size = sum(
+        count * (3 + sum(_BYTES[kind] for kind, _ in shot.maps)) for count, shot in zip(pixels, shots, strict=True)
+    )
     store = spill.Spill(size) if size > spill.IN_MEMORY_BYTES else None
+
+    def view_of(shot: Shot) -> View | None:
+        return _view(shot, upright, readers, reading)
 
     def with_pictures(view: View | None, change: Callable[[Any], Any]) -> View | None:
         return view and view._replace(photo=change(view.photo), targets=jax.tree.map(change, view.targets))
 
     with ThreadPoolExecutor(threads) as pool:
         if store is None:
-            return list(pool.map(read, shots))
-        numbered = list(pool.map(lambda shot: with_pictures(read(shot), store.put), shots))
+            return list(pool.map(view_of, shots))
+        numbered = list(pool.map(lambda shot: with_pictures(view_of(shot), store.put), shots))
     arrays = store.arrays() if any(numbered) else []
     return [with_pictures(view, arrays.__getitem__) for view in numbered]
 
 
-def _view(shot: Shot, upright: bool, downscale: float, max_size: int | None) -> View | None:
-    """None if its mask leaves nothing."""
-    photo, K = photos.read(shot, upright, downscale, max_size)
+def _view(shot: Shot, upright: bool, readers: Mapping[str, maps.Reader], reading: Reading) -> View | None:
+    """None if its mask leaves nothing, or if its background should be removed and cannot be."""
+    image = photos.decoded(shot, upright)
+    found = {kind: readers[kind](shot.path, (shot.lens.width, shot.lens.height)) for kind, _ in shot.maps}
+    if reading.remove_background:
+        if "mask" in found:
+            image = photos.cut_out(image, found.pop("mask"))
+        elif image.mode != "RGBA":
+            return None
+        if image.mode == "RGBA" and image.getchannel("A").getextrema()[1] == 0:
+            return None
+    photo, K = photos.resampled(image, shot, reading.downscale, reading.max_size)
     height, width = photo.shape[:2]
-    targets = {kind: maps.read(kind, file, shot, (width, height)) for kind, file in shot.maps}
     arrays: list[Any] = [shot.viewmat, K]
     camera = Camera(arrays[0], arrays[1], width, height)
     if shot.whole:
         camera = wide.with_lens(camera, shot.lens)
-        if (drawn := wide.drawn_pixels(shot.lens, width, height)) is not None:
-            targets["mask"] = drawn & targets["mask"] if "mask" in targets else drawn
+
+    targets = {kind: maps.resampled(kind, each, shot, (width, height)) for kind, each in found.items()}
+    if "depth" in targets and shot.depth_scale.is_range:
+        targets["depth"] = depths.from_ranges(targets["depth"], camera)
+    if (seen := _seen_pixels(shot, width, height)) is not None:
+        targets["mask"] = seen & targets["mask"] if "mask" in targets else seen
     return View(shot.name, camera, photo, targets) if np.any(targets.get("mask", True)) else None
+
+
+def _seen_pixels(shot: Shot, width: int, height: int) -> np.ndarray | None:
+    """Those that have a ray and lie in the lens's image circle, or None if all do."""
+    drawn = wide.drawn_pixels(shot.lens, width, height) if shot.whole else None
+    if shot.crop_radius is None:
+        return drawn
+    circle = maps.resampled("mask", maps.image_circle(shot), shot, (width, height))
+    return circle if drawn is None else circle & drawn

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
 from collections.abc import Mapping
 from typing import Literal, get_args
 
@@ -12,9 +11,8 @@ import numpy as np
 from jax import Array
 
 from jaxgs._common import checks
-from jaxgs.io.datasets import Dataset, View
-from jaxgs.io.files import FormatWarning
-from jaxgs.scene import rays
+from jaxgs.io.datasets import View
+from jaxgs.scene import Camera, rays
 from jaxgs.splatting import Rendering
 from jaxgs.train.config import Batch
 from jaxgs.train.frames import locate, thinned
@@ -25,7 +23,6 @@ Kind = Literal["metric", "relative", "inverse"]
 _SOLID = 0.5  # under this alpha a pixel has no depth to speak of
 _POINTS_A_VIEW, _POINTS_TRIED = 2048, 200_000
 _CELLS, _BEHIND = 24, 1.1  # a point is hidden if one in its cell, of that many along a side, is nearer by this factor
-_OTHER_UNITS = 1.5  # hidden points alone do not put the maps off by this factor
 _OUTLIER = 0.1  # from this relative error on, a point pulls less and less
 
 
@@ -69,11 +66,7 @@ class PointDepth(Term):
     def targets(self, view: View) -> Mapping[str, np.ndarray]:
         key = np.asarray(view.camera.viewmat).tobytes() + np.asarray(view.camera.K).tobytes()
         if key not in self._seen:
-            pixels, depths, inside = locate(view.camera, self._points)
-            cells = (pixels[inside] * _CELLS / (view.camera.width, view.camera.height)).astype(int) @ (1, _CELLS + 1)
-            nearest = np.full((_CELLS + 1) ** 2, np.inf)
-            np.minimum.at(nearest, cells, depths[inside])
-            front = thinned(self._points[inside][depths[inside] <= _BEHIND * nearest[cells]], _POINTS_A_VIEW)
+            front = thinned(in_front(view.camera, self._points), _POINTS_A_VIEW)
             self._seen[key] = np.pad(front, ((0, _POINTS_A_VIEW - len(front)), (0, 0)), constant_values=np.nan)
         return {"points": self._seen[key]}
 
@@ -93,16 +86,13 @@ class PointDepth(Term):
         return self.weight * _mean(_OUTLIER * jnp.log1p(errors / _OUTLIER), known)
 
 
-def check_units(name: str, dataset: Dataset) -> None:
-    """Tells if metric depth maps disagree with the points, as when the poses have a scale of their own."""
-    ratios = []
-    for view in thinned([view for view in dataset.views if "depth" in view.targets], 8):
-        pixels, depths, seen = locate(view.camera, thinned(dataset.points, _POINTS_A_VIEW))
-        x, y = pixels[seen].astype(int).T
-        ratios += [ratio for ratio in np.asarray(view.targets["depth"])[y, x] / depths[seen] if ratio > 0]
-    if ratios and not 1 / _OTHER_UNITS < (ratio := np.median(ratios)) < _OTHER_UNITS:
-        message = f"{name}: its depth maps give {ratio:.3g} times the depths of its points: try --depth relative"
-        warnings.warn(message, FormatWarning, stacklevel=3)
+def in_front(camera: Camera, points: np.ndarray) -> np.ndarray:
+    """The points that the camera sees, and that no other seems to hide."""
+    pixels, depths, inside = locate(camera, points)
+    cells = (pixels[inside] * _CELLS / (camera.width, camera.height)).astype(int) @ (1, _CELLS + 1)
+    nearest = np.full((_CELLS + 1) ** 2, np.inf)
+    np.minimum.at(nearest, cells, depths[inside])
+    return points[inside][depths[inside] <= _BEHIND * nearest[cells]]
 
 
 def _mean(values: Array, known: Array) -> Array:

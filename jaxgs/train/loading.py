@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import jax
 
 from jaxgs.io import datasets
 from jaxgs.io.captures import packed, reconstruction
+from jaxgs.io.captures.capture import Reading
 from jaxgs.io.datasets import Dataset
 from jaxgs.train.options import Options
 
@@ -26,10 +27,36 @@ def load(data: str | os.PathLike[str], options: Options, report: Callable[[str],
     if not datasets.has_poses(source):
         if jax.process_count() > 1:
             raise ValueError(f"{data}: there are no poses yet: run jaxgs.io.reconstruct on it in one process first")
-        report(f"Kept the poses in {reconstruction.reconstruct(source, report=report)}")
-    wanted: dict[str, Any] = {"masks": not options.ignore_masks, "depth": options.depth not in (None, "points")}
-    wanted["undistort"] = options.undistorts
-    return datasets.load_dataset(source, downscale=options.downscale, max_size=options.max_size, **wanted)
+        masks = {"masks": not options.ignore_masks, "invert_masks": options.invert_masks}
+        report(f"Kept the poses in {reconstruction.reconstruct(source, report=report, **masks)}")
+    return datasets.read(source, reading(options))
+
+
+def reading(options: Options) -> Reading:
+    """How a run with those options reads its capture."""
+    return Reading(
+        downscale=options.downscale,
+        max_size=options.max_size,
+        masks=not options.ignore_masks,
+        depth=options.depth not in (None, "points"),
+        undistort=options.undistorts,
+        invert_masks=options.invert_masks,
+        remove_background=options.remove_background,
+        depth_unit=options.depth_unit if options.depth == "metric" else None,
+        depth_params=options.depth != "inverse",  # that loss takes the inverse depths as they are stored
+        first_rules=options.loader == 1,
+    )
+
+
+def check_options(options: Options, given: Mapping[str, Any], is_loaded: bool) -> None:
+    """Raises for options that would have no effect. `is_loaded` tells that the run was given a `Dataset`."""
+    if options.depth_unit is not None and options.depth != "metric":
+        raise ValueError("--depth-unit is for maps that hold true depths, so it needs --depth metric")
+    names = ("ignore_masks", "undistort", "invert_masks", "remove_background", "depth_unit")
+    if is_loaded and (options.downscale != 1 or options.max_size or any(given.get(name) for name in names)):
+        raise ValueError(
+            f"downscale, max_size, {', '.join(names[:-1])} and {names[-1]} are for loading: give them to load_dataset"
+        )
 
 
 def check(data: str, dataset: Dataset, options: Options, report: Callable[[str], Any]) -> None:
@@ -44,8 +71,11 @@ def check(data: str, dataset: Dataset, options: Options, report: Callable[[str],
             raise ValueError(
                 f"{data}: --primitive surfel needs undistorted pinhole cameras, but {view.name} has another"
             )
-    if masked := sum(view.mask is not None for view in training.views):
-        report(f"{masked} training photos have masks, whose black pixels are ignored")
+    color = "white" if options.invert_masks else "black"
+    if options.remove_background:
+        report(f"What is {color} in the masks is trained as empty space")
+    elif masked := sum(view.mask is not None for view in training.views):
+        report(f"{masked} training photos have masks, whose {color} pixels are ignored")
     if len(training.views) < _FEW_VIEWS and len(dataset.points) and options.depth is None:
         report("With so few photos, --depth points may give fewer floaters")
     side = max(max(view.photo.shape[:2]) for view in training.views)

@@ -55,6 +55,10 @@ class Options:
     recipe: int = 2  # the tuning of `"absgrad"`; runs of format version 1 have 1, the defaults of `Classic` and `Rates`
     primitive: Primitive = "gaussian"
     undistort: bool = False  # also the photos of wide fisheyes
+    invert_masks: bool = False
+    remove_background: bool = False  # masked pixels are empty space, and are not ignored
+    depth_unit: float | None = None  # the depth that a 1 in a depth map stands for, whatever the data says
+    loader: int = 2  # the rules by which the data is read; runs that do not record it have 1, and go on with those
 
     def __post_init__(self) -> None:
         checks.static_int("steps", self.steps, 1, MAX_STEPS)
@@ -64,6 +68,7 @@ class Options:
         checks.static_int("seed", self.seed, 0, 2**31 - 1)
         checks.static_int("batch", self.batch, 1)
         checks.static_int("recipe", self.recipe, 1, 2)
+        checks.static_int("loader", self.loader, 1, 2)
         if self.test_every is not None:
             checks.static_int("test_every", self.test_every, 0)
         if self.max_gaussians is not None:
@@ -75,8 +80,12 @@ class Options:
         checks.one_of("primitive", self.primitive, get_args(Primitive))
         if self.primitive == "surfel" and self.antialias:
             raise ValueError('primitive "surfel" has a filter of its own, so it takes no antialias')
-        for name in ("refine_poses", "antialias", "ignore_masks", "undistort"):
+        for name in ("refine_poses", "antialias", "ignore_masks", "undistort", "invert_masks", "remove_background"):
             checks.one_of(name, getattr(self, name), (False, True))
+        if self.ignore_masks and (self.invert_masks or self.remove_background):
+            raise ValueError("--invert-masks and --remove-background need the masks, so leave out --ignore-masks")
+        if self.depth_unit is not None:
+            object.__setattr__(self, "depth_unit", checks.static_float("depth_unit", self.depth_unit))
         if self.init is not None:
             object.__setattr__(self, "init", os.path.abspath(self.init))
         red, green, blue = map(float, self.background)
@@ -84,9 +93,9 @@ class Options:
 
     @classmethod
     def stored(cls, record: dict[str, Any], version: int) -> Options:
-        """From a run's files. A run of format version 1 goes on as it began."""
+        """From a run's files. An older run goes on as it began."""
         older: dict[str, Any] = {"ignore_masks": True, "recipe": 1, "undistort": True} if version == 1 else {}
-        return cls(**older | record)
+        return cls(**{"loader": 1} | older | record)
 
     @property
     def undistorts(self) -> bool:

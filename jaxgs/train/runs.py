@@ -24,7 +24,7 @@ from jaxgs.scene import Gaussians
 from jaxgs.scene.gaussians import is_drawable
 from jaxgs.train import (
     batches,
-    depth,
+    depth_checks,
     evaluation,
     figures,
     fingerprints,
@@ -106,41 +106,32 @@ class Run:
         if resume and not outputs.holds_run(self.folder):
             report(f"{self.folder} holds no run yet, so one starts with the options given here, and defaults otherwise")
         self._terms, label = checked_terms(terms), "the data set" if isinstance(data, Dataset) else str(data)
-        if isinstance(data, Dataset) and (
-            self.options.downscale != 1
-            or self.options.max_size
-            or options.get("ignore_masks")
-            or options.get("undistort")
-        ):
-            raise ValueError(
-                "downscale, max_size, ignore_masks and undistort are for loading: give them to load_dataset"
-            )
+        loading.check_options(self.options, options, is_loaded=isinstance(data, Dataset))
         self._checkpoints = Checkpoints(self.folder / outputs.CHECKPOINTS)
-        if self.options.init and not (resume and self._checkpoints.latest is not None):
-            Path(self.options.init).stat()  # before the slow stages
+        # A resumed run needs the file again only for the depths of its points.
+        needs_init = not resume or self._checkpoints.latest is None or self.options.depth == "points"
+        init = init_file = seeds.scene_file(Path(self.options.init)) if self.options.init and needs_init else None
+        if init:
+            init.stat()  # before the slow stages
         dataset = data if isinstance(data, Dataset) else loading.load(data, self.options, report)
         batches.check_sizes(dataset.views)
         loading.check(label, dataset, self.options, report)
         self._fingerprint = fingerprints.of(dataset)
         latest = self._checkpoints.latest if resume else None
 
-        # A resumed run needs the file again only for the depths of its points.
-        init = (
-            Path(self.options.init)
-            if self.options.init and (latest is None or self.options.depth == "points")
-            else None
-        )
         if init and clouds.is_cloud(init):
             dataset, init = seeds.with_cloud(dataset, init), None
+        if self.options.remove_background:
+            dataset = seeds.without_background_points(dataset)
         self._enter(dataset, Frame.of(dataset))
-        if self.options.depth == "metric":
-            depth.check_units(label, self.training)
+        if self.options.depth not in (None, "points") and latest is None:
+            depth_checks.check(label, self.training, self.options)
         names = [view.name for view in dataset.views]
         self._photos = dict(zip(names, dataset.files, strict=True)) if len(names) == len(dataset.files) else {}
         self.up = true_up(results.named_cameras(self.training.views, self._photos, None))
         scene = seeds.scene(init, self.frame, self.training, self.options) if init and latest is None else None
         if not resume:
-            outputs.check_spared(self.folder, dataset.files, self.options.init)
+            outputs.check_spared(self.folder, dataset.files, init_file and str(init_file))
             outputs.check_clearable(self.folder, has_origin=bool(self.frame.offset().any()))
         self._configure(0 if scene is None else scene.count * 5 // 4)
         if batches.Batches(self.training.views, self.config).streams:  # it also raises now what it would in the loop
@@ -337,6 +328,8 @@ class Run:
             scene = start.initial_gaussians(
                 self.training, budget, sh_degree=options.sh_degree, background=options.background, seed=options.seed
             )
+        if options.remove_background:
+            scene = seeds.without_background(scene, self.training.views)
         if options.primitive == "surfel":
             scene = surfaces.as_discs(scene, self.training.views)
         return steps.init(self.config, scene, len(self.training.views))
@@ -358,7 +351,7 @@ class Run:
         placed = like if mesh is None else steps.state_shardings(like, mesh)
         tree, notes = self._checkpoints.restore({"state": placed, "history": self._history})
         self.saved, planned = self._checkpoints.latest, len(tree["history"]["losses"])
-        recorded = Options(**notes["options"]) if "options" in notes else self.options  # version 1 has none
+        recorded = Options.stored(notes["options"], 2) if "options" in notes else self.options  # version 1 has none
         if dataclasses.replace(recorded, steps=self.options.steps) != self.options or planned > self.options.steps:
             raise ValueError(f"{self.folder / outputs.RECORD}: its options are no longer those of the checkpoint")
         try:

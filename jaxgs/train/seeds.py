@@ -1,24 +1,43 @@
-"""Starting a run from a file: a scene, or a point cloud."""
+"""Starting a run from a file: a scene, or a point cloud. Also leaving the background out of a start."""
 
 from __future__ import annotations
 
+import re
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 
+from jaxgs.io import spill
 from jaxgs.io.captures import clouds
-from jaxgs.io.datasets import MAX_COORDINATE, Dataset
+from jaxgs.io.datasets import MAX_COORDINATE, Dataset, View
 from jaxgs.io.files import FormatWarning
 from jaxgs.io.scenes import origins
 from jaxgs.io.scenes.api import load_with_settings
 from jaxgs.scene import Gaussians, harmonics
 from jaxgs.scene.gaussians import is_drawable
+from jaxgs.train import outputs
 from jaxgs.train.frames import Frame, locate, thinned
 from jaxgs.train.options import Options
 
 _LOGITS, _SMALLEST = 7.0, -14.0  # beyond this opacity logit, or under this log scale, there is hardly a gradient
+_OUTLINES = 60  # photos that are asked whether a point is on the object
+_INSIDE = 0.75  # of those that see it must say so; a point on the surface lies on the outline in some
+
+
+def scene_file(path: Path) -> Path:
+    """The scene in a run's folder, of jaxgs or of the original 3DGS code. Any other path stands for itself."""
+    if not path.is_dir() or (path / "meta.json").exists() or (path / "lod-meta.json").exists():
+        return path
+    if (path / outputs.SCENE).exists():
+        return path / outputs.SCENE
+    if outputs.holds_run(path):
+        raise FileNotFoundError(f"{path}: the run has no {outputs.SCENE} yet: jaxgs train --resume finishes it")
+    if not (saved := list(path.glob("point_cloud/iteration_*/point_cloud.ply"))):
+        raise FileNotFoundError(f"{path}: this folder has no {outputs.SCENE} of a run, and no meta.json of a SOG scene")
+    return max(saved, key=lambda file: int(re.sub(r"\D", "", file.parent.name) or 0))
 
 
 def with_cloud(dataset: Dataset, path: Path) -> Dataset:
@@ -68,6 +87,29 @@ def scene(path: Path, frame: Frame, entered: Dataset, options: Options) -> Gauss
         opacity_logits=np.clip(gaussians.opacity_logits, -_LOGITS, _LOGITS),
         sh=np.pad(sh, ((0, 0), (0, size - sh.shape[1]), (0, 0))),
     )
+
+
+def without_background_points(dataset: Dataset) -> Dataset:
+    """The data set with only the points on the object that its transparent photos show."""
+    kept = _on_object(dataset.views, dataset.points)
+    return dataset.replace(points=dataset.points[kept], colors=None if dataset.colors is None else dataset.colors[kept])
+
+
+def without_background(gaussians: Gaussians, views: Sequence[View]) -> Gaussians:
+    """The Gaussians on the object. Training would never reach those that no photo sees, or that the object hides."""
+    kept = _on_object(views, np.asarray(gaussians.means))
+    return gaussians[kept] if kept.any() else gaussians
+
+
+def _on_object(views: Sequence[View], points: np.ndarray) -> np.ndarray:
+    """Which points lie within the object's outline in two photos or more, and in most of those that see them."""
+    seen, inside = np.zeros((2, len(points)), int)
+    for view in thinned(views, _OUTLINES):
+        pixels, _, visible = locate(view.camera, points)
+        x, y = pixels[visible].astype(int).T
+        seen += visible
+        inside[visible] += spill.in_memory(view.photo)[y, x, 3] > 0 if view.photo.shape[2] == 4 else 1
+    return (inside >= min(2, len(views))) & (inside >= _INSIDE * seen)
 
 
 def _check_seen(path: Path, dataset: Dataset, points: np.ndarray) -> None:

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from jaxgs import train
-from jaxgs.io import FormatWarning, load_dataset, spill
+from jaxgs.io import load_dataset, spill
 from tests.io.captures import frame, load_with_notes, noise, save, viewmat, write_project, write_transforms
 
 MASK = np.indices((24, 32))[1] >= 16
@@ -67,9 +67,6 @@ def test_a_frame_names_its_maps_and_depths_enter_the_frame(tmp_path):
     write_transforms(tmp_path, [frame("a.png", viewmat(0), depth_path="z.png")], fl_x=30, integer_depth_scale=1e-4)
     dataset = load_with_notes(tmp_path, depth=True)[0]
     np.testing.assert_allclose(dataset.views[0].targets["depth"], 2)
-    ahead = np.linalg.solve(viewmat(0), [0, 0, 8, 1])[None, :3]
-    with pytest.warns(FormatWarning, match="0.25 times the depths of its points"):
-        train.depth.check_units("data", dataset.replace(points=ahead))
 
 
 @pytest.mark.parametrize(

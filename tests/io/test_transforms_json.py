@@ -4,6 +4,7 @@ import math
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
 from jaxgs.io import FormatWarning, load_dataset
 from tests.io.captures import frame, noise, save, viewmat, write_cloud, write_colmap, write_transforms
@@ -163,3 +164,56 @@ def test_an_unreadable_photo_is_named(tmp_path, name, share):
     (tmp_path / name).write_bytes(whole[: int(share * len(whole))])
     with pytest.raises(ValueError, match=f"{name}: cannot read the photo"):
         one_view(tmp_path, name)
+
+
+@pytest.mark.parametrize("fov", [{"x_fov": 2 * math.atan(16 / 30)}, {"y_fov": 2 * math.atan(12 / 30)}])
+def test_instant_ngp_may_give_the_field_of_view_in_degrees(tmp_path, fov):
+    save(tmp_path / "a.png", noise(0))
+    view = one_view(tmp_path, fl_x=None, **{key: math.degrees(angle) for key, angle in fov.items()})
+    np.testing.assert_allclose(view.camera.K, K)
+
+
+@pytest.mark.parametrize(("key", "level"), [("white_transparent", 255), ("black_transparent", 0)])
+def test_instant_ngp_may_make_one_colour_transparent(tmp_path, key, level):
+    photo = noise(0)
+    photo[:5], photo[5:9] = level, 255 - level
+    save(tmp_path / "a.png", photo)
+    alpha = np.where(np.indices((24, 32))[0] < 5, 0, 255)
+    np.testing.assert_array_equal(one_view(tmp_path, **{key: True}).photo, np.dstack([photo, alpha]))
+    np.testing.assert_array_equal(one_view(tmp_path, **{key: False}).photo, photo)
+
+
+def test_instant_ngp_may_keep_alpha_in_a_file_of_its_own(tmp_path):
+    save(tmp_path / "a.png", noise(0))
+    save(tmp_path / "a.png.alpha.png", np.uint8(np.tile([0, 188, 255, 255], (24, 8))))  # 188 is half of sRGB's light
+    np.testing.assert_array_equal(one_view(tmp_path).photo, np.dstack([noise(0), np.tile([0, 128, 255, 255], (24, 8))]))
+
+
+def test_a_fisheye_is_masked_outside_its_crop_radius(tmp_path):
+    save(tmp_path / "a.png", noise(0))
+    write_transforms(tmp_path, [frame("a.png", viewmat(0))], fl_x=14, is_fisheye=True, fisheye_crop_radius=10)
+    rows, columns = np.indices((24, 32)) + 0.5
+    (view,) = load_dataset(tmp_path, undistort=False).views
+    np.testing.assert_array_equal(view.mask, np.hypot(columns - 16, rows - 12) <= 10)
+
+
+def test_mitsubas_cameras_look_along_z_with_x_to_the_left(tmp_path):
+    save(tmp_path / "a.png", noise(0))
+    frames = [{"file_path": "a.png", "transform_matrix": np.eye(4).tolist()}]
+    write_transforms(tmp_path, frames, fl_x=30, normal_mts_args={})
+    np.testing.assert_allclose(load_dataset(tmp_path).views[0].camera.viewmat @ [1, 2, 3, 1], [-1, -2, 3, 1])
+
+
+@pytest.mark.filterwarnings("ignore:.*ignored the lens terms rolling_shutter")
+@pytest.mark.parametrize(("shutter", "time"), [(None, 0), ([0, 0, 1], 0.5), ([0.25, 0, 0.5, 0.5], 0.75)])
+def test_a_moving_camera_stands_where_it_saw_the_middle_of_its_photo(tmp_path, shutter, time):
+    def pose(time):
+        matrix = np.eye(4)
+        matrix[:3] = np.c_[Rotation.from_euler("y", 0.2 + 0.4 * time).as_matrix(), [1, 2 * time, 3]]
+        return matrix
+
+    save(tmp_path / "a.png", noise(0))
+    ends = {"transform_matrix_start": pose(0).tolist(), "transform_matrix_end": pose(1).tolist()}
+    write_transforms(tmp_path, [{"file_path": "a.png", **ends}], fl_x=30, rolling_shutter=shutter)
+    expected = np.linalg.inv(pose(time) * [1, -1, -1, 1])
+    np.testing.assert_allclose(load_dataset(tmp_path).views[0].camera.viewmat, expected, atol=1e-12)

@@ -1,4 +1,4 @@
-"""Checkpoints by themselves, and the runs that the release with format version 1 left."""
+"""Checkpoints by themselves, and the runs that the release with format version 1 and that with version 2 left."""
 
 import hashlib
 import json
@@ -156,6 +156,23 @@ def test_a_version_1_run_ends_where_its_release_did_and_keeps_its_old_results(ol
     assert names(folder / "checkpoints") == ["4", "4.damaged", "6"]
     assert json.loads((folder / "checkpoints/6/notes/metadata").read_text())["format_version"] == 2
     assert train.Run(old / "photos", folder, resume=True).finish()["steps"] == 6
+
+
+@pytest.mark.filterwarnings("ignore::jaxgs.io.FormatWarning")
+def test_a_version_2_run_reads_its_capture_as_its_release_did_and_ends_where_that_did(tmp_path):
+    """See tests/known/README.md. A new run would take other masks, depths, transparency and intrinsics from it."""
+    with zipfile.ZipFile(Path(__file__).parents[1] / "known/runs_version_2.zip") as archive:
+        archive.extractall(tmp_path)
+    run = train.Run(tmp_path / "photos", tmp_path / "run", resume=True)
+    assert run.saved == 3
+    assert [view.mask is not None for view in run.training.views] == [False, True, False, False]
+    assert load_dataset(tmp_path / "photos").views[2].mask is not None
+    run.train()
+    run.finish()
+    found, expected = jaxgs.load(tmp_path / "run/scene.ply"), jaxgs.load(tmp_path / "step-6.ply")
+    for field in ("means", "opacity_logits", "sh"):
+        np.testing.assert_allclose(getattr(found, field), getattr(expected, field), rtol=0, atol=1e-4)
+    assert train.Run(tmp_path / "photos", tmp_path / "run", resume=True, steps=8).saved == 6
 
 
 @pytest.mark.parametrize(

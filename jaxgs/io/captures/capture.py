@@ -19,14 +19,26 @@ class Lens(NamedTuple):
     params: tuple[float, ...]  # fx, fy, cx, cy, and then the model's distortion terms
 
 
+class DepthScale(NamedTuple):
+    """What the data says about the numbers in a depth map."""
+
+    unit: float | None = None  # the depth that a 1 stands for
+    integer_unit: float | None = None  # the same, for integers alone
+    inverse: tuple[float, float] | None = None  # the scale and offset that make the numbers 1 / depth
+    is_range: bool = False  # whether they are distances from the camera, and not its z
+
+
 class Shot(NamedTuple):
     name: str
     path: Path
     viewmat: np.ndarray
     lens: Lens
     maps: tuple[tuple[str, Path], ...] = ()  # the files of its "mask" and its "depth"
-    depth_unit: float = 1e-3  # of a depth map of integers; this is nerfstudio's
+    depth_scale: DepthScale = DepthScale()
     whole: bool = False  # whether its photo stays as the lens took it, or is undistorted
+    alpha: Path | None = None  # a file that holds the photo's alpha
+    transparent_levels: tuple[int, ...] = ()  # the greys that stand for transparent pixels
+    crop_radius: float | None = None  # of a fisheye's image circle, in the lens's pixels
 
 
 class Capture(NamedTuple):
@@ -37,6 +49,28 @@ class Capture(NamedTuple):
     test_names: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
     accounted: frozenset[Path] = frozenset()  # the photos and clouds that are either used or covered by a note
+
+
+class Reading(NamedTuple):
+    """How a capture is read. All but the last two are the keywords of `load_dataset`."""
+
+    downscale: float = 1
+    max_size: int | None = None
+    masks: bool = True
+    depth: bool = False
+    undistort: bool = True
+    invert_masks: bool = False
+    remove_background: bool = False
+    depth_unit: float | None = None
+    depth_params: bool = True  # whether a depth_params.json turns inverse depths into depths
+    # A stored run resumes on the arrays that it began with. Runs whose `loader` is 1 knew fewer names of maps and keys
+    # of a transforms.json, no depth_params.json and no colour profiles, and kept all greys of a mask.
+    first_rules: bool = False
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The maps that are read."""
+        return ("mask",) * self.masks + ("depth",) * self.depth
 
 
 def absolute(path: Path) -> Path:

@@ -30,6 +30,7 @@ class Finder:
     def __init__(self, root: Path, extensions: Sequence[str] = ()) -> None:
         self.root, self._extensions = root, ("", *extensions)
         self._listings: dict[Path, dict[str, list[str]]] = {}
+        self._stems: dict[str, dict[str, Path]] = {}
 
     def find(self, name: str, folder: str = ".") -> Path | None:
         """The file `name` in `folder` of the root."""
@@ -37,6 +38,15 @@ class Finder:
         parent = functools.reduce(self._entry, parts, self.root)
         candidates = (self._entry(parent, file + extension) for extension in self._extensions)
         return next((path for path in candidates if os.path.isfile(path)), None)
+
+    def find_stem(self, stem: str, folder: str) -> Path | None:
+        """The file in `folder` whose name is `stem` and one of the extensions. It lists each folder only once."""
+        if folder not in self._stems:
+            place = functools.reduce(self._entry, Path(folder).parts, self.root)
+            files = [path for path in place.glob("*") if path.suffix and path.suffix.lower() in self._extensions]
+            files.sort(key=lambda path: (self._extensions.index(path.suffix.lower()), path), reverse=True)
+            self._stems[folder] = {comparable(path.stem): path for path in files}
+        return self._stems[folder].get(comparable(stem))
 
     def find_all(self, names: Iterable[str], folder: str = ".") -> dict[str, Path]:
         """The files of those names that have one."""
@@ -102,8 +112,8 @@ class Finder:
         if folder not in self._listings:
             self._listings[folder] = collections.defaultdict(list)
             for entry in os.listdir(folder):
-                self._listings[folder][_composed(entry).casefold()].append(entry)
-        alike = self._listings[folder].get(_composed(name).casefold(), [])
+                self._listings[folder][comparable(entry)].append(entry)
+        alike = self._listings[folder].get(comparable(name), [])
         alike = [entry for entry in alike if _composed(entry) == _composed(name)] or alike
         return folder / (alike[0] if len(alike) == 1 else name)
 
@@ -141,6 +151,11 @@ def reduction(folder: str) -> int:
 def normalized(name: str) -> str:
     """A path with forward slashes, and without `./`."""
     return posixpath.normpath(name.replace("\\", "/"))
+
+
+def comparable(name: str) -> str:
+    """The same for names that differ only in case, slashes and Unicode form."""
+    return _composed(name).casefold().replace("\\", "/")
 
 
 def is_utf8(name: str) -> bool:

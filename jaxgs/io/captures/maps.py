@@ -1,40 +1,41 @@
-"""Masks and depth maps: finding a photo's, and resampling them as the photo was."""
+"""Masks and depth maps: giving each photo its own, and resampling them as the photo was."""
 
-import posixpath
+from __future__ import annotations
+
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxgs._common import extras
-from jaxgs.io.captures import decoding, finding, photos
-from jaxgs.io.captures.capture import Capture, Shot, absolute
+from jaxgs.io.captures import decoding, depths, map_names, masks, photos, turning
+from jaxgs.io.captures.capture import Capture, DepthScale, Reading, Shot
 
-# For each target: the folders that it may be in, and its files' extensions.
-_PLACES = {
-    "mask": (("masks", "mask"), finding.PHOTO_EXTENSIONS),
-    "depth": (("depths", "depth"), (".png", ".npy", ".tif", ".tiff")),
-}
-_PAINTED = 0.9  # a picture in which this share of the pixels has one of two values is no photo
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 _WHOLE = 254  # of 255: a resampled mask is true only where all that went into the pixel was
+# Networks round each side to a multiple of 14, 16 or 32, which changes the aspect by less than this factor.
+# The usual shapes of photos differ by more, so that a map of another such shape was cropped or padded.
+_MAX_STRETCH = 1.06
 
 
-def attach(capture: Capture, project: Path, kinds: tuple[str, ...]) -> Capture:
-    """Gives each shot its maps of those kinds: the files that its frame names, or else those in the usual folders."""
-    finders = {kind: finding.Finder(absolute(project), _PLACES[kind][1]) for kind in kinds}
-    shots = []
-    for shot in capture.shots:
-        named = dict(shot.maps)
-        found = {kind: named.get(kind) or _find(shot.path, kind, finder) for kind, finder in finders.items()}
-        shots.append(shot._replace(maps=tuple((kind, path) for kind, path in found.items() if path)))
-    notes = [
-        f"{len(lacking)} of {len(shots)} photos have no {kind} file, such as {lacking[0]}"
-        for kind in kinds
-        if 0 < len(lacking := [shot.name for shot in shots if kind not in dict(shot.maps)]) < len(shots)
-    ]
+def attach(capture: Capture, project: Path, reading: Reading) -> Capture:
+    """Gives each shot the maps that are asked for: the files that its frame names, or else those named after it."""
+    shots, notes = capture.shots, list(capture.notes)
+    for kind in reading.kinds:
+        found = map_names.find([shot.path for shot in shots], project, kind, reading.first_rules)
+        shots = [
+            shot._replace(maps=(*shot.maps, (kind, path))) if path and kind not in dict(shot.maps) else shot
+            for shot, path in zip(shots, found, strict=True)
+        ]
+        lacking = [shot.name for shot in shots if kind not in dict(shot.maps)]
+        if 0 < len(lacking) < len(shots):
+            notes.append(f"{len(lacking)} of {len(shots)} photos have no {kind} file, such as {lacking[0]}")
     used = {path for shot in shots for _, path in shot.maps}
-    return capture._replace(shots=shots, notes=(*capture.notes, *notes), accounted=capture.accounted | used)
+    return capture._replace(shots=shots, notes=tuple(notes), accounted=capture.accounted | used)
 
 
 def stored_masks(paths: Sequence[Path], project: Path, invert: bool = False) -> Iterator[np.ndarray | None]:
@@ -42,80 +43,79 @@ def stored_masks(paths: Sequence[Path], project: Path, invert: bool = False) -> 
 
     A mask is bool `[H,W]` in the size and orientation in which its photo is stored, and true where the photo counts.
     """
-    finder = finding.Finder(absolute(project), _PLACES["mask"][1])
+    found = zip(paths, map_names.find(paths, project, "mask"), strict=True)
+    files = {photo: (path, DepthScale()) for photo, path in found if path}
+    reader = Reader("mask", files, Reading(invert_masks=invert), upright=False)
     for photo in paths:
-        if (path := _find(photo, "mask", finder)) is None:
+        if photo in files:
+            size = decoding.header(photo).size
+            yield np.asarray(reader(photo, size).resize(size)) > 127
+        else:
             yield None
-            continue
-        size = decoding.header(photo).size
-        image = extras.require("PIL.Image").fromarray(_mask(path))
-        yield (np.asarray(image.resize(size)) > 127) != invert
 
 
-def _find(photo: Path, kind: str, finder: finding.Finder) -> Path | None:
-    """COLMAP's mask for images/a/b.jpg is masks/a/b.jpg.png, and Brush's is masks/a/b.png."""
-    photo = absolute(photo)
-    if finder.root not in photo.parents:
-        return None
-    parts = photo.relative_to(finder.root).parts
-    # The map's folder stands in for one of those that the photo is in, or lies in the project beside the photos.
-    places = [(parts[:at], parts[at], parts[at + 1 :]) for at in range(len(parts) - 1)] + [((), "", parts)]
-    for above, replaced, below in places:
-        size = f"_{factor}" if (factor := finding.reduction(replaced)) > 1 else ""
-        for folder in dict.fromkeys(name + suffix for suffix in (size, "") for name in _PLACES[kind][0]):
-            name = posixpath.join(*above, folder, *below)
-            path = finder.find(f"{name}.png") or finder.find(posixpath.splitext(name)[0])
-            if path and path != photo:
-                return path
-    return None
+class Reader:
+    """Reads the maps of one kind, each turned as its photo was posed: as stored, or `upright`.
+
+    `files` has the maps by their photos' paths.
+    """
+
+    def __init__(self, kind: str, files: dict[Path, tuple[Path, DepthScale]], reading: Reading, upright: bool) -> None:
+        self._kind = kind
+        self._files = files
+        self._reading = reading
+        self._upright = upright
+        pairs = [(photo, functools.partial(self._decode, photo)) for photo in files]
+        self._maps_are_upright = upright if reading.first_rules else turning.are_upright(pairs, default=upright)
+
+    @classmethod
+    def of(cls, kind: str, shots: Sequence[Shot], reading: Reading, upright: bool) -> Reader:
+        files = {shot.path: (path, shot.depth_scale) for shot in shots if (path := dict(shot.maps).get(kind))}
+        return cls(kind, files, reading, upright)
+
+    def __call__(self, photo: Path, size: tuple[int, int]) -> Image:
+        """A mask of 0 and 255, or float depths with NaN for unknown. `size` is that of the photo's camera."""
+        path = self._files[photo][0]
+        decoded = self._decode(photo)
+        image = turning.aligned(decoded, photo, maps_are_upright=self._maps_are_upright, upright=self._upright)
+        if not _covers(image, size) and path.suffix.lower() != ".npy":
+            image = turning.turned(image, turning.orientation(path))  # it may have kept a tag that its photo has lost
+        if not _covers(image, size):
+            raise ValueError(
+                f"{path}: the {self._kind} file is {decoded.width} by {decoded.height}, which is not the shape of its "
+                f"camera, {size[0]} by {size[1]}. It may have been cropped, padded or stretched: undo that"
+            )
+        return image
+
+    def _decode(self, photo: Path) -> Image:
+        pillow, reading = extras.require("PIL.Image"), self._reading
+        path, scale = self._files[photo]
+        if self._kind == "depth":
+            scale = DepthScale(unit=reading.depth_unit) if reading.depth_unit and not scale.inverse else scale
+            return pillow.fromarray(depths.read(path, scale, reading.first_rules))
+        kept = masks.read(path, reading.first_rules)
+        is_inverted = reading.invert_masks != (map_names.hides_white(path) and not reading.first_rules)
+        return pillow.fromarray(np.uint8(255) * (kept != is_inverted))
 
 
-def read(kind: str, path: Path, shot: Shot, size: tuple[int, int]) -> np.ndarray:
-    """A bool mask, or float32 depths with NaN for unknown, for the shot's photo at `size`."""
-    pillow = extras.require("PIL.Image")
-    values = _mask(path) if kind == "mask" else _depth(path, shot.depth_unit)
-    image: Any = pillow.fromarray(values)
-    if not photos.fits(image.size, shot.lens):
-        raise ValueError(
-            f"{path}: the {kind} file is {image.width} by {image.height}, which is not the shape of its camera, "
-            f"{shot.lens.width} by {shot.lens.height}"
-        )
-    if kind == "mask":
-        if image.size != size and image.width < 2 * size[0]:  # so that its edges spread as far as the photo's did
-            image = image.resize((2 * size[0], 2 * size[0] * image.height // image.width), pillow.Resampling.BILINEAR)
-        return np.asarray(photos.undistorted(image, shot).resize(size, pillow.Resampling.BILINEAR)) >= _WHOLE
-    # Blending depths would put surfaces where there are none.
-    image = photos.undistorted(image, shot, pillow.Resampling.NEAREST)
-    return np.asarray(image.resize(size, pillow.Resampling.NEAREST))
+def _covers(image: Image, size: tuple[int, int]) -> bool:
+    """Whether the map shows the whole photo, once it is stretched to that size."""
+    stretch = image.width * size[1] / (image.height * size[0])
+    return 1 / _MAX_STRETCH < stretch < _MAX_STRETCH or photos.has_shape(image.size, size)
 
 
-def _mask(path: Path) -> np.ndarray:
-    """255 where the photo counts: where the file is neither black nor transparent. One that is all black uses alpha."""
-    with decoding.opened(path, "mask") as image:
-        is_grey = image.mode[0] in "1LIF" and image.mode != "LA"
-        values = np.atleast_3d(np.asarray(image if is_grey else image.convert("RGB"))).max(axis=2)
-        kept = values > (127 if image.format == "JPEG" else 0)  # JPEG leaves black speckled
-        if image.has_transparency_data and not (opaque := np.asarray(image.convert("RGBA"))[..., 3] > 127).all():
-            # A photo with parts erased has black pixels of its own, which count.
-            is_painted = (kept & opaque).any() and np.isin(values[opaque], (0, values.max())).mean() > _PAINTED
-            kept = opaque & kept if is_painted else opaque
-        return np.uint8(255) * kept
+def resampled(kind: str, image: Image, shot: Shot, size: tuple[int, int]) -> np.ndarray:
+    """A bool mask, or float32 depths, for the shot's photo at `size`."""
+    filters = extras.require("PIL.Image").Resampling
+    if kind == "depth":  # blending depths would put surfaces where there are none
+        return np.asarray(photos.undistorted(image, shot, filters.NEAREST).resize(size, filters.NEAREST))
+    if image.size != size and image.width < 2 * size[0]:  # so that its edges spread as far as the photo's did
+        image = image.resize((2 * size[0], 2 * size[0] * image.height // image.width), filters.BILINEAR)
+    return np.asarray(photos.undistorted(image, shot).resize(size, filters.BILINEAR)) >= _WHOLE
 
 
-def _depth(path: Path, unit: float) -> np.ndarray:
-    if path.suffix.lower() == ".npy":
-        try:
-            values = np.load(path).squeeze()
-        except (ValueError, EOFError) as error:
-            raise ValueError(f"{path}: cannot read the depth map: {error}") from None
-    else:
-        with decoding.opened(path, "depth map") as image:
-            values = np.asarray(image.convert("RGB") if image.mode == "P" else image)
-    if values.ndim == 3 and values.shape[2] in (3, 4) and (values[..., :3] == values[..., :1]).all():
-        values = values[..., 0]  # grey, saved as colour
-    if values.ndim != 2 or values.dtype.kind not in "uif":
-        raise ValueError(
-            f"{path}: a depth map must have one number for each pixel, got {values.dtype} {list(values.shape)}"
-        )
-    depths = values.astype(np.float32) * np.float32(1 if values.dtype.kind == "f" else unit)
-    return np.where(np.isfinite(depths) & (depths != 0), depths, np.float32(np.nan))
+def image_circle(shot: Shot) -> Image:
+    """The mask of a fisheye's photo that keeps what lies within its crop radius of the middle."""
+    width, height = shot.lens.width, shot.lens.height
+    x, y = np.arange(width) + (1 - width) / 2, np.arange(height) + (1 - height) / 2
+    return extras.require("PIL.Image").fromarray(np.uint8(255) * (np.hypot(x, y[:, None]) <= shot.crop_radius))

@@ -1,6 +1,7 @@
 """A shot's photo as a pinhole camera would have taken it, or else whole."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,14 +34,45 @@ def lens_notes(shots: Sequence[Shot]) -> list[str]:
     return notes
 
 
-def read(shot: Shot, upright: bool, downscale: float, max_size: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """The photo as uint8 RGB or RGBA, undistorted and downscaled, and its camera's K."""
+def decoded(shot: Shot, upright: bool) -> Any:
+    """The photo as a Pillow image in RGB or RGBA, turned as it was posed."""
     pillow, image = extras.require("PIL.Image"), decoding.pixels(shot.path, upright)
     if not fits(image.size, shot.lens):
         raise ValueError(
             f"{shot.path}: the photo is {image.width} by {image.height}, which is not the shape of its camera, "
             f"{shot.lens.width} by {shot.lens.height}: was it cropped or turned after it was posed?"
         )
+    if shot.alpha:
+        image = cut_out(image, _alpha_file(shot.alpha, image.size))
+    for level in shot.transparent_levels:
+        shows = (np.asarray(image)[..., :3] != level).any(axis=2)
+        image = cut_out(image, pillow.fromarray(np.uint8(255) * shows))
+    return image
+
+
+def cut_out(image: Any, alpha: Any) -> Any:
+    """The Pillow image, made transparent where the grey picture `alpha` is black."""
+    if alpha.getextrema()[0] == 255:
+        return image
+    alpha = alpha.resize(image.size, extras.require("PIL.Image").Resampling.BILINEAR)
+    image = image.convert("RGBA")
+    image.putalpha(extras.require("PIL.ImageChops").multiply(image.getchannel("A"), alpha))
+    return image
+
+
+def _alpha_file(path: Path, size: tuple[int, int]) -> Any:
+    """instant-ngp takes the alpha from the red channel, which it decodes as sRGB."""
+    red = decoding.pixels(path).getchannel("R")
+    if not has_shape(red.size, size):
+        raise ValueError(f"{path}: the alpha is {red.width} by {red.height}, but its photo is {size[0]} by {size[1]}")
+    encoded = np.arange(256) / 255
+    linear = np.where(encoded > 0.04045, ((encoded + 0.055) / 1.055) ** 2.4, encoded / 12.92)
+    return red.point(np.rint(255 * linear).astype(int).tolist())
+
+
+def resampled(image: Any, shot: Shot, downscale: float, max_size: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """The `decoded` photo as a uint8 array, undistorted and downscaled, and its camera's K."""
+    pillow = extras.require("PIL.Image")
     image, lens = undistorted(image, shot), shot.lens if shot.whole else undistortion.pinhole(shot.lens).lens
     image = image.resize(shrunk(image.size, downscale, max_size), pillow.Resampling.BICUBIC)
     fx, fy, cx, cy = lens.params[:4]
@@ -65,9 +97,13 @@ def shrunk(size: tuple[int, int], downscale: float, max_size: int | None) -> tup
 
 
 def fits(size: tuple[int, int], lens: Lens) -> bool:
-    """Whether `size` is the lens's own at some scale, give or take a pixel of rounding on each side."""
-    slack = max(lens.width + lens.height, sum(size))
-    return abs(size[0] * lens.height - size[1] * lens.width) <= slack
+    """Whether `size` is the lens's own at some scale."""
+    return has_shape(size, (lens.width, lens.height))
+
+
+def has_shape(size: tuple[int, int], other: tuple[int, int]) -> bool:
+    """Whether one size is the other at some scale, give or take a pixel of rounding on each side."""
+    return abs(size[0] * other[1] - size[1] * other[0]) <= max(sum(other), sum(size))
 
 
 def _scaled(size: tuple[int, int], factor: float) -> tuple[int, int]:

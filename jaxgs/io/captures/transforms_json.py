@@ -6,12 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from jaxgs.io.captures import clouds, decoding, finding, json_lenses, unused
-from jaxgs.io.captures.capture import Capture, Shot, absolute, skipped, without_repeats
+from jaxgs._common import extras
+from jaxgs.io.captures import clouds, decoding, finding, json_lenses, json_pixels, unused
+from jaxgs.io.captures.capture import Capture, Reading, Shot, absolute, skipped, without_repeats
 
 _TRAIN, _TEST, _VALIDATION = (f"transforms_{part}.json" for part in ("train", "test", "val"))
 _MAX_SHEAR = 0.02  # more than a matrix gets from being printed with few digits
 _MAP_KEYS = {"mask_path": "mask", "mask_file_path": "mask", "depth_file_path": "depth", "depth_path": "depth"}
+_MITSUBA = "normal_mts_args"  # by this key instant-ngp knows Mitsuba's cameras, which have x left and z forward
+_KEYS_AFTER_FIRST_RULES = (
+    *("x_fov", "y_fov", "fisheye_crop_radius", "transform_matrix_start", "transform_matrix_end", _MITSUBA),
+    *("white_transparent", "black_transparent"),
+    *("depth_unit_scale_factor", "is_euclidean_depth"),
+)
 
 
 def find_files(folder: Path) -> list[Path]:
@@ -23,9 +30,8 @@ def find_files(folder: Path) -> list[Path]:
     return [folder / _TRAIN, *[folder / name for name in (_TEST, _VALIDATION) if (folder / name).is_file()][:1]]
 
 
-def read(files: list[Path], maps: tuple[str, ...]) -> Capture:
-    """`maps` are the kinds of map to look for, among "mask" and "depth"."""
-    capture, *held_out = (_read_file(file, maps) for file in files)
+def read(files: list[Path], reading: Reading) -> Capture:
+    capture, *held_out = (_read_file(file, reading) for file in files)
     for test in held_out:
         trained = {absolute(shot.path) for shot in capture.shots}
         shots = [shot for shot in test.shots if absolute(shot.path) not in trained]
@@ -44,16 +50,23 @@ def _shared_note(count: int) -> list[str]:
     return [f"{count} frames are listed for both training and testing, and count as training frames"] if count else []
 
 
-def _read_file(file: Path, maps: tuple[str, ...]) -> Capture:
+def _read_file(file: Path, reading: Reading) -> Capture:
+    unknown = _KEYS_AFTER_FIRST_RULES if reading.first_rules else ()
     try:
-        meta = json.loads(file.read_bytes())
+        meta = json.loads(
+            file.read_bytes(), object_pairs_hook=lambda pairs: {key: each for key, each in pairs if key not in unknown}
+        )
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{file}: not valid JSON: {error}") from None
     if not isinstance(meta, dict) or not isinstance(meta.get("frames"), list):
         raise ValueError(f"{file}: it has no list of frames")
     finder = finding.Finder(file.parent, finding.PHOTO_EXTENSIONS)
     capture = _with_split(_posed_photos(file, meta, finder), file, meta, finder)
-    used = {key: kind for key, kind in _MAP_KEYS.items() if kind in maps}
+    if not reading.first_rules:
+        shots = [json_pixels.with_alpha_file(shot, finder) for shot in capture.shots]
+        alphas = {shot.alpha for shot in shots if shot.alpha}
+        capture = capture._replace(shots=shots, accounted=capture.accounted | alphas)
+    used = {key: kind for key, kind in _MAP_KEYS.items() if kind in reading.kinds}
     capture = _with_maps(capture, file, meta, finder, used)
     notes, accounted = list(capture.notes), set(capture.accounted)
     keys = {key for frame in meta["frames"] if isinstance(frame, dict) for key in frame if key.endswith("_path")}
@@ -100,7 +113,7 @@ def _posed_photos(file: Path, meta: dict[str, Any], finder: finding.Finder) -> C
         try:
             fields = json_lenses.merged(meta, frame)
             lens = json_lenses.lens(fields, (width * factor, height * factor))
-            shots.append(Shot(name, paths[name], _viewmat(frame.get("transform_matrix")), lens))
+            shots.append(json_pixels.described(Shot(name, paths[name], frame_viewmat(meta, frame), lens), fields))
         except ValueError as error:
             faults.append(f"{file}: frame {name}: {error}")
             continue
@@ -124,10 +137,12 @@ def _with_maps(
     frames = [frame for frame in meta["frames"] if isinstance(frame, dict) and isinstance(frame.get("file_path"), str)]
     frame_of = {finding.normalized(frame["file_path"]): frame for frame in reversed(frames)}
     shots, notes = capture.shots, list(capture.notes)
-    if "depth" in keys.values() and (unit := meta.get("integer_depth_scale")) is not None:  # instant-ngp's
-        if type(unit) not in (int, float) or not 0 < unit < 1e30:
-            raise ValueError(f"{file}: integer_depth_scale must be a positive number, got {unit!r:.40}")
-        shots = [shot._replace(depth_unit=unit) for shot in shots]
+    if "depth" in keys.values():
+        try:
+            scales = [json_pixels.depth_scale(json_lenses.merged(meta, frame_of[shot.name])) for shot in shots]
+        except ValueError as error:
+            raise ValueError(f"{file}: {error}") from None
+        shots = [shot._replace(depth_scale=scale) for shot, scale in zip(shots, scales, strict=True)]
     for key, kind in keys.items():
         names = {shot.name: finding.normalized(str(name)) for shot in shots if (name := frame_of[shot.name].get(key))}
         paths = finder.find_all(names.values())
@@ -171,6 +186,34 @@ def _with_split(capture: Capture, file: Path, meta: dict[str, Any], finder: find
         notes.append(f"left out {len(unused)} frames listed for neither training nor testing, such as {min(unused)}")
     shots = [shot for shot in capture.shots if shot.name not in unused]
     return capture._replace(shots=shots, test_names=frozenset(held - train), notes=tuple(notes))
+
+
+def frame_viewmat(meta: dict[str, Any], frame: dict[str, Any]) -> np.ndarray:
+    """World to camera. A camera that moves during its photo stands where it is when it sees the middle pixel."""
+    start = frame.get("transform_matrix_start", frame.get("transform_matrix"))
+    viewmat = _viewmat(start)
+    if (end := frame.get("transform_matrix_end")) is not None:
+        viewmat = _between(viewmat, _viewmat(end), _middle_time(json_lenses.merged(meta, frame)))
+    return np.diag([-1.0, 1, -1, 1]) @ viewmat if _MITSUBA in meta else viewmat
+
+
+def _middle_time(fields: dict[str, Any]) -> float:
+    """In instant-ngp a pixel's time is A + B x + C y + D t, where x, y and the exposure's t go from 0 to 1."""
+    terms = fields.get("rolling_shutter", [0, 0, 0])
+    if not isinstance(terms, list) or len(terms) not in (3, 4):
+        raise ValueError(f"rolling_shutter must be a list of 3 or 4 numbers, got {terms!r:.80}")
+    first, *slopes = (json_lenses.number({"rolling_shutter": term}, "rolling_shutter") for term in terms)
+    return first + sum(slopes) / 2
+
+
+def _between(start: np.ndarray, end: np.ndarray, time: float) -> np.ndarray:
+    """The viewmat of a camera that moves in a line and turns steadily, from `start` at time 0 to `end` at time 1."""
+    rotation = extras.require("scipy.spatial.transform").Rotation
+    start, end = np.linalg.inv(start), np.linalg.inv(end)
+    turn = rotation.from_matrix(start[:3, :3].T @ end[:3, :3]).as_rotvec()
+    pose = start + time * (end - start)
+    pose[:3, :3] = start[:3, :3] @ rotation.from_rotvec(time * turn).as_matrix()
+    return np.linalg.inv(pose)
 
 
 def _viewmat(values: Any) -> np.ndarray:

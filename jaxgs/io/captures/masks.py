@@ -1,0 +1,50 @@
+"""Which pixels a mask's file keeps, however it was drawn and saved."""
+
+from pathlib import Path
+
+import numpy as np
+
+from jaxgs.io.captures import decoding
+
+_PAINTED = 0.9  # a picture in which this share of the pixels has one of two values is no photo
+_NOISE = 32  # of 255: compression, or the limited range of video, moves a value by less
+_LOSSY_FORMATS = ("WEBP", "AVIF", "HEIF")
+
+
+def read(path: Path, first_rules: bool = False) -> np.ndarray:
+    """True where the file is neither black nor transparent. A file that is all black uses its alpha alone."""
+    with decoding.opened(path, "mask") as image:
+        is_grey = image.mode[0] in "1LIF" and image.mode != "LA"
+        channels = np.atleast_3d(np.asarray(image if is_grey else image.convert("RGB")))
+        values = channels.max(axis=2)
+        if first_rules:
+            kept = values > (127 if image.format == "JPEG" else 0)
+        elif image.format == "JPEG":  # it leaves even an all-black file speckled
+            kept = values > max(values.max() / 2, _NOISE)
+        else:
+            # Colours that were saved exactly are labels, or a photo on black, and even the darkest of them count.
+            may_be_blurred = image.format in _LOSSY_FORMATS or is_grey or np.ptp(channels, axis=2).max() < _NOISE
+            kept = values > (_black_level(values) if may_be_blurred and values.dtype != bool else 0)
+        if image.has_transparency_data and not (opaque := np.asarray(image.convert("RGBA"))[..., 3] > 127).all():
+            # A photo with parts erased has black pixels of its own, which count.
+            is_painted = (kept & opaque).any() and np.isin(values[opaque], (0, values.max())).mean() > _PAINTED
+            kept = opaque & kept if is_painted else opaque
+        return kept
+
+
+def _black_level(values: np.ndarray) -> float:
+    """The brightest value that stands for black.
+
+    Compression, resizing and feathering leave greys around an outline, which then lies halfway to white. A segmenter's
+    labels are greys too, and all but 0 count. They differ in that each fills whole regions.
+    """
+    darkest, brightest = float(values.min()), float(values.max())
+    black = darkest if values.dtype == np.uint8 and darkest < _NOISE and brightest > 127 else 0
+    inner = values[:-1, :-1]
+    is_dim = (inner > black) & (inner <= brightest / 2)
+    if not is_dim.any():
+        return black
+    is_flat = (inner == values[1:, :-1]) & (inner == values[:-1, 1:])
+    _, grey_of_pixel, pixels = np.unique(inner[is_dim], return_inverse=True, return_counts=True)
+    fills_regions = np.bincount(grey_of_pixel, is_flat[is_dim]) > pixels / 2
+    return black if fills_regions.mean() > 0.5 else brightest / 2
