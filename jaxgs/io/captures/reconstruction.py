@@ -8,15 +8,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from jaxgs._common import extras
-from jaxgs.io.captures import colmap, colmap_library, decoding, finding, packed
+from jaxgs.io.captures import colmap, colmap_inputs, colmap_library, finding, maps, packed
+from jaxgs.io.captures.capture import PANORAMA
 from jaxgs.io.captures.finding import HEIF_EXTENSIONS, PHOTO_EXTENSIONS
 from jaxgs.io.files import FormatWarning
 
 MIN_PHOTOS = 3
 MAX_EXHAUSTIVE = 200  # photos; matching all pairs of more takes hours on a CPU
 _MAX_SIDE = 1600  # pixels, for finding features
-_COLMAP_FORMATS = ("JPEG", "MPO", "PNG")  # Pillow's names for those that any build of COLMAP decodes
+_MAX_PANORAMA_SIDE = 3200  # COLMAP's own limit; a panorama spreads its pixels over the whole sphere
 _UNREAD_EXTENSIONS = (".jxl", ".exr", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
 
 
@@ -30,7 +30,9 @@ def reconstruct(
     """Poses the photos in `folder`, its `images` or its one folder of photos, and returns the model's `sparse/0`.
 
     Up to 200 photos are matched in all pairs, and more with their neighbours in name order, as suits a
-    video. A zip archive or a video is first unpacked beside itself.
+    video. A zip archive or a video is first unpacked beside itself. 360° panoramas are posed as panoramas.
+    Transparent pixels are not matched. With `masks`, neither are those that a photo's mask hides: its black ones, or
+    with `invert_masks` its white ones.
     `report` is told of each stage. A failure raises a `ValueError`, and leaves nothing behind.
     """
     folder = packed.unpacked(Path(folder), report)
@@ -38,15 +40,21 @@ def reconstruct(
     if colmap.find_models(folder) or (target.exists() and any(target.iterdir())):
         raise FileExistsError(f"{target.parent}: it already holds a reconstruction")
     root, names = _list_photos(folder)
-    for name in names:
-        decoding.pixels(root / name)  # COLMAP would skip a damaged photo in silence
+    paths = [root / name for name in names]
+    stored_masks = maps.stored_masks(paths, folder, invert_masks) if masks else [None] * len(names)
     try:
         workspace = tempfile.TemporaryDirectory(prefix=".reconstructing-", dir=folder)
     except OSError as error:
         raise OSError(f"{folder}: cannot keep a reconstruction here: {error.strerror}") from None
     with workspace as work:
+        inputs = colmap_inputs.prepare(root, names, stored_masks, Path(work), report)
+        if len(inputs.originals) < MIN_PHOTOS:
+            raise ValueError(
+                f"{folder}: a reconstruction needs at least {MIN_PHOTOS} photos, "
+                f"and masks or transparency hide all of {len(names) - len(inputs.originals)} of its {len(names)}"
+            )
         try:
-            models = _run(root, names, Path(work), report)
+            models = _solve(inputs, Path(work), report)
         except colmap_library.FAILURES as error:
             reason = " ".join(re.sub(r"\[\S+:\d+\]", "", str(error)).split())  # without its place in COLMAP's source
             raise ValueError(f"{folder}: the reconstruction failed, as COLMAP stopped with: {reason}") from None
@@ -55,7 +63,11 @@ def reconstruct(
             raise ValueError(
                 f"{folder}: the reconstruction failed: too few of the {len(names)} photos match. "
                 "They must be sharp, overlap widely, and be taken from different places"
+                + ". Only what their masks leave is matched"
+                * bool(inputs.masks)
             )
+        for image in best.images.values():
+            image.name = inputs.originals[image.name]
         (whole := Path(work) / "best").mkdir()
         best.write(whole)
         target.parent.mkdir(exist_ok=True)
@@ -111,43 +123,25 @@ def _photo_folder(project: Path) -> Path:
     return holding[0] if holding else project
 
 
-def _run(root: Path, names: list[str], work: Path, report: Callable[[str], Any]) -> list[Any]:
-    """The models that COLMAP finds, with the photos under their own names."""
-    headers = [decoding.header(root / name) for name in names]
-    # Without EXIF, COLMAP gives each photo a focal length of its own, which few views cannot pin down.
-    kinds = {(header.size, repr(decoding.lens_tags(root / name))) for header, name in zip(headers, names, strict=True)}
-    if all(header.format in _COLMAP_FORMATS for header in headers):
-        return _solve(root, names, len(kinds) == 1, work, report)
-    report(f"Converting {len(names)} photos for COLMAP")
-    originals = {f"{name}.jpg": name for name in names}
-    for copy, name in originals.items():
-        _copy_as_jpeg(root / name, work / "photos" / copy)
-    models = _solve(work / "photos", list(originals), len(kinds) == 1, work, report)
-    for model in models:
-        for image in model.images.values():
-            image.name = originals[image.name]
-    return models
-
-
-def _copy_as_jpeg(source: Path, target: Path) -> None:
-    """Keeps the EXIF tags from which COLMAP takes its first guess of the focal length."""
-    exif = extras.require("PIL.Image").Exif()
-    exif.update(decoding.lens_tags(source))
-    target.parent.mkdir(parents=True, exist_ok=True)
-    decoding.pixels(source).convert("RGB").save(target, quality=95, exif=exif)
-
-
-def _solve(root: Path, names: list[str], one_camera: bool, work: Path, report: Callable[[str], Any]) -> list[Any]:
+def _solve(inputs: colmap_inputs.Inputs, work: Path, report: Callable[[str], Any]) -> list[Any]:
+    """The models that COLMAP finds."""
     database = work / "database.db"
     with colmap_library.quiet() as pycolmap:
         pycolmap.set_random_seed(0)
-        report(f"Finding features in {len(names)} photos")
-        extraction = pycolmap.FeatureExtractionOptions(max_image_size=_MAX_SIDE)
-        mode = pycolmap.CameraMode.SINGLE if one_camera else pycolmap.CameraMode.AUTO
-        pycolmap.extract_features(database, root, names, camera_mode=mode, extraction_options=extraction)
-        exhaustive = len(names) <= MAX_EXHAUSTIVE
+        for group in inputs.groups:
+            report(f"Finding features in {len(group.names)} {'panoramas' if group.are_panoramas else 'photos'}")
+            reader = pycolmap.ImageReaderOptions()
+            extraction = pycolmap.FeatureExtractionOptions(max_image_size=_MAX_SIDE)
+            if inputs.masks:
+                reader.mask_path = inputs.masks
+            if group.are_panoramas:
+                reader.camera_model = PANORAMA
+                extraction.max_image_size = _MAX_PANORAMA_SIDE
+            mode = pycolmap.CameraMode.SINGLE if group.has_one_camera else pycolmap.CameraMode.AUTO
+            pycolmap.extract_features(database, inputs.photos, group.names, mode, reader, extraction)
+        exhaustive = len(inputs.originals) <= MAX_EXHAUSTIVE
         report("Matching all pairs" if exhaustive else "Matching each photo with its neighbours in name order")
         (pycolmap.match_exhaustive if exhaustive else pycolmap.match_sequential)(database)
         report("Solving for the poses")
         mapping = pycolmap.IncrementalPipelineOptions(random_seed=0, min_model_size=MIN_PHOTOS)
-        return list(pycolmap.incremental_mapping(database, root, work, mapping).values())
+        return list(pycolmap.incremental_mapping(database, inputs.photos, work, mapping).values())

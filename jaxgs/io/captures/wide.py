@@ -13,11 +13,28 @@ from jaxgs.scene import Camera, rays
 # Their terms are the first of OpenCV's four.
 _FISHEYES = ("OPENCV_FISHEYE", "RADIAL_FISHEYE", "SIMPLE_RADIAL_FISHEYE", "FISHEYE", "SIMPLE_FISHEYE")
 MILD = 0.95  # undistorting an ordinary lens keeps more of a photo than this
+_SEAM_GAP = 1 / 32  # of a panorama's width, on each side of its seam
+_SEAM_SHARE = 0.6  # of the difference across that gap; the two edges of an ordinary photo differ by all of it
 
 
 def panorama(width: int, height: int) -> Lens:
     """That of a photo of the whole sphere."""
     return Lens(PANORAMA, width, height, (width / (2 * math.pi), height / math.pi, width / 2, height / 2))
+
+
+def looks_like_panorama(photo: Any) -> bool:
+    """Whether a Pillow image is twice as wide as high, and its right edge continues at its left.
+
+    The shape alone does not tell, as phones and cinema cameras have it too. Nor do tags, which editors drop.
+    """
+    if abs(photo.width - 2 * photo.height) > 2:
+        return False
+
+    def difference(inset: int) -> float:
+        left, right = (photo.crop((x, 0, x + 1, photo.height)).convert("L") for x in (inset, photo.width - 1 - inset))
+        return float(abs(np.asarray(left, float) - np.asarray(right)).mean())
+
+    return difference(0) < _SEAM_SHARE * difference(int(_SEAM_GAP * photo.width))
 
 
 def stays_whole(lens: Lens, undistort: bool) -> bool:
