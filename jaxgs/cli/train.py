@@ -15,6 +15,7 @@ import tyro
 from jaxgs._common import checks, extras
 from jaxgs.cli.options import Count, Output, parse_color
 from jaxgs.cli.progress import Bar
+from jaxgs.cli.scenes import scene_file
 from jaxgs.splatting.options import Primitive
 from jaxgs.train import Progress, Run, hosts, loop, outputs
 from jaxgs.train.options import DepthSource, Exposure, StrategyName
@@ -144,7 +145,7 @@ def train(
         "depth": depth,
         "antialias": antialias or None,
         "ignore_masks": ignore_masks or None,
-        "init": init,
+        "init": init and scene_file(init),
         "primitive": primitive,
         "undistort": undistort or None,
         "invert_masks": invert_masks or None,

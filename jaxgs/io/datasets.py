@@ -16,7 +16,18 @@ import numpy as np
 
 from jaxgs._common import checks, tuples
 from jaxgs.io import spill
-from jaxgs.io.captures import colmap, decoding, depths, maps, packed, photos, transforms_json, unused, wide
+from jaxgs.io.captures import (
+    colmap,
+    decoding,
+    depths,
+    image_circles,
+    maps,
+    packed,
+    photos,
+    transforms_json,
+    unused,
+    wide,
+)
 from jaxgs.io.captures.capture import Capture, Reading, Shot
 from jaxgs.io.files import FormatWarning
 from jaxgs.scene import Camera
@@ -139,6 +150,9 @@ def read(path: str | os.PathLike[str], reading: Reading) -> Dataset:
     if reading.invert_masks and not any("mask" in dict(shot.maps) for shot in shots):
         raise ValueError(f"{path}: --invert-masks needs masks, {_MASK_PLACES}")
     notes += photos.lens_notes(shots)
+    if reading.masks and not reading.first_rules:
+        shots, circle_notes = image_circles.find(shots)
+        notes += circle_notes
     views = _decode(shots, reading)
     notes += _left_out_notes(path, shots, views, reading)
     kept = [(shot, view) for shot, view in zip(shots, views, strict=True) if view]
@@ -246,7 +260,7 @@ def _decode(shots: list[Shot], reading: Reading) -> list[View | None]:
 
 def _view(shot: Shot, upright: bool, readers: Mapping[str, maps.Reader], reading: Reading) -> View | None:
     """None if its mask leaves nothing, or if its background should be removed and cannot be."""
-    image = photos.decoded(shot, upright)
+    image = photos.decoded(shot, upright, color_profiles=not reading.first_rules)
     found = {kind: readers[kind](shot.path, (shot.lens.width, shot.lens.height)) for kind, _ in shot.maps}
     if reading.remove_background:
         if "mask" in found:
@@ -273,7 +287,7 @@ def _view(shot: Shot, upright: bool, readers: Mapping[str, maps.Reader], reading
 def _seen_pixels(shot: Shot, width: int, height: int) -> np.ndarray | None:
     """Those that have a ray and lie in the lens's image circle, or None if all do."""
     drawn = wide.drawn_pixels(shot.lens, width, height) if shot.whole else None
-    if shot.crop_radius is None:
+    if shot.image_circle is None:
         return drawn
-    circle = maps.resampled("mask", maps.image_circle(shot), shot, (width, height))
+    circle = maps.resampled("mask", image_circles.mask(shot), shot, (width, height))
     return circle if drawn is None else circle & drawn

@@ -23,6 +23,7 @@ def of(dataset: Dataset) -> dict[str, Any]:
     )
     return {
         "targets": [_checksum(*map(np.asarray, view.targets.values())) for view in dataset.views],
+        "alphas": [_checksum(view.photo[..., 3:]) for view in dataset.views],  # they may come from masks
         "data": zlib.crc32(
             repr(names).encode() + (cameras.round(6) + 0.0).tobytes() + dataset.points.tobytes() + lenses
         ),
@@ -47,6 +48,7 @@ def check(dataset: Dataset, now: dict[str, Any], notes: dict[str, Any], where: o
         for index, view in enumerate(dataset.views)
         if all(notes[kind][index] != now[kind][index] for kind in ("files", "pixels") if now[kind])
         or notes["targets"][index] != now["targets"][index]
+        or notes.get("alphas", now["alphas"])[index] != now["alphas"][index]
     ]
     if changed:
         raise ValueError(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,19 +24,12 @@ from jaxgs.train.options import Options
 _LOGITS, _SMALLEST = 7.0, -14.0  # beyond this opacity logit, or under this log scale, there is hardly a gradient
 _OUTLINES = 60  # photos that are asked whether a point is on the object
 _INSIDE = 0.75  # of those that see it must say so; a point on the surface lies on the outline in some
+_OFTEN = 0.25  # of all must, too: a point far behind the object is within its outline in the few photos that see it
 
 
 def scene_file(path: Path) -> Path:
-    """The scene in a run's folder, of jaxgs or of the original 3DGS code. Any other path stands for itself."""
-    if not path.is_dir() or (path / "meta.json").exists() or (path / "lod-meta.json").exists():
-        return path
-    if (path / outputs.SCENE).exists():
-        return path / outputs.SCENE
-    if outputs.holds_run(path):
-        raise FileNotFoundError(f"{path}: the run has no {outputs.SCENE} yet: jaxgs train --resume finishes it")
-    if not (saved := list(path.glob("point_cloud/iteration_*/point_cloud.ply"))):
-        raise FileNotFoundError(f"{path}: this folder has no {outputs.SCENE} of a run, and no meta.json of a SOG scene")
-    return max(saved, key=lambda file: int(re.sub(r"\D", "", file.parent.name) or 0))
+    """The scene in a run's folder. Any other path stands for itself."""
+    return path / outputs.SCENE if outputs.holds_run(path) or (path / outputs.SCENE).exists() else path
 
 
 def with_cloud(dataset: Dataset, path: Path) -> Dataset:
@@ -102,14 +94,15 @@ def without_background(gaussians: Gaussians, views: Sequence[View]) -> Gaussians
 
 
 def _on_object(views: Sequence[View], points: np.ndarray) -> np.ndarray:
-    """Which points lie within the object's outline in two photos or more, and in most of those that see them."""
+    """Which points lie within the object's outline in many of the photos, and in most of those that see them."""
+    views = thinned(views, _OUTLINES)
     seen, inside = np.zeros((2, len(points)), int)
-    for view in thinned(views, _OUTLINES):
+    for view in views:
         pixels, _, visible = locate(view.camera, points)
         x, y = pixels[visible].astype(int).T
         seen += visible
         inside[visible] += spill.in_memory(view.photo)[y, x, 3] > 0 if view.photo.shape[2] == 4 else 1
-    return (inside >= min(2, len(views))) & (inside >= _INSIDE * seen)
+    return (inside >= _OFTEN * len(views)) & (inside >= _INSIDE * seen)
 
 
 def _check_seen(path: Path, dataset: Dataset, points: np.ndarray) -> None:

@@ -159,3 +159,18 @@ def test_an_option_for_masks_is_refused_without_any(tmp_path, option):
         load_dataset(tmp_path, **{option: True})
     with pytest.raises(ValueError, match="need the masks"):
         load_dataset(tmp_path, masks=False, **{option: True})
+
+
+@pytest.mark.parametrize("is_circle", [True, False])
+def test_the_black_around_a_fisheyes_image_circle_is_masked_but_not_that_around_an_object(tmp_path, is_circle):
+    write_project(tmp_path, ["a.jpg", "b.jpg"], ["OPENCV_FISHEYE 320 240 130 130 166 118 0 0 0 0"])
+    rows, columns = np.indices((240, 320)) + 0.5
+    distances = np.hypot(columns - 166, rows - 118)
+    lit = distances < 140 if is_circle else (abs(columns - 166) < 110) & (abs(rows - 118) < 70)
+    for index, name in enumerate("ab"):
+        save(tmp_path / f"images/{name}.jpg", noise(index, 320, 240) * lit[..., None])
+    dataset, notes = load_with_notes(tmp_path, undistort=False)
+    kept = dataset.views[1].mask
+    assert kept[distances < 130].all()
+    assert kept[(distances > 140) & (distances < 190)].any() != is_circle
+    assert any("masked the black around the image circle of 2 photos" in note for note in notes) == is_circle

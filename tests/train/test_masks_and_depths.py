@@ -9,6 +9,7 @@ from jaxgs import train
 from jaxgs.io import FormatWarning, load_dataset
 from jaxgs.train import depth_checks, loading
 from tests.io import captures
+from tests.train import scenes
 
 COLUMNS = np.indices((24, 32))[1] + 0.5
 SLOPE = 3 / (1 - (COLUMNS - 16) / 30)  # the depths of the plane z = 3 + x, which three cameras see
@@ -84,3 +85,24 @@ def test_the_3dgs_codes_maps_serve_every_kind_of_depth_loss(tmp_path):
 def test_options_that_would_have_no_effect_are_refused(tmp_path, options, message):
     with pytest.raises(ValueError, match=message):
         train.Run(load_dataset(write_slope(tmp_path, SLOPE), depth=True), tmp_path / "run", **options)
+
+
+def test_a_run_without_background_starts_on_the_object_and_resumes_only_with_its_masks(tmp_path):
+    data = scenes.write(tmp_path / "data")
+    for name, _, photo in scenes.dataset().views:
+        captures.save(data / "masks" / name, photo.max(axis=2) < 8)
+    on_object = np.float64(scenes.blobs().means[:50])
+    around = 2.5 * np.r_[np.eye(3), -np.eye(3), [[0, 0, 40], [40, 0, 0]]]
+    captures.write_cloud(data / "cloud.ply", np.r_[on_object, around], np.full((58, 3), 128))
+    options = {"remove_background": True, "invert_masks": True, "steps": 1, "max_gaussians": 50, "sh_degree": 0}
+    run = train.Run(data, tmp_path / "run", **options)
+    np.testing.assert_allclose(run.frame.leave_scene(run.state.model.living()).means, on_object, atol=1e-5)
+    run.train()
+
+    resumed = train.Run(data, tmp_path / "run", resume=True)
+    np.testing.assert_array_equal(
+        resumed.held_out.views[0].photo[..., 3] > 0, scenes.dataset().views[0].photo.max(2) >= 8
+    )
+    captures.save(data / "masks/03.png", np.eye(scenes.SIZE, dtype=bool))
+    with pytest.raises(ValueError, match=r"1 of the 16 photos have changed .* such as 03\.png"):
+        train.Run(data, tmp_path / "run", resume=True)

@@ -29,6 +29,18 @@ def test_a_scene_is_taken_as_it_is(photos, tmp_path):
     assert run.state.model.gaussians.sh.shape[1] == 4
 
 
+def test_a_runs_folder_stands_for_its_scene_and_is_not_overwritten_by_its_own_restart(photos, tmp_path):
+    (tmp_path / "first").mkdir()
+    train.outputs.write_options(tmp_path / "first", train.Options())
+    with pytest.raises(FileNotFoundError, match=r"first/scene\.ply"):
+        train.Run(photos, tmp_path / "run", init=tmp_path / "first")
+    jaxgs.save(tmp_path / "first/scene.ply", scenes.blobs())
+    run = train.Run(photos, tmp_path / "run", init=tmp_path / "first", **scenes.OPTIONS)
+    chex.assert_trees_all_close(run.frame.leave_scene(run.state.model.living()).means, scenes.blobs().means, atol=1e-5)
+    with pytest.raises(ValueError, match="starting over would delete this file"):
+        train.Run(photos, tmp_path / "first", init=tmp_path / "first", overwrite=True, **scenes.OPTIONS)
+
+
 @pytest.mark.parametrize("name", ["a.ply", "a.xyz", "a.npy", "a.csv", "a.pts"])
 def test_a_cloud_takes_the_place_of_the_datas_points(photos, tmp_path, name):
     colors = np.arange(60).reshape(20, 3)

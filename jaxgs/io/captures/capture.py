@@ -38,7 +38,7 @@ class Shot(NamedTuple):
     whole: bool = False  # whether its photo stays as the lens took it, or is undistorted
     alpha: Path | None = None  # a file that holds the photo's alpha
     transparent_levels: tuple[int, ...] = ()  # the greys that stand for transparent pixels
-    crop_radius: float | None = None  # of a fisheye's image circle, in the lens's pixels
+    image_circle: tuple[float, float, float] | None = None  # a fisheye's: x, y and radius, in the lens's pixels
 
 
 class Capture(NamedTuple):
@@ -64,7 +64,7 @@ class Reading(NamedTuple):
     depth_unit: float | None = None
     depth_params: bool = True  # whether a depth_params.json turns inverse depths into depths
     # A stored run resumes on the arrays that it began with. Runs whose `loader` is 1 knew fewer names of maps and keys
-    # of a transforms.json, no depth_params.json and no colour profiles, and kept all greys of a mask.
+    # of a transforms.json, no depth_params.json, image circles or colour profiles, and kept all greys of a mask.
     first_rules: bool = False
 
     @property

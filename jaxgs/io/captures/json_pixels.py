@@ -13,7 +13,8 @@ def described(shot: Shot, fields: Mapping[str, Any]) -> Shot:
     """The shot, with what its frame's fields say of its photo."""
     levels = tuple(level for key, level in _TRANSPARENT.items() if json_lenses.flag(fields, key))
     radius = _positive(fields, "fisheye_crop_radius") if shot.lens.model == "OPENCV_FISHEYE" else None
-    return shot._replace(transparent_levels=levels, crop_radius=radius)
+    circle = (shot.lens.width / 2, shot.lens.height / 2, radius) if radius else None
+    return shot._replace(transparent_levels=levels, image_circle=circle)
 
 
 def with_alpha_file(shot: Shot, finder: finding.Finder) -> Shot:

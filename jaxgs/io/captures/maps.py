@@ -112,10 +112,3 @@ def resampled(kind: str, image: Image, shot: Shot, size: tuple[int, int]) -> np.
     if image.size != size and image.width < 2 * size[0]:  # so that its edges spread as far as the photo's did
         image = image.resize((2 * size[0], 2 * size[0] * image.height // image.width), filters.BILINEAR)
     return np.asarray(photos.undistorted(image, shot).resize(size, filters.BILINEAR)) >= _WHOLE
-
-
-def image_circle(shot: Shot) -> Image:
-    """The mask of a fisheye's photo that keeps what lies within its crop radius of the middle."""
-    width, height = shot.lens.width, shot.lens.height
-    x, y = np.arange(width) + (1 - width) / 2, np.arange(height) + (1 - height) / 2
-    return extras.require("PIL.Image").fromarray(np.uint8(255) * (np.hypot(x, y[:, None]) <= shot.crop_radius))

@@ -34,9 +34,9 @@ def lens_notes(shots: Sequence[Shot]) -> list[str]:
     return notes
 
 
-def decoded(shot: Shot, upright: bool) -> Any:
+def decoded(shot: Shot, upright: bool, color_profiles: bool) -> Any:
     """The photo as a Pillow image in RGB or RGBA, turned as it was posed."""
-    pillow, image = extras.require("PIL.Image"), decoding.pixels(shot.path, upright)
+    pillow, image = extras.require("PIL.Image"), decoding.pixels(shot.path, upright, color_profiles)
     if not fits(image.size, shot.lens):
         raise ValueError(
             f"{shot.path}: the photo is {image.width} by {image.height}, which is not the shape of its camera, "
@@ -62,7 +62,7 @@ def cut_out(image: Any, alpha: Any) -> Any:
 
 def _alpha_file(path: Path, size: tuple[int, int]) -> Any:
     """instant-ngp takes the alpha from the red channel, which it decodes as sRGB."""
-    red = decoding.pixels(path).getchannel("R")
+    red = decoding.pixels(path, color_profiles=False).getchannel("R")
     if not has_shape(red.size, size):
         raise ValueError(f"{path}: the alpha is {red.width} by {red.height}, but its photo is {size[0]} by {size[1]}")
     encoded = np.arange(256) / 255
