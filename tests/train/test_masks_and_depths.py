@@ -92,7 +92,7 @@ def test_a_run_without_background_starts_on_the_object_and_resumes_only_with_its
     for name, _, photo in scenes.dataset().views:
         captures.save(data / "masks" / name, photo.max(axis=2) < 8)
     on_object = np.float64(scenes.blobs().means[:50])
-    around = 2.5 * np.r_[np.eye(3), -np.eye(3), [[0, 0, 40], [40, 0, 0]]]
+    around = 4 * np.r_[np.eye(3), -np.eye(3), [[0, 0, 40], [40, 0, 0]]]
     captures.write_cloud(data / "cloud.ply", np.r_[on_object, around], np.full((58, 3), 128))
     options = {"remove_background": True, "invert_masks": True, "steps": 1, "max_gaussians": 50, "sh_degree": 0}
     run = train.Run(data, tmp_path / "run", **options)
