@@ -4,7 +4,7 @@ import contextlib
 import json
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import tyro
@@ -12,12 +12,12 @@ import tyro
 from jaxgs.cli import inputs
 from jaxgs.cli.options import SpzAxes, parse_color
 from jaxgs.cli.scenes import check_not_input, drawn_as, levelling, scene_file
-from jaxgs.io import Dataset, FormatWarning, NamedCamera, cameras, load_dataset
+from jaxgs.io import Dataset, FormatWarning, NamedCamera, cameras, datasets
 from jaxgs.io.files import replacing
 from jaxgs.io.ledger import Ledger
 from jaxgs.io.scenes.api import load_with_settings
 from jaxgs.io.scenes.origins import origin_file
-from jaxgs.train import Frame, Options, evaluate, figures, outputs, read_origin, summarize
+from jaxgs.train import Frame, Options, evaluate, figures, loading, outputs, read_origin, summarize
 
 _SCORES = "scores.json"
 _TURNED = 2  # degrees; refining poses turns most cameras by less
@@ -40,6 +40,8 @@ def eval(
     correct_colors: bool = False,
     ignore_masks: bool = False,
     undistort: bool = False,
+    invert_masks: bool = False,
+    remove_background: bool = False,
 ) -> None:
     """Score a scene on the held-out photos of a data set, and print PSNR and SSIM as JSON.
 
@@ -60,6 +62,8 @@ def eval(
         correct_colors: Also score each render with its colours fitted to its photo, as after a run with --exposure.
         ignore_masks: Read none of the data's masks.
         undistort: Cut the photos of wide fisheyes down to a pinhole's, for a scene that was trained so.
+        invert_masks: Ignore the masks' white pixels, and not their black ones.
+        remove_background: Score what the masks hide as empty space, and do not ignore it.
     """
     if test_every is not None and test_every < 1:
         raise ValueError(f"--test-every must be at least 1, which scores every photo, got {test_every}")
@@ -81,7 +85,11 @@ def eval(
         "max_size": max_size,
         "ignore_masks": ignore_masks or None,
         "undistort": undistort or None,
+        "invert_masks": invert_masks or None,
+        "remove_background": remove_background or None,
     }
+    if ignore_masks:  # and so what the run made of them
+        given |= {"invert_masks": invert_masks, "remove_background": remove_background}
     if run and json.loads(record.read_bytes())["format_version"] == 1:
         del given["ignore_masks"], given["undistort"]  # nobody chose them; loading tells of any masks
     for name in (name for name, value in given.items() if value is None):
@@ -89,13 +97,11 @@ def eval(
             warnings.warn(f"{record}: using the run's --{name.replace('_', '-')} {value}", FormatWarning, stacklevel=2)
     color = usual.background if background is None else parse_color(background)
     gaussians, origin, antialiased, up, primitive = load_with_settings(scene, spz_axes=spz_axes)
-    dataset = load_dataset(
-        data,
-        downscale=usual.downscale if downscale is None else downscale,
-        max_size=usual.max_size if max_size is None else max_size,
-        masks=not (ignore_masks or usual.ignore_masks),
-        undistort=undistort or usual.undistorts or primitive == "surfel",
-    )
+    reading = loading.reading(usual)._replace(depth=False, depth_unit=None)
+    chosen: dict[str, Any] = {name: given[name] for name in reading._fields if given.get(name) is not None}
+    chosen["masks"] = not ignore_masks and (invert_masks or remove_background or reading.masks)
+    chosen["undistort"] = undistort or reading.undistort or primitive == "surfel"
+    dataset = datasets.read(data, reading._replace(**chosen))
     origin = origin + read_origin(scene)
     if (turn := levelling(scene, up, [NamedCamera(view.name, view.camera) for view in dataset.views])) is None:
         _note_turned(scene, dataset)

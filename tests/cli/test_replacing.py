@@ -86,6 +86,31 @@ def test_eval_writes_what_it_prints(capsys):
     assert Path("new/0.png").exists()
 
 
+@pytest.mark.parametrize(
+    ("of_the_run", "flags", "alpha"),
+    [
+        ({"remove_background": True}, "", [255, 0]),
+        ({"remove_background": True, "invert_masks": True}, "", [0, 255]),
+        ({"ignore_masks": True}, "--remove-background --invert-masks", [0, 255]),
+        ({"remove_background": True}, "--ignore-masks", None),
+    ],
+)
+def test_eval_reads_the_masks_as_the_run_did_unless_told_otherwise(monkeypatch, of_the_run, flags, alpha):
+    photos = []
+
+    def evaluate(gaussians, views, **options):
+        photos.extend(view.photo for view in views)
+        return []
+
+    monkeypatch.setattr(importlib.import_module("jaxgs.cli.eval"), "evaluate", evaluate)
+    mask = np.zeros_like(noise(0))
+    mask[:, :16] = 255
+    save(Path("data/masks/0.png"), mask)
+    outputs.write_options(Path(), train.Options(**of_the_run))
+    assert cli.main(f"eval a.ply data {flags}".split()) == 0
+    assert photos[0][0, [0, -1], 3].tolist() == alpha if alpha else photos[0].shape[2] == 3
+
+
 @pytest.mark.parametrize("place", ["data/masks", "data/depths", "data/images_2", "linked", "named"])
 def test_eval_never_replaces_another_file_of_the_data(refusal, place):
     save(Path(place) / "0.png", noise(1))
