@@ -36,9 +36,10 @@ _UNSCALED = 1e-3  # a scale this near to 1 is rounding
 class Camera:
     """A pose and intrinsics, which are leaves, with an image size, model and depth range, which are static.
 
-    Only R, t, fx, fy, cx and cy are read. `"fisheye"` is equidistant, and for `"ortho"` fx and fy
-    are in pixels per unit. For `"equirect"`, a panorama or a spinning lidar, they are in pixels per radian of
-    azimuth and of elevation, which grows downwards; and depth, `near` and `far` go by range.
+    All but the last row of each matrix is read. So `K` may skew, turn or flip the image, and `viewmat` may scale the
+    world, which scales depth too. `"fisheye"` is equidistant, and for `"ortho"` fx and fy are in pixels per unit.
+    For `"equirect"`, a panorama or a spinning lidar, they are in pixels per radian of azimuth and of elevation,
+    which grows downwards; and depth, `near` and `far` go by range.
 
     `distortion` has OpenCV's terms: up to (k1, k2, p1, p2, k3, k4, k5, k6) for `"pinhole"`, and (k1, k2, k3, k4) for
     `"fisheye"`. `viewmat_end` is the pose at the last row of a rolling shutter. Both are leaves, unless None.
@@ -68,8 +69,9 @@ class Camera:
 
     @property
     def position(self) -> Float[Array, "3"]:
-        """The camera's centre in the world, −Rᵀt."""
-        return -jnp.sum(self.viewmat[..., :3, :3] * self.viewmat[..., :3, 3:], axis=-2)
+        """The camera's centre in the world: the point that `viewmat` takes to zero."""
+        to_world = rotations.inverse(self.viewmat[..., :3, :3])
+        return -jnp.sum(to_world * self.viewmat[..., None, :3, 3].astype(to_world.dtype), axis=-1)
 
     @property
     def is_simple(self) -> bool:

@@ -11,7 +11,7 @@ from jax import Array
 from jaxgs._common import checks
 from jaxgs._common.vectors import Vector, cross, dot
 from jaxgs._dispatch.meshes import on_any_mesh
-from jaxgs.scene import rays, rotations, shutter
+from jaxgs.scene import intrinsics, rays, rotations, shutter
 from jaxgs.scene.camera import Camera, check_camera
 
 if TYPE_CHECKING:
@@ -80,7 +80,8 @@ def in_camera(depth: Array, camera: Camera) -> tuple[Vector, Array]:
 def _points(depth: Array, camera: Camera) -> Array:
     point, known = in_camera(depth, camera)
     point = [each - shift for each, shift in zip(point, camera.viewmat[:3, 3], strict=True)]
-    return jnp.stack([jnp.where(known, dot(list(column), point), jnp.nan) for column in camera.viewmat[:3, :3].T], 2)
+    to_world = rotations.inverse(camera.viewmat[:3, :3].astype(point[0].dtype))
+    return jnp.stack([jnp.where(known, dot(list(row), point), jnp.nan) for row in to_world], axis=2)
 
 
 @jax.jit
@@ -90,7 +91,6 @@ def _normals(depth: Array, camera: Camera) -> Array:
     right, left, below, above = jnp.s_[1:-1, 2:], jnp.s_[1:-1, :-2], jnp.s_[2:, 1:-1], jnp.s_[:-2, 1:-1]
     known = known[1:-1, 1:-1] & known[right] & known[left] & known[below] & known[above]
     normal = cross([each[below] - each[above] for each in point], [each[right] - each[left] for each in point])
-    # A negative focal length mirrors the image.
-    facing = jnp.where(known, jnp.sign(camera.K[0, 0] * camera.K[1, 1]), 0).astype(normal[0].dtype)
+    facing = jnp.where(known, jnp.sign(intrinsics.focal_determinant(camera.K)), 0).astype(normal[0].dtype)
     normals = jnp.stack([facing * each for each in rotations.unit(*normal)], axis=2)
     return jnp.zeros((*depth.shape, 3), normals.dtype).at[1:-1, 1:-1].set(normals)

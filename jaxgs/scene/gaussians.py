@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -53,7 +54,7 @@ class Gaussians:
 
     @property
     def opacities(self) -> Float[Array, "n"]:
-        return jax.nn.sigmoid(self.opacity_logits)
+        return sigmoid(self.opacity_logits)
 
     def replace(self, **fields: Any) -> Gaussians:
         return dataclasses.replace(self, **fields)
@@ -94,9 +95,9 @@ class Gaussians:
     def from_activated(cls, means: Any, quats: Any, scales: Any, opacities: Any, colors: Any) -> Gaussians:
         """From positive scales, opacities in [0, 1], and RGB `[N,3]` or SH coefficients `[N,K,3]`.
 
-        A scale of 0 and an opacity of 0 or 1 become infinite, and get a zero gradient. Values out of range
-        raise, unless they are traced, as when an optimizer moves them under `jit`. Then a scale counts without
-        its sign, as in gsplat, and an opacity is clipped to [0, 1].
+        Scales of 0 and opacities of 0 or 1 become finite values that round to them, so an optimizer can update them.
+        Values out of range raise, unless they are traced, as when an optimizer moves them under `jit`. Then a scale
+        counts without its sign, as in gsplat, and an opacity is clipped to [0, 1].
         """
         for name, values, high, remedy in (("scales", scales, np.inf, "abs"), ("opacities", opacities, 1, "clip")):
             known = np.asarray(array if checks.is_concrete(array := as_array(values)) else [], float)
@@ -150,7 +151,7 @@ class Gaussians:
                 stacklevel=2,
             )
         sh = np.zeros((count, (sh_degree + 1) ** 2, 3), dtype)
-        sh[:, 0] = (colors - 0.5) / harmonics.Y00
+        sh[:, 0] = (colors.astype(np.float64) - 0.5) / harmonics.Y00
         return cls.from_activated(
             points.astype(dtype),
             np.tile(np.array([1, 0, 0, 0], dtype), (count, 1)),
@@ -170,13 +171,25 @@ def _concatenate(scenes: list[Gaussians]) -> Gaussians:
 @jax.jit
 def _unconstrained(scales: Array, opacities: Array) -> tuple[Array, Array]:
     """Log scales and opacity logits. The logarithm of a negative number would be NaN, and cull its Gaussian."""
-    opacities = jnp.clip(opacities, 0, 1)
-    return _log(jnp.abs(scales)), _log(opacities) - _log(1 - opacities)
+    opacities = jnp.where(opacities > 1, 1.0, jnp.where(opacities < 0, 0.0, opacities))
+    # An opacity of 1 keeps its gradient: it lets through a share that is too small to show in its sigmoid.
+    passing = (1 - opacities) + (opacities == 1).astype(opacities.dtype) * (jnp.finfo(opacities.dtype).epsneg / 2)
+    return _log(jnp.abs(scales)), _log(opacities) - jnp.log(passing)
 
 
 def _log(values: Array) -> Array:
-    """The logarithm, with a zero gradient at 0 where an infinite one would make a NaN."""
-    return jnp.where(values == 0, -jnp.inf, jnp.log(jnp.where(values == 0, 1.0, values)))
+    """The logarithm. For 0 it is a constant whose exponential is 0, as weight decay would turn −∞ into NaN."""
+    vanishing = math.log(jnp.finfo(values.dtype).smallest_subnormal) - 1
+    return jnp.where(values == 0, vanishing, jnp.log(jnp.where(values == 0, 1.0, values)))
+
+
+@jax.custom_jvp
+def sigmoid(logits: Array) -> Array:
+    """JAX takes the derivative s · (1 − s) from the rounded s, so in float32 it is 0 from a logit of 17 on."""
+    return jax.nn.sigmoid(logits)
+
+
+sigmoid.defjvps(lambda tangent, result, logits: tangent * (result * jax.nn.sigmoid(-logits)))
 
 
 def _spacing(points: np.ndarray) -> np.ndarray:

@@ -30,8 +30,10 @@ struct Camera {
 
   Model model;
   float near, far;
-  float rotation[3][3] = {}, translation[3] = {}, position[3] = {};
-  float size[2], focal[2] = {}, principal[2] = {}, low_edge[2] = {}, high_edge[2] = {};
+  float linear[3][3] = {}, translation[3] = {};  // of the view matrix, which may scale as well as turn
+  float inverse_linear[3][3] = {}, position[3] = {};
+  float size[2], focal[2][2] = {}, inverse_focal[2][2] = {}, principal[2] = {};  // as in intrinsics.py
+  float low_edge[2] = {}, high_edge[2] = {};  // of the margin, in pixels from the principal point
   bool distorted, rolling;
   const Optics* optics;  // null for a simple camera
 
@@ -46,29 +48,68 @@ struct Camera {
         optics(reinterpret_cast<const Optics*>(optics)) {
     for (long j = 0; j < 3; ++j) {
       translation[j] = viewmat[4 * j + 3];
-      for (int k = 0; k < 3; ++k) rotation[j][k] = viewmat[4 * j + k], position[k] -= rotation[j][k] * translation[j];
+      for (int k = 0; k < 3; ++k) linear[j][k] = viewmat[4 * j + k];
     }
-    for (int k = 0; rolling && k < 3; ++k) position[k] = this->optics->position[k];
     for (long i = 0; i < 2; ++i) {
-      focal[i] = intrinsics[4 * i], principal[i] = intrinsics[3 * i + 2];
-      const float first = (-kMargin * size[i] - principal[i]) / focal[i];
-      const float second = ((1 + kMargin) * size[i] - principal[i]) / focal[i];
-      low_edge[i] = second < first ? second : first, high_edge[i] = second < first ? first : second;
+      for (int j = 0; j < 2; ++j) focal[i][j] = intrinsics[3 * i + j];
+      principal[i] = intrinsics[3 * i + 2];
+      low_edge[i] = -kMargin * size[i] - principal[i], high_edge[i] = (1 + kMargin) * size[i] - principal[i];
     }
+    invert_linear(), invert_focal();
+    for (int k = 0; k < 3; ++k) {
+      for (int j = 0; j < 3; ++j) position[k] -= inverse_linear[k][j] * translation[j];
+      if (rolling) position[k] = this->optics->position[k];
+    }
+  }
+
+  JAXGS_INLINE float focal_determinant() const { return focal[0][0] * focal[1][1] - focal[0][1] * focal[1][0]; }
+
+  // Entry i of the focal matrix times (x, y).
+  template <typename Number>
+  JAXGS_INLINE Number times_focal(int i, const Number& x, const Number& y) const {
+    return focal[i][0] * x + focal[i][1] * y;
   }
 
   JAXGS_INLINE Vector<3> from_world(const Vector<3>& mean) const {
     Vector<3> point;
     for (int j = 0; j < 3; ++j) {
-      point[j] = rotation[j][0] * mean[0] + rotation[j][1] * mean[1] + rotation[j][2] * mean[2] + translation[j];
+      point[j] = linear[j][0] * mean[0] + linear[j][1] * mean[1] + linear[j][2] * mean[2] + translation[j];
     }
     return point;
   }
 
   JAXGS_INLINE Unit<3> view_direction(const Vector<3>& mean) const {
     Vector<3> ray;
-    for (int k = 0; k < 3; ++k) ray[k] = model == Model::kOrtho ? all(rotation[2][k]) : mean[k] - position[k];
+    for (int k = 0; k < 3; ++k) ray[k] = model == Model::kOrtho ? all(inverse_linear[k][2]) : mean[k] - position[k];
     return Unit<3>(ray);
+  }
+
+ private:
+  // A singular matrix, such as the zeros that pad a batch, gets a finite inverse.
+  static JAXGS_INLINE float safe_inverse(float determinant) { return determinant == 0 ? 1 : 1 / determinant; }
+
+  JAXGS_INLINE void invert_linear() {
+    JAXGS_UNROLL
+    for (int j = 0; j < 3; ++j) {
+      const float *a = linear[(j + 1) % 3], *b = linear[(j + 2) % 3];
+      JAXGS_UNROLL
+      for (int k = 0; k < 3; ++k) {
+        inverse_linear[k][j] = a[(k + 1) % 3] * b[(k + 2) % 3] - a[(k + 2) % 3] * b[(k + 1) % 3];
+      }
+    }
+    float determinant = 0;
+    for (int k = 0; k < 3; ++k) determinant += linear[0][k] * inverse_linear[k][0];
+    const float factor = safe_inverse(determinant);
+    for (auto& row : inverse_linear) {
+      for (float& entry : row) entry *= factor;
+    }
+  }
+
+  JAXGS_INLINE void invert_focal() {
+    const float factor = safe_inverse(focal_determinant());
+    for (int i = 0; i < 2; ++i) {
+      inverse_focal[i][i] = factor * focal[1 - i][1 - i], inverse_focal[i][1 - i] = -factor * focal[i][1 - i];
+    }
   }
 };
 
@@ -77,7 +118,7 @@ template <typename Number>
 struct Lens {
   Number normalized[2], jacobian[2][3];
   Number depth;
-  Mask clamped[2];  // where the Jacobian is that at the edge of the margin
+  Mask clamped[2];  // along each of the image's axes: where the Jacobian is that at the edge of the margin
   Mask unsound;     // where the model gives no image of the point
 };
 
@@ -86,17 +127,29 @@ JAXGS_INLINE Number clamped(const Number& x, float low, float high) {
   return select(value_of(x) < low, constant<Number>(low), select(value_of(x) > high, constant<Number>(high), x));
 }
 
+// The nearest point to (x, y) whose pixel lies within the margin. `moved` tells along which axes it is another.
+template <typename Number>
+JAXGS_INLINE Vector<2, Number> within_margin(const Camera& camera, const Number& x, const Number& y, Mask (&moved)[2]) {
+  Vector<2, Number> offset;
+  for (int i = 0; i < 2; ++i) {
+    const Number own = camera.times_focal(i, x, y);
+    moved[i] = (value_of(own) < camera.low_edge[i]) | (value_of(own) > camera.high_edge[i]);
+    offset[i] = clamped(own, camera.low_edge[i], camera.high_edge[i]);
+  }
+  const auto& back = camera.inverse_focal;
+  return {back[0][0] * offset[0] + back[0][1] * offset[1], back[1][0] * offset[0] + back[1][1] * offset[1]};
+}
+
 template <typename Number>
 JAXGS_INLINE Lens<Number> pinhole(const Camera& camera, const Vector<3, Number>& point) {
   const Number inverse_z = inverse(point[2]);
   Lens<Number> lens;
   lens.depth = point[2], lens.unsound = Mask{};
+  for (int i = 0; i < 2; ++i) lens.normalized[i] = point[i] * inverse_z;
+  const Vector<2, Number> tame = within_margin(camera, lens.normalized[0], lens.normalized[1], lens.clamped);
   for (int i = 0; i < 2; ++i) {
-    const Number slope = point[i] * inverse_z;
-    lens.normalized[i] = slope;
-    lens.clamped[i] = (value_of(slope) < camera.low_edge[i]) | (value_of(slope) > camera.high_edge[i]);
     lens.jacobian[i][i] = inverse_z, lens.jacobian[i][1 - i] = constant<Number>(0);
-    lens.jacobian[i][2] = -inverse_z * clamped(slope, camera.low_edge[i], camera.high_edge[i]);
+    lens.jacobian[i][2] = -inverse_z * tame[i];
   }
   return lens;
 }
@@ -164,10 +217,11 @@ JAXGS_INLINE void distort(const Camera& camera, Lens<Number>& lens) {
   lens.unsound = (x * x + y * y > distortion.fold) | (value_of(image.xx * image.yy - image.xy * image.xy) <= 0);
   Distorted<Number> local = image;
   if (camera.model == Model::kPinhole) {
+    const Vector<2, Number> edge =
+        within_margin(camera, lens.normalized[0] * image.radial, lens.normalized[1] * image.radial, lens.clamped);
     Number tame[2];
     for (int i = 0; i < 2; ++i) {
-      const Number edge = clamped(lens.normalized[i] * image.radial, camera.low_edge[i], camera.high_edge[i]);
-      tame[i] = edge * inverse(image.radial);
+      tame[i] = edge[i] * inverse(image.radial);
       lens.jacobian[i][2] = -(lens.jacobian[i][i] * tame[i]);
     }
     local = distortion.apply(tame);
@@ -203,14 +257,11 @@ struct Moment {
   Number time;
   Turn<Number> turn;
   Lens<Number> lens;
-  float per_row, rate;
-  Number speed, gain;  // of the image along x; and the share of the shutter's speed that gains on it along y
+  float per_row;          // the time that the shutter takes for a row
+  Number speed[2], gain;  // of the image along x and y; and the share of the shutter's speed that gains on it
 
   JAXGS_INLINE Moment(const Camera& camera, const Vector<3, Number>& point, const Number& time)
-      : time(time),
-        turn(camera.optics->motion, time),
-        per_row(camera.size[1] > 1 ? 1 / (camera.size[1] - 1) : 1),
-        rate(camera.focal[1] * per_row) {
+      : time(time), turn(camera.optics->motion, time), per_row(camera.size[1] > 1 ? 1 / (camera.size[1] - 1) : 1) {
     const Vector<3, Number> seen = turn.seen(point), velocity = turn.velocity(seen);
     const bool has_front = camera.model == Model::kPinhole || camera.model == Model::kFisheye;
     const Mask behind = has_front ? value_of(seen[2]) <= 0 : Mask{};
@@ -220,14 +271,21 @@ struct Moment {
     const auto along = [&](const Number* row) {
       return row[0] * velocity[0] + row[1] * velocity[1] + row[2] * velocity[2];
     };
-    speed = along(lens.jacobian[0]), gain = 1.0F + -rate * along(lens.jacobian[1]);
+    for (int i = 0; i < 2; ++i) speed[i] = along(lens.jacobian[i]);
+    gain = 1.0F + -delay(camera, speed[0], speed[1]);
     const Mask outrun = value_of(gain) <= kLeastGain;
     lens.unsound |= behind | outrun, gain = select(outrun, constant<Number>(kLeastGain), gain);
   }
 
+  // How much later the shutter reads a point that lies further by (x, y), at a focal length of 1.
+  JAXGS_INLINE Number delay(const Camera& camera, const Number& x, const Number& y) const {
+    return per_row * camera.times_focal(1, x, y);
+  }
+
   // A step of Newton's method.
   JAXGS_INLINE Number improved(const Camera& camera) const {
-    const Number its_row = (camera.principal[1] - 0.5F) * per_row + rate * lens.normalized[1];
+    const Number its_row =
+        (camera.principal[1] - 0.5F) * per_row + delay(camera, lens.normalized[0], lens.normalized[1]);
     return clamped(time + (1 / value_of(gain)) * (its_row - time), -Camera::kMargin, 1 + Camera::kMargin);
   }
 };
@@ -244,8 +302,8 @@ JAXGS_APART Lens<Number> rolling_lens(const Camera& camera, const Vector<3, Numb
   Lens<Number> lens = moment.lens;
   const Vector<3, Number> across = moment.turn.back(lens.jacobian[0]), down = moment.turn.back(lens.jacobian[1]);
   for (int k = 0; k < 3; ++k) {
-    lens.jacobian[1][k] = down[k] * inverse(moment.gain);
-    lens.jacobian[0][k] = across[k] + moment.rate * (moment.speed * lens.jacobian[1][k]);
+    const Number delay = moment.delay(camera, across[k], down[k]) * inverse(moment.gain);
+    lens.jacobian[0][k] = across[k] + moment.speed[0] * delay, lens.jacobian[1][k] = down[k] + moment.speed[1] * delay;
   }
   lens.unsound |= abs(value_of(moment.time) - nearly) >= kRowFound;
   return lens;

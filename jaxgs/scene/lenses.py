@@ -3,6 +3,7 @@
 Vectors and matrices are lists of `[N]` arrays. `lenses.h` has the same models in C++.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from jax import Array, lax
 
 from jaxgs._common.columns import stage
 from jaxgs._common.vectors import Vector, dot
-from jaxgs.scene import shutter
+from jaxgs.scene import intrinsics, rays, shutter
 from jaxgs.scene.camera import Camera
 from jaxgs.scene.distortion import Distorted, Distortion
 
@@ -54,11 +55,13 @@ def _pinhole(point: Vector, camera: Camera) -> Lens:
 
 
 def _within_margin(normalized: Vector, camera: Camera) -> Vector:
-    clipped = []
-    for i, size in enumerate((camera.width, camera.height)):
-        edges = [(edge * size - camera.K[i, 2]) / camera.K[i, i] for edge in (-_MARGIN, 1 + _MARGIN)]
-        clipped.append(jnp.clip(normalized[i], jnp.minimum(*edges), jnp.maximum(*edges)))
-    return clipped
+    """The nearest points whose pixels lie within the margin."""
+    K, offsets = camera.K, intrinsics.times_focal(camera.K, normalized)
+    clipped = [
+        jnp.clip(offsets[i], -_MARGIN * size - K[i, 2], (1 + _MARGIN) * size - K[i, 2])
+        for i, size in enumerate((camera.width, camera.height))
+    ]
+    return intrinsics.over_focal(K, clipped)
 
 
 def _distorted(normalized: Vector, camera: Camera) -> tuple[Vector, Distorted, Array]:
@@ -131,7 +134,7 @@ def _equirect(point: Vector, camera: Camera) -> Lens:
 
 
 def _middle_azimuth(camera: Camera) -> Array:
-    return lax.stop_gradient((camera.width / 2 - camera.K[0, 2]) / camera.K[0, 0])
+    return lax.stop_gradient(rays.middle_azimuth(camera))
 
 
 _MODELS = {"pinhole": _pinhole, "fisheye": _fisheye, "ortho": _ortho, "equirect": _equirect}
@@ -143,7 +146,10 @@ def _rolling(point: Vector, camera: Camera) -> Lens:
     Its neighbours are seen a little earlier and later, which shears and stretches the Jacobian.
     """
     motion, per_row = shutter.Motion.of(camera), shutter.time_per_row(camera)
-    rate = camera.K[1, 1] * per_row  # of the time, by the normalized y
+
+    def delay(step: Sequence[Array]) -> Array:
+        """How much later the shutter reads a point that lies further by this step, at a focal length of 1."""
+        return per_row * intrinsics.times_focal(camera.K, step)[1]
 
     def at(time: Array) -> tuple[Lens, Vector, Array]:
         """The lens at that time, how fast the image moves, and the share of the shutter's speed that gains on it."""
@@ -151,13 +157,13 @@ def _rolling(point: Vector, camera: Camera) -> Lens:
         ahead = seen[2] > 0 if camera.model in ("pinhole", "fisheye") else True
         lens = _MODELS[camera.model](stage([jnp.where(ahead, each, 1.0) for each in seen]), camera)
         speeds = [dot(row, motion.velocity(seen, time)) for row in lens.jacobian]
-        gain = 1 - rate * speeds[1]
+        gain = 1 - delay(speeds)
         sound = lens.sound & ahead & (gain > _LEAST_GAIN)
         return stage((lens._replace(sound=sound), speeds, jnp.maximum(gain, _LEAST_GAIN)))
 
     def improved(time: Array) -> Array:
         lens, _, gain = at(time)
-        its_row = rate * lens.normalized[1] + (camera.K[1, 2] - 0.5) * per_row
+        its_row = delay(lens.normalized) + (camera.K[1, 2] - 0.5) * per_row
         return jnp.clip(time + (its_row - time) / lax.stop_gradient(gain), -_MARGIN, 1 + _MARGIN)
 
     # At the solution, one step of Newton's method has the solution's own derivative.
@@ -165,10 +171,10 @@ def _rolling(point: Vector, camera: Camera) -> Lens:
     nearly = lax.stop_gradient(lax.fori_loop(1, _ROW_STEPS, lambda _, time: lax.stop_gradient(improved(time)), nearly))
     time = improved(nearly)
     lens, speeds, gain = at(time)
-    across, down = (motion.turned(row, -time) for row in lens.jacobian)
-    down = [entry / gain for entry in down]
-    across = [own + speeds[0] * rate * entry for own, entry in zip(across, down, strict=True)]
-    return Lens(lens.normalized, [across, down], lens.depth, lens.sound & (jnp.abs(time - nearly) < _ROW_FOUND))
+    rows = [motion.turned(row, -time) for row in lens.jacobian]
+    delays = [delay(column) / gain for column in zip(*rows, strict=True)]
+    jacobian = [[rows[i][k] + speeds[i] * delays[k] for k in range(3)] for i in range(2)]
+    return Lens(lens.normalized, jacobian, lens.depth, lens.sound & (jnp.abs(time - nearly) < _ROW_FOUND))
 
 
 def for_kernels(camera: Camera) -> Array | None:

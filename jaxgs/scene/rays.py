@@ -6,6 +6,7 @@ Depth is z, or the range for `"equirect"`.
 import math
 from typing import Any
 
+from jaxgs.scene import intrinsics
 from jaxgs.scene.camera import Camera
 from jaxgs.scene.distortion import Distortion
 
@@ -18,7 +19,7 @@ def locate(camera: Camera, points: Any) -> tuple[Any, Any, Any]:
     x, y, depth = (points[..., i] for i in range(3))
     seen = depth > (-math.inf if camera.near < 0 else 0)  # only "ortho" can see behind itself
     if camera.model == "equirect":
-        middle = (camera.width / 2 - K[0, 2]) / K[0, 0]
+        middle = middle_azimuth(camera)
         azimuth = (xp.arctan2(x, depth) - middle + math.pi) % (2 * math.pi) - math.pi + middle
         x, y, depth = azimuth, xp.arctan2(y, xp.hypot(x, depth)), xp.sqrt(x * x + y * y + depth * depth)
         seen = depth > 0
@@ -31,8 +32,13 @@ def locate(camera: Camera, points: Any) -> tuple[Any, Any, Any]:
         distortion = Distortion.of(camera)
         seen &= x * x + y * y <= distortion.fold(camera)
         x, y, *_ = distortion.apply(xp.where(seen, x, 0), xp.where(seen, y, 0))
-    x, y = K[0, 0] * x + K[0, 2], K[1, 1] * y + K[1, 2]
+    x, y = intrinsics.to_pixels(K, [x, y])
     return xp.stack([x, y], axis=-1), depth, seen & (x >= 0) & (x < camera.width) & (y >= 0) & (y < camera.height)
+
+
+def middle_azimuth(camera: Camera) -> Any:
+    """That of the middle of a panorama's image."""
+    return intrinsics.from_pixels(camera.K, [camera.width / 2, camera.height / 2])[0]
 
 
 def unproject(camera: Camera, x: Any, y: Any, depth: Any) -> tuple[list[Any], Any]:
@@ -41,7 +47,7 @@ def unproject(camera: Camera, x: Any, y: Any, depth: Any) -> tuple[list[Any], An
     One past the distortion's fold has none, nor has one that looks 90° or more from a fisheye's axis.
     """
     xp, K = x.__array_namespace__(), camera.K
-    x, y = (x - K[0, 2]) / K[0, 0], (y - K[1, 2]) / K[1, 1]
+    x, y = intrinsics.from_pixels(K, [x, y])
     exists = xp.ones_like(x, dtype=bool)
     if camera.distortion is not None:
         distortion = Distortion.of(camera)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -17,6 +17,14 @@ _SMALL_ANGLE_SQUARED = 0.1
 def matmul(a: Array, b: Array) -> Array:
     """A matrix product in full precision: TF32 and bfloat16 would move splats visibly."""
     return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def inverse(matrix: Any) -> Any:
+    """The inverse of `[..., 3, 3]` NumPy or JAX matrices. It stays finite for the zeros that pad a batch."""
+    xp = matrix.__array_namespace__()
+    cofactors = xp.linalg.cross(xp.roll(matrix, -1, axis=-2), xp.roll(matrix, -2, axis=-2))
+    determinant = xp.sum(matrix[..., :1, :] * cofactors[..., :1, :], axis=-1, keepdims=True)
+    return cofactors.mT / xp.where(determinant == 0, 1, determinant)
 
 
 def unit(*components: Array) -> list[Array]:

@@ -29,7 +29,7 @@ class Motion(NamedTuple):
     def of(cls, camera: Camera) -> Motion:
         assert camera.viewmat_end is not None
         start, end = camera.viewmat, camera.viewmat_end
-        rotation = rotations.matmul(end[:3, :3], start[:3, :3].T)
+        rotation = rotations.matmul(end[:3, :3], rotations.inverse(start[:3, :3]))
         sines = [(rotation[i - 1, i - 2] - rotation[i - 2, i - 1]) / 2 for i in range(3)]
         squared, cosine = dot(sines, sines), (jnp.trace(rotation) - 1) / 2
         small = (squared < _SMALL_SINE_SQUARED) & (cosine > 0)

@@ -28,7 +28,8 @@ struct Gaussian {
 struct Footprint {
   Unit<4> quat;
   Vector<3> scales, axes[3];  // an axis is a column of R
-  Vector<3> turned[2];        // the rows of J W, at a focal length of 1
+  Vector<3> jacobian[2];      // the rows of J, in pixels
+  Vector<3> turned[2];        // the rows of J W
   Vector<3> u, v, normal;
   Floats xx, yy, sharp, inverse;  // the variances, the determinant before the blur, and 1 over it after
   Vector<3> conic;
@@ -40,13 +41,14 @@ struct Footprint {
     for (int i = 0; i < 2; ++i) {
       turned[i] = {};
       for (int j = 0; j < 3; ++j) {
-        for (int k = 0; k < 3; ++k) turned[i][k] += value_of(lens.jacobian[i][j]) * camera.rotation[j][k];
+        jacobian[i][j] = camera.times_focal(i, value_of(lens.jacobian[0][j]), value_of(lens.jacobian[1][j]));
+        for (int k = 0; k < 3; ++k) turned[i][k] += jacobian[i][j] * camera.linear[j][k];
       }
     }
     for (int a = 0; a < 3; ++a) {
       scales[a] = exp(scales[a]);
-      u[a] = camera.focal[0] * dot(turned[0], axes[a]) * scales[a];
-      v[a] = camera.focal[1] * dot(turned[1], axes[a]) * scales[a];
+      u[a] = dot(turned[0], axes[a]) * scales[a];
+      v[a] = dot(turned[1], axes[a]) * scales[a];
     }
     normal = cross(u, v);
     xx = dot(u, u), yy = dot(v, v), sharp = dot(normal, normal);
@@ -95,7 +97,7 @@ JAXGS_INLINE Projected<kSplat> project<Splat>(const Camera& camera, const Gaussi
   const Vector<2> radii = {sqrt(reach_squared * footprint.xx), sqrt(reach_squared * footprint.yy)};
   Vector<kSplat> splat;
   for (int i = 0; i < 2; ++i) {
-    splat[i] = camera.focal[i] * lens.normalized[i] + camera.principal[i];
+    splat[i] = camera.times_focal(i, lens.normalized[0], lens.normalized[1]) + camera.principal[i];
     kept &= is_finite(splat[i]) & (radii[i] > 0) & (splat[i] + radii[i] > 0) & (splat[i] - radii[i] < camera.size[i]);
   }
   for (int i = 0; i < 3; ++i) splat[2 + i] = conic_to_exponent(i) * footprint.conic[i];
@@ -116,13 +118,14 @@ JAXGS_INLINE Vector<3> unclamped_color(const Harmonics& harmonics, const Vector<
   return {0.5F + sum[0], 0.5F + sum[1], 0.5F + sum[2]};
 }
 
-// The colour. A Gaussian is no longer `kept` if any of its `stored` coefficients is not finite, used or not.
+// The colour. A Gaussian is no longer `kept` if that overflows, or any of its `stored` coefficients is not finite.
 JAXGS_INLINE Vector<3> shade(const Camera& camera, const Harmonics& harmonics, const Vector<3>& mean,
                              const Floats* coefficients, int stored, Mask& kept) {
   JAXGS_UNROLL
   for (int i = 0; i < stored; ++i) kept &= is_finite(coefficients[i]);
   const Vector<3> direction = harmonics.degree > 0 ? camera.view_direction(mean).direction : Vector<3>{};
   Vector<3> color = unclamped_color(harmonics, direction, coefficients);
+  for (int c = 0; c < 3; ++c) kept &= is_finite(color[c]);
   for (int c = 0; c < 3; ++c) color[c] = only(kept, max(Floats{}, color[c]));
   return color;
 }

@@ -20,7 +20,7 @@ from jaxgs._common.culling import finite_rows, keep_rows
 from jaxgs._common.exports import serializable
 from jaxgs._common.vectors import Vector, cross, dot
 from jaxgs._dispatch.meshes import on_any_mesh
-from jaxgs.scene import rotations
+from jaxgs.scene import intrinsics, rotations
 from jaxgs.scene.camera import Camera, check_camera
 from jaxgs.scene.lenses import Lens, through_lens
 
@@ -168,13 +168,13 @@ def camera_space(means: Vector, camera: Camera) -> Vector:
 
 def _footprint(lens: Lens, quats: Vector, scales: Vector, camera: Camera) -> tuple[Vector, Vector, Vector, Array]:
     """The centre in pixels, the variances along x and y, the conic, and the antialiasing factor."""
-    normalized, jacobian = lens.normalized, lens.jacobian
-    focal, principal = camera.K.diagonal()[:2], camera.K[:2, 2]
-    centre = [focal[i] * normalized[i] + principal[i] for i in range(2)]
+    centre = intrinsics.to_pixels(camera.K, lens.normalized)
+    columns = [intrinsics.times_focal(camera.K, column) for column in zip(*lens.jacobian, strict=True)]
+    jacobian = [[column[i] for column in columns] for i in range(2)]
 
     # The covariance is M Mᵀ, where the rows u and v of M = J W R S are the axes as the screen sees them.
     turn = [list(column) for column in camera.viewmat[:3, :3].T]
-    in_world = [[focal[i] * dot(jacobian[i], column) for column in turn] for i in range(2)]
+    in_world = [[dot(jacobian[i], column) for column in turn] for i in range(2)]
     axes = [list(axis) for axis in zip(*rotations.rotation_rows(*quats), strict=True)]
     u, v = stage([[dot(row, axis) * scale for axis, scale in zip(axes, scales, strict=True)] for row in in_world])
     return centre, [dot(u, u) + _BLUR, dot(v, v) + _BLUR], *_conic_and_fade(u, v)

@@ -16,8 +16,8 @@ JAXGS_INLINE Vector<3> shade_backward(const Camera& camera, const Harmonics& har
                                       CameraGradient& d_camera) {
   const Unit<3> ray = camera.view_direction(mean);
   const Vector<3> color = unclamped_color(harmonics, ray.direction, coefficients);
-  // At exactly 0 half of the gradient passes, as through jnp.maximum.
-  for (int c = 0; c < 3; ++c) d_color[c] = color[c] > 0 ? d_color[c] : only(color[c] == 0, 0.5F * d_color[c]);
+  constexpr float kBlack = -3e-4F;  // as `_BLACK` in plain_projector.py
+  for (int c = 0; c < 3; ++c) d_color[c] = only(color[c] >= kBlack, d_color[c]);
 
   Vector<3> d_direction{};
   harmonics.each(variables(ray.direction), [&](long k, const Dual& harmonic) {
@@ -28,19 +28,20 @@ JAXGS_INLINE Vector<3> shade_backward(const Camera& camera, const Harmonics& har
   for (int i = 3 * harmonics.count; i < stored; ++i) coefficients[i] = Floats{};
   if (harmonics.degree == 0) return {};
 
+  // With the view matrix's parts W and t, the ray is the mean − p for the position p = −W⁻¹ t. Its change is then
+  // W⁻¹ (dW p + dt). An ortho camera's ray is r = W⁻¹ (0, 0, 1), whose change is −W⁻¹ dW r.
+  const bool ortho = camera.model == Model::kOrtho;
   Vector<3> d_ray = ray.backward(d_direction);
-  for (int k = 0; k < 3; ++k) {
-    d_ray[k] = only(kept, d_ray[k]);
-    if (camera.model == Model::kOrtho) {  // the ray is the camera's axis
-      d_camera.viewmat[2][k] += d_ray[k], d_ray[k] = Floats{};
-      continue;
+  for (int k = 0; k < 3; ++k) d_ray[k] = only(kept, d_ray[k]);
+  for (int j = 0; j < 3; ++j) {
+    Floats d_row{};
+    for (int k = 0; k < 3; ++k) d_row += camera.inverse_linear[k][j] * d_ray[k];
+    for (int k = 0; k < 3; ++k) {
+      d_camera.viewmat[j][k] += (ortho ? -camera.inverse_linear[k][2] : camera.position[k]) * d_row;
     }
-    for (int j = 0; j < 3; ++j) {  // the ray is the mean + Rᵀt
-      d_camera.viewmat[j][k] += camera.translation[j] * d_ray[k];
-      d_camera.viewmat[j][3] += camera.rotation[j][k] * d_ray[k];
-    }
+    if (!ortho) d_camera.viewmat[j][3] += d_row;
   }
-  return d_ray;
+  return ortho ? Vector<3>{} : d_ray;
 }
 
 // The rows of factor · adj(M Mᵀ) M.
@@ -67,29 +68,43 @@ JAXGS_INLINE Vector<2, Vector<3>> conic_backward(const Footprint& footprint, con
   return d_rows;
 }
 
-// Adds to the gradient of the point what comes through row i of the lens: from the centre, and from that row of
-// the focal length times J W.
-JAXGS_INLINE void lens_backward(const Camera& camera, const Lens<Dual>& lens, const Footprint& footprint, int i,
-                                Floats d_centre, const Vector<3>& d_row, Mask kept, Vector<3>& d_point,
-                                CameraGradient& d_camera) {
-  const float focal = camera.focal[i];
-  Floats d_focal = d_centre * lens.normalized[i].value + dot(d_row, footprint.turned[i]), d_principal = d_centre;
-  for (int k = 0; k < 3; ++k) d_point[k] += focal * d_centre * lens.normalized[i].by[k];
-  for (int j = 0; j < 3; ++j) {
-    const Dual& entry = lens.jacobian[i][j];
-    const float* turn = camera.rotation[j];
-    const Floats d_entry = turn[0] * d_row[0] + turn[1] * d_row[1] + turn[2] * d_row[2];  // over the focal length
-    for (int k = 0; k < 3; ++k) {
-      d_point[k] += focal * d_entry * entry.by[k];
-      d_camera.viewmat[j][k] += only(kept, focal * entry.value * d_row[k]);
-    }
-    if (j < 2) continue;
-    // The edge of the margin is (a number of pixels − principal) / focal.
-    d_focal -= only(lens.clamped[i], d_entry * entry.value);
-    d_principal += only(lens.clamped[i], d_entry * lens.jacobian[i][i].value);
+// Adds to the gradient of row i of K, from those of the centre's coordinate i and of that row of J, both in pixels.
+JAXGS_INLINE void intrinsics_backward(const Camera& camera, const Lens<Dual>& lens, int i, Floats d_centre,
+                                      const Vector<3>& d_row, Mask kept, CameraGradient& d_camera) {
+  // A pinhole's row ends in −(pixel − principal point) / z, and past the margin that pixel is fixed.
+  const bool pinhole = camera.model == Model::kPinhole;
+  const Floats inverse_z = lens.jacobian[0][0].value;
+  for (int m = 0; m < 2; ++m) {
+    const Floats normalized = lens.normalized[m].value;
+    const Vector<3> row = {lens.jacobian[m][0].value, lens.jacobian[m][1].value,
+                           pinhole ? only(lens.clamped[i] == 0, -inverse_z * normalized) : lens.jacobian[m][2].value};
+    d_camera.intrinsics[i][m] += only(kept, d_centre * normalized + dot(d_row, row));
   }
-  d_camera.intrinsics[i][i] += only(kept, d_focal);
-  d_camera.intrinsics[i][2] += only(kept, d_principal);
+  d_camera.intrinsics[i][2] += only(kept, d_centre + only(lens.clamped[i], d_row[2] * inverse_z));
+}
+
+// Adds to the gradient of the point what comes through the lens: from the centre, and from the rows of J W.
+JAXGS_INLINE void lens_backward(const Camera& camera, const Lens<Dual>& lens, const Footprint& footprint,
+                                const Vector<2>& d_centre, const Vector<3> (&d_turned)[2], Mask kept,
+                                Vector<3>& d_point, CameraGradient& d_camera) {
+  Vector<3> d_jacobian[2] = {};
+  for (int j = 0; j < 3; ++j) {
+    for (int k = 0; k < 3; ++k) {
+      for (int i = 0; i < 2; ++i) d_jacobian[i][j] += camera.linear[j][k] * d_turned[i][k];
+      d_camera.viewmat[j][k] +=
+          only(kept, footprint.jacobian[0][j] * d_turned[0][k] + footprint.jacobian[1][j] * d_turned[1][k]);
+    }
+  }
+  JAXGS_UNROLL
+  for (int i = 0; i < 2; ++i) {
+    intrinsics_backward(camera, lens, i, d_centre[i], d_jacobian[i], kept, d_camera);
+    const auto through_focal = [&](const Dual& entry, Floats d_x, Floats d_y) {
+      const Floats d_entry = camera.focal[0][i] * d_x + camera.focal[1][i] * d_y;
+      for (int k = 0; k < 3; ++k) d_point[k] += d_entry * entry.by[k];
+    };
+    through_focal(lens.normalized[i], d_centre[0], d_centre[1]);
+    for (int j = 0; j < 3; ++j) through_focal(lens.jacobian[i][j], d_jacobian[0][j], d_jacobian[1][j]);
+  }
 }
 
 // The gradient of a Gaussian, which means something only where `kept` holds. `d_mean` is what came through its colour.
@@ -110,18 +125,17 @@ JAXGS_INLINE Gaussian project_backward(const Camera& camera, const Gaussian& gau
       const Floats d_product = d_m[i][a] * footprint.scales[a];
       for (int k = 0; k < 3; ++k) {
         d_rows[i][k] += d_product * footprint.axes[a][k];
-        d_axes[a][k] += d_product * camera.focal[i] * footprint.turned[i][k];
+        d_axes[a][k] += d_product * footprint.turned[i][k];
       }
     }
   }
 
   Vector<3> d_point = {d_depth * lens.depth.by[0], d_depth * lens.depth.by[1], d_depth * lens.depth.by[2]};
-  JAXGS_UNROLL
-  for (int i = 0; i < 2; ++i) lens_backward(camera, lens, footprint, i, d_splat[i], d_rows[i], kept, d_point, d_camera);
+  lens_backward(camera, lens, footprint, {d_splat[0], d_splat[1]}, d_rows, kept, d_point, d_camera);
   for (int j = 0; j < 3; ++j) {
     d_camera.viewmat[j][3] += only(kept, d_point[j]);
     for (int k = 0; k < 3; ++k) {
-      d_mean[k] += camera.rotation[j][k] * d_point[j];
+      d_mean[k] += camera.linear[j][k] * d_point[j];
       d_camera.viewmat[j][k] += only(kept, d_point[j] * gaussian.mean[k]);
     }
   }

@@ -45,7 +45,7 @@ def render(
 
     Args:
         gaussians: The scene. One with a NaN, an infinite position, scale, colour or feature, a zero
-            quaternion or a covariance that overflows is culled, and gets a zero gradient.
+            quaternion or a covariance or colour that overflows is culled, and gets a zero gradient.
         camera: One camera, of up to 32,768 pixels a side. Batches come from `jax.vmap`.
         background: A colour or an image behind the scene; black by default.
         features: Any number of further channels to composite.

@@ -81,7 +81,9 @@ def test_from_activated_round_trips_with_finite_gradients():
 
     gradient = jax.jit(jax.grad(total))(GOOD)
     np.testing.assert_allclose(gradient["scales"], [[0, 1, 1]] * 3, atol=1e-6)
-    np.testing.assert_allclose(gradient["opacities"], [0, 1, 0], atol=1e-6)
+    np.testing.assert_allclose(gradient["opacities"], [0, 1, 1], atol=1e-5)
+    assert all(np.isfinite(field).all() for field in jax.tree.leaves(gaussians))
+    assert gaussians.opacities[::2].tolist() == [0, 1] and not gaussians.scales[:, 0].any()
 
 
 def test_traced_values_out_of_range_keep_their_gaussian():

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import strategies as st
 
 import jaxgs
+from jaxgs.scene.camera import with_poses
 from jaxgs.splatting.backends import BACKENDS
 from tests.present import GPU_KERNEL
 
@@ -45,6 +46,16 @@ def odd_camera(model="pinhole", width=WIDTH, height=HEIGHT, angle=0.3, dtype=np.
     focal = width * (0.3 if model == "ortho" else 0.9)
     K = np.array([[focal, 0, 0.45 * width], [0, 1.1 * focal, 0.55 * height], [0, 0, 1]])
     return jaxgs.Camera(viewmat.astype(dtype), K.astype(dtype), width, height, model)
+
+
+def augmented(camera):
+    """The camera with its image skewed, turned and flipped about the middle, and the world stretched unevenly."""
+    dtype, middle = camera.K.dtype, np.array([camera.width, camera.height]) / 2
+    change = np.eye(3)
+    change[:2, :2] = [[-0.9, 0.4], [0.25, 1.05]]
+    change[:2, 2] = middle - change[:2, :2] @ middle
+    stretch = np.array([[1.2, 0.1, 0, 0], [0, 0.8, 0, 0], [0, -0.1, 1.1, 0], [0, 0, 0, 1]], dtype)
+    return with_poses(camera.replace(K=change.astype(dtype) @ camera.K), lambda viewmat: viewmat @ stretch)
 
 
 def flat_projection(means2d, conics, depths, opacities):

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation, Slerp
 import jaxgs
 from jaxgs.io.captures import colmap_library
 from jaxgs.scene import lenses, rays
-from tests.splatting.scenes import COMPILED, assert_close, odd_camera, psnr, random_gaussians, weighted_sum
+from tests.splatting.scenes import COMPILED, assert_close, augmented, odd_camera, psnr, random_gaussians, weighted_sum
 
 TERMS = {
     "pinhole": [-0.21, 0.07, 0.004, -0.006, 0.01, 0.02, -0.01, 0.003],
@@ -85,8 +85,8 @@ def test_centres_match_pycolmap(model, terms, colmap):
 @pytest.mark.slow_for(*KINDS[4:])
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_jacobian_is_the_derivative_of_the_centre(x64, kind):
-    camera = jax.tree.map(jax.numpy.asarray, lens_camera(kind, np.float64))
-    points = np.random.default_rng(0).uniform([-0.8, -0.4, 2], [0.8, 0.4, 3], (20, 3))
+    camera = jax.tree.map(jax.numpy.asarray, augmented(lens_camera(kind, np.float64)))
+    points = np.random.default_rng(0).uniform([-0.6, -0.3, 2], [0.6, 0.3, 3], (20, 3))
 
     @jax.jit
     def both(points):
@@ -241,7 +241,7 @@ def gradients(implementation, moves):
 def test_kernels_match_the_reference(implementation, kind):
     scene = random_gaussians()
     scene.means[0], scene.means[1, 0], scene.means[2:6, :2] = np.nan, np.inf, 4 * scene.means[2:6, :2]
-    arguments = scene, np.zeros((40, 4), np.float32), lens_camera(kind)
+    arguments = scene, np.zeros((40, 4), np.float32), augmented(lens_camera(kind))
     (*wanted, d_camera), image = gradients("reference", True)(*arguments)
     assert_close(gradients(implementation, False)(*arguments), (tuple(wanted), image), 2e-4)
     if implementation == "native":  # the camera's own gradient takes another path
@@ -255,7 +255,7 @@ def test_gradients_pass_finite_differences(x64, kind):
         out = jaxgs.render(scene, camera, alpha_min=0, transmittance_min=0, implementation="reference")
         return out.image, out.depth * out.alpha
 
-    arguments = random_gaussians(8, dtype=np.float64), lens_camera(kind, np.float64, width=16)
+    arguments = random_gaussians(8, dtype=np.float64), augmented(lens_camera(kind, np.float64, width=16))
     check_grads(jax.jit(draw), arguments, 1, ["rev"], eps=1e-7)
 
 

@@ -10,7 +10,7 @@ from jaxgs.splatting import project_vjp
 from jaxgs.splatting.backends import BACKENDS, plain_projector
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives import gaussian
-from tests.splatting.scenes import HEIGHT, WIDTH, assert_close, odd_camera, random_gaussians
+from tests.splatting.scenes import HEIGHT, WIDTH, assert_close, augmented, odd_camera, random_gaussians
 
 COUNT = 2101
 
@@ -26,7 +26,7 @@ def wide_scene(model, degree):
     gaussians = random_gaussians(COUNT, degree=degree)
     rng = np.random.default_rng(0)
     cotangents = [rng.normal(size=(gaussians.count, *shape)).astype(np.float32) for shape in ((6,), (3,), ())]
-    return gaussians.replace(means=3.5 * gaussians.means), odd_camera(model).replace(near=0.5), cotangents
+    return gaussians.replace(means=3.5 * gaussians.means), augmented(odd_camera(model)).replace(near=0.5), cotangents
 
 
 @functools.cache

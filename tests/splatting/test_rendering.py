@@ -122,6 +122,32 @@ def test_a_bad_value_culls_its_gaussian_and_changes_nothing_else(implementation)
             assert_close(jax.device_get(run(arguments, EVERYONE)), wanted, 1e-6)
 
 
+@pytest.mark.parametrize("implementation", [*END_TO_END, "reference"])
+def test_finite_harmonics_whose_colour_overflows_are_culled(implementation):
+    arguments = all_arguments()
+    x, y, z = np.sign(arguments["gaussians"].means[7] - np.asarray(arguments["camera"].position))
+    wanted = jax.device_get(render_and_grad(implementation)(arguments, np.arange(40) != 7))
+    arguments["gaussians"].means[7] = arguments["camera"].position + 2 * np.float32([x, y, z])
+    arguments["gaussians"].log_scales[7] = 0
+    assert render_and_grad(implementation)(arguments, EVERYONE)[0].radii[7].all()
+    arguments["gaussians"].sh[7] = 3.3e38 * np.float32([[1], [-y], [z], [-x]])
+    assert_close(jax.device_get(render_and_grad(implementation)(arguments, EVERYONE)), wanted, 1e-6)
+
+
+@pytest.mark.parametrize("implementation", [*END_TO_END, "reference"])
+def test_black_has_the_gradient_of_dark_grey_however_it_was_rounded(implementation):
+    def gradient(constant_harmonic):
+        arguments = all_arguments()
+        arguments["gaussians"].sh[:, 0], arguments["gaussians"].sh[:, 1:] = constant_harmonic, 0
+        return render_and_grad(implementation)(arguments, EVERYONE)[1]["gaussians"].sh
+
+    black, points = -np.sqrt(np.pi), random_gaussians().means
+    made = [jaxgs.Gaussians.from_points(points, np.zeros((40, 3), kind)).sh[:, 0] for kind in ("u1", "f2", "f4", "f8")]
+    for value in (*made, black, np.float16(black), float(jax.numpy.bfloat16(black)), -0.5 / 0.28209):
+        assert_close(gradient(value), gradient(black + 0.1), 1e-6)
+    assert not gradient(black - 0.002).any()
+
+
 @pytest.mark.parametrize("implementation", END_TO_END)
 def test_extreme_values_that_are_valid(implementation):
     extreme, ordinary = all_arguments(), all_arguments()

@@ -13,7 +13,15 @@ from jaxgs.scene.harmonics import Y00
 from jaxgs.splatting.surfaces.backends import BACKENDS
 from tests.present import GPU_KERNEL
 from tests.splatting import rays
-from tests.splatting.scenes import all_arguments, assert_close, odd_camera, psnr, random_gaussians, weighted_sum
+from tests.splatting.scenes import (
+    all_arguments,
+    assert_close,
+    augmented,
+    odd_camera,
+    psnr,
+    random_gaussians,
+    weighted_sum,
+)
 
 pytestmark = pytest.mark.slow_for("xla")  # compiling it takes long
 
@@ -98,7 +106,7 @@ def test_a_still_camera_many_features_and_many_passes(implementation):
     """The camera's gradient is not asked for, so the fused projection gives the scene's."""
     scene = random_gaussians(50, degree=2)
     arguments = all_arguments(scene, channels=19)
-    camera = arguments.pop("camera")
+    camera = augmented(arguments.pop("camera"))
 
     def gradients(name):
         def loss(arguments):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxgs._common.columns import join, split, stage
 from jaxgs._common.culling import finite_rows, keep_rows
@@ -15,13 +15,16 @@ from jaxgs._common.vectors import Vector, dot
 from jaxgs._dispatch.deferred import deferred
 from jaxgs.scene import harmonics, rotations, shutter
 from jaxgs.scene.camera import Camera
-from jaxgs.scene.gaussians import Gaussians
+from jaxgs.scene.gaussians import Gaussians, sigmoid
 from jaxgs.splatting.backends.record import Projector, projected_shapes
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives import gaussian, surfel
 from jaxgs.splatting.projection import Columns, Projection, camera_space, project_kept, screen_radii, trial_projection
 
 Fields = tuple[Vector, Vector, Vector, Array]  # means, quaternions, log scales and opacity logits, in columns
+
+# Rounding to bfloat16 leaves black nearly this far under the clamp at 0. It keeps its gradient, so that it can learn.
+_BLACK = -3e-4
 
 
 def project(
@@ -31,32 +34,36 @@ def project(
     fields = _fields(gaussians)
     radii = screen_radii(_activated(fields), camera, options.antialias, options.alpha_min)
     kept = (radii[0] > 0) & finite_rows(gaussians.sh)
-    kept = stage(kept if active is None else kept & active)
-    return _project_kept(options, keep_rows(kept, radii), fields, gaussians.sh, camera)
+    kept, colors = _shaded(options, kept if active is None else kept & active, gaussians, camera)
+    return _project_kept(options, keep_rows(kept, radii), fields, camera), colors
 
 
-def _project_kept(
-    options: RenderOptions, radii: Vector, fields: Fields, sh: Array, camera: Camera
-) -> tuple[Projection, Array]:
-    fields, sh = keep_rows(radii[0] > 0, (fields, sh))
-    projection = project_kept(radii, _activated(fields), camera, options.antialias)
-    return projection, _clamped(_harmonics(sh, fields[0], camera, options.sh_degree))
+def _project_kept(options: RenderOptions, radii: Vector, fields: Fields, camera: Camera) -> Projection:
+    return project_kept(radii, _activated(keep_rows(radii[0] > 0, fields)), camera, options.antialias)
+
+
+def _shaded(options: RenderOptions, kept: Array, gaussians: Gaussians, camera: Camera) -> tuple[Array, Array]:
+    """Those of the `kept` Gaussians whose colours do not overflow, and the colours, which are 0 for all others."""
+    kept = stage(kept)
+    means, sh = keep_rows(kept, (split(gaussians.means), gaussians.sh))
+    unclamped = stage(_harmonics(sh, means, camera, options.sh_degree))
+    kept = stage(kept & finite_rows(unclamped))
+    return kept, keep_rows(kept, _clamped(unclamped))
 
 
 def project_surfels(options: RenderOptions, gaussians: Gaussians, camera: Camera, active: Array | None) -> list[Array]:
     """What a `Projector` returns for surfels, for any mode of autodiff."""
     kept, bounds, radii = surfel.trial_projection(_activated(_fields(gaussians)), camera, options.alpha_min)
     kept &= finite_rows(gaussians.sh)
-    kept = stage(kept if active is None else kept & active)
+    kept, colors = _shaded(options, kept if active is None else kept & active, gaussians, camera)
+    splats, depths = _kept_surfels(kept, gaussians, camera)
     bounds = [*keep_rows(kept, bounds[:-1]), jnp.where(kept, bounds[-1], -jnp.inf)]
-    return [*_kept_surfels(options, kept, gaussians, camera), join(bounds), join(keep_rows(kept, radii))]
+    return [splats, colors, depths, join(bounds), join(keep_rows(kept, radii))]
 
 
-def _kept_surfels(options: RenderOptions, kept: Array, gaussians: Gaussians, camera: Camera) -> list[Array]:
+def _kept_surfels(kept: Array, gaussians: Gaussians, camera: Camera) -> tuple[Array, Array]:
     means, quats, log_scales, logits = _fields(gaussians)
-    fields, sh = keep_rows(kept, ((means, quats, log_scales[:2], logits), gaussians.sh))
-    splats, depths = surfel.project_kept(kept, _activated(fields), camera)
-    return [splats, keep_rows(kept, _clamped(_harmonics(sh, fields[0], camera, options.sh_degree))), depths]
+    return surfel.project_kept(kept, _activated(keep_rows(kept, (means, quats, log_scales[:2], logits))), camera)
 
 
 def normals(options: RenderOptions, gaussians: Gaussians, camera: Camera, kept: Array) -> Array:
@@ -67,7 +74,9 @@ def normals(options: RenderOptions, gaussians: Gaussians, camera: Camera, kept: 
     in_world = stage(
         [jnp.where(axis == 2, third, jnp.where(axis == 1, second, first)) for first, second, third in rows]
     )
-    normal = [dot(list(row[:3]), in_world) for row in camera.viewmat[:3]]
+    # The inverse transpose keeps a normal at right angles to its surface, however the view matrix scales the world.
+    to_camera = rotations.inverse(camera.viewmat[:3, :3]).T
+    normal = rotations.unit(*stage([dot(list(row), in_world) for row in to_camera]))
     away = normal[2] if camera.model == "ortho" else dot(normal, camera_space(means, camera))
     sign = stage(jnp.where(kept, jnp.where(away > 0, -1.0, 1.0), 0.0).astype(away.dtype))
     return join([sign * each for each in normal])
@@ -79,28 +88,21 @@ def _fields(gaussians: Gaussians) -> Fields:
 
 def _activated(fields: Fields) -> Columns:
     means, quats, log_scales, opacity_logits = fields
-    return Columns(means, quats, [jnp.exp(column) for column in log_scales], _sigmoid(opacity_logits))
-
-
-@jax.custom_jvp
-def _sigmoid(logits: Array) -> Array:
-    """JAX takes the derivative s · (1 − s) from the rounded s, so in float32 it is 0 from a logit of 17 on."""
-    return jax.nn.sigmoid(logits)
-
-
-_sigmoid.defjvps(lambda tangent, result, logits: tangent * (result * jax.nn.sigmoid(-logits)))
+    return Columns(means, quats, [jnp.exp(column) for column in log_scales], sigmoid(opacity_logits))
 
 
 def _harmonics(sh: Array, means: Vector, camera: Camera, degree: int) -> Array:
     if camera.model == "ortho":
-        directions = [jnp.full_like(means[0], component) for component in camera.viewmat[2, :3]]
+        axis = rotations.inverse(camera.viewmat[:3, :3])[:, 2]
+        directions = [jnp.full_like(means[0], component) for component in axis]
     else:
         directions = [column - origin for column, origin in zip(means, shutter.middle_position(camera), strict=True)]
     return harmonics.evaluate(sh, directions, degree)
 
 
 def _clamped(harmonics: Array) -> Array:
-    return stage(jnp.maximum(0.5 + harmonics, 0.0))
+    colors = 0.5 + harmonics
+    return stage(jnp.where(colors >= _BLACK, colors - lax.stop_gradient(jnp.minimum(colors, 0.0)), 0.0))
 
 
 def _splats(projection: Projection) -> Array:
@@ -129,9 +131,11 @@ def gradients(
     """It projects again: that moves less memory than keeping what autodiff would save."""
 
     def outputs(gaussians: Gaussians, camera: Camera) -> list[Array]:
+        _, colors = _shaded(options, radii[:, 0] > 0, gaussians, camera)
         if options.primitive == "surfel":
-            return _kept_surfels(options, radii[:, 0] > 0, gaussians, camera)
-        projection, colors = _project_kept(options, split(radii), _fields(gaussians), gaussians.sh, camera)
+            splats, depths = _kept_surfels(radii[:, 0] > 0, gaussians, camera)
+            return [splats, colors, depths]
+        projection = _project_kept(options, split(radii), _fields(gaussians), camera)
         return [_splats(projection), colors, projection.depths]
 
     return jax.vjp(outputs, gaussians, camera)[1](list(cotangents))

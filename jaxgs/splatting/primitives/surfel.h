@@ -77,10 +77,11 @@ struct Disc {
     for (int i = 0; i < 2; ++i) slopes[i] = point[i] * inverse_z, lengths[i] = exp(gaussian.log_scales[i]) * inverse_z;
     for (int a = 0; a < 2; ++a) {
       for (int j = 0; j < 3; ++j) {
-        const float* row = camera.rotation[j];
+        const float* row = camera.linear[j];
         axes[a][j] = (row[0] * in_world[a][0] + row[1] * in_world[a][1] + row[2] * in_world[a][2]) * lengths[a];
       }
-      for (int i = 0; i < 2; ++i) m[i][a] = camera.focal[i] * (axes[a][i] - slopes[i] * axes[a][2]);
+      const Floats x = axes[a][0] - slopes[0] * axes[a][2], y = axes[a][1] - slopes[1] * axes[a][2];
+      for (int i = 0; i < 2; ++i) m[i][a] = camera.times_focal(i, x, y);
     }
   }
 
@@ -115,17 +116,17 @@ JAXGS_INLINE Projected<Surfel::kColumns> project<Surfel>(const Camera& camera, c
   const Floats opacity = sigmoid(gaussian.opacity_logit), depth = disc.point[2];
   const Floats reach_squared = alpha_min > 0 ? 2 * log(opacity / alpha_min) : infinity();
   const Vector<3> normal = cross(disc.axes[0], disc.axes[1]);
-  const float fx = camera.focal[0], fy = camera.focal[1];
+  const auto& focal = camera.focal;
   const Vector<Surfel::kColumns> splat = {
-      fx * disc.slopes[0] + camera.principal[0],
-      fy * disc.slopes[1] + camera.principal[1],
+      camera.times_focal(0, disc.slopes[0], disc.slopes[1]) + camera.principal[0],
+      camera.times_focal(1, disc.slopes[0], disc.slopes[1]) + camera.principal[1],
       disc.m[1][1],
       -disc.m[0][1],
       -disc.m[1][0],
       disc.m[0][0],
-      fy * normal[0],
-      fx * normal[1],
-      fx * fy * (normal[0] * disc.slopes[0] + normal[1] * disc.slopes[1] + normal[2]),
+      focal[1][1] * normal[0] - focal[1][0] * normal[1],
+      focal[0][0] * normal[1] - focal[0][1] * normal[0],
+      camera.focal_determinant() * (normal[0] * disc.slopes[0] + normal[1] * disc.slopes[1] + normal[2]),
       log(opacity) * kLog2E};
 
   Mask kept = (depth > camera.near) & (depth < camera.far) & (opacity > alpha_min) & disc.quat.nonzero;
@@ -149,22 +150,24 @@ JAXGS_INLINE Gaussian project_backward(const Camera& camera, const Gaussian& gau
                                        Mask /*kept*/, CameraGradient& /*d_camera*/) {
   const Disc disc(camera, gaussian);
   const Surfel d = Surfel::from([&](int column) { return d_splat[column]; });
-  const float fx = camera.focal[0], fy = camera.focal[1];
-  const Floats d_facing = fx * fy * d.determinant, d_m[2][2] = {{d.vy, -d.uy}, {-d.vx, d.ux}};
+  const auto& focal = camera.focal;
+  const Floats d_facing = camera.focal_determinant() * d.determinant, d_m[2][2] = {{d.vy, -d.uy}, {-d.vx, d.ux}};
   const Vector<3> normal = cross(disc.axes[0], disc.axes[1]);
-  const Vector<3> d_normal = {fy * d.wx + d_facing * disc.slopes[0], fx * d.wy + d_facing * disc.slopes[1], d_facing};
+  const Vector<3> d_normal = {focal[1][1] * d.wx - focal[0][1] * d.wy + d_facing * disc.slopes[0],
+                              focal[0][0] * d.wy - focal[1][0] * d.wx + d_facing * disc.slopes[1], d_facing};
   Vector<3> d_axes[2] = {cross(disc.axes[1], d_normal), cross(d_normal, disc.axes[0])};
-  Floats d_slopes[2] = {fx * d.x + d_facing * normal[0], fy * d.y + d_facing * normal[1]};
+  Floats d_slopes[2];
+  for (int i = 0; i < 2; ++i) d_slopes[i] = focal[0][i] * d.x + focal[1][i] * d.y + d_facing * normal[i];
 
   Vector<3> d_log_scales{}, d_in_world[3] = {};
   for (int a = 0; a < 2; ++a) {
     for (int i = 0; i < 2; ++i) {
-      const Floats d_entry = camera.focal[i] * d_m[i][a];
+      const Floats d_entry = focal[0][i] * d_m[0][a] + focal[1][i] * d_m[1][a];
       d_axes[a][i] += d_entry, d_axes[a][2] -= d_entry * disc.slopes[i], d_slopes[i] -= d_entry * disc.tilt(a);
     }
     d_log_scales[a] = dot(d_axes[a], disc.axes[a]);
     for (int j = 0; j < 3; ++j) {
-      for (int k = 0; k < 3; ++k) d_in_world[a][k] += camera.rotation[j][k] * (d_axes[a][j] * disc.lengths[a]);
+      for (int k = 0; k < 3; ++k) d_in_world[a][k] += camera.linear[j][k] * (d_axes[a][j] * disc.lengths[a]);
     }
   }
   const Floats shrinking =
@@ -172,7 +175,7 @@ JAXGS_INLINE Gaussian project_backward(const Camera& camera, const Gaussian& gau
   const Vector<3> d_point = {d_slopes[0] * disc.inverse_z, d_slopes[1] * disc.inverse_z,
                              d_depth - shrinking * disc.inverse_z};
   for (int j = 0; j < 3; ++j) {
-    for (int k = 0; k < 3; ++k) d_mean[k] += camera.rotation[j][k] * d_point[j];
+    for (int k = 0; k < 3; ++k) d_mean[k] += camera.linear[j][k] * d_point[j];
   }
   return {d_mean, disc.quat.backward(rotation_backward(disc.quat.direction, d_in_world)), d_log_scales,
           d.log2_opacity * kLog2E * sigmoid(-gaussian.opacity_logit)};

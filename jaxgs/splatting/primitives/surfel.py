@@ -23,7 +23,7 @@ from jax import Array, lax
 from jaxgs._common.columns import join, stage
 from jaxgs._common.culling import finite_rows, keep_rows
 from jaxgs._common.vectors import Vector, cross, dot
-from jaxgs.scene import rotations
+from jaxgs.scene import intrinsics, rotations
 from jaxgs.scene.camera import Camera
 from jaxgs.splatting.primitives.gaussian import LN2
 from jaxgs.splatting.projection import Columns, camera_space
@@ -64,18 +64,19 @@ def hit(columns: Sequence[Array], dx: Array, dy: Array, depth: Array, near: floa
 
 def _on_screen(point: Vector, quats: Vector, scales: Vector, camera: Camera) -> tuple[Vector, list[Vector], Vector]:
     """A `Surfel` but for its opacity, then M and g."""
-    focal, principal, inverse = camera.K.diagonal()[:2], camera.K[:2, 2], 1 / point[2]
+    K, inverse = camera.K, 1 / point[2]
     slopes = [point[i] * inverse for i in range(2)]
     in_world = [list(axis) for axis in zip(*rotations.rotation_rows(*quats), strict=True)]
     axes = stage(
         [[dot(list(row[:3]), in_world[a]) * scales[a] * inverse for row in camera.viewmat[:3]] for a in (0, 1)]
     )
-    m = stage([[focal[i] * (axis[i] - slopes[i] * axis[2]) for axis in axes] for i in range(2)])
+    steps = [intrinsics.times_focal(K, [axis[i] - slopes[i] * axis[2] for i in range(2)]) for axis in axes]
+    m = stage([[step[i] for step in steps] for i in range(2)])
     # w follows from the normal. From M it would cancel, for a centre far outside the image.
     normal = cross(*axes)
-    determinant = focal[0] * focal[1] * (normal[0] * slopes[0] + normal[1] * slopes[1] + normal[2])
-    centre = [focal[i] * slopes[i] + principal[i] for i in range(2)]
-    columns = [*centre, m[1][1], -m[0][1], -m[1][0], m[0][0], focal[1] * normal[0], focal[0] * normal[1], determinant]
+    determinant = intrinsics.focal_determinant(K) * (normal[0] * slopes[0] + normal[1] * slopes[1] + normal[2])
+    wx, wy = K[1, 1] * normal[0] - K[1, 0] * normal[1], K[0, 0] * normal[1] - K[0, 1] * normal[0]
+    columns = [*intrinsics.to_pixels(K, slopes), m[1][1], -m[0][1], -m[1][0], m[0][0], wx, wy, determinant]
     return columns, m, [axis[2] for axis in axes]
 
 

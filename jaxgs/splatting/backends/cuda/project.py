@@ -15,6 +15,7 @@ from jaxgs.splatting.backends.record import FIELDS, kind_settings, projected_sha
 from jaxgs.splatting.options import RenderOptions
 
 _THREADS = 128  # their harmonics of degree 4 take 38 of a block's 48 KB of shared memory
+_CAMERA_SUMS = 18  # the first three rows of the view matrix, and the first two of K
 
 
 def forward(
@@ -45,12 +46,11 @@ def backward(
         "d_depths": d_depths,
     }
     outputs = {f"d_{name}": ShapeDtypeStruct(inputs[name].shape, jnp.float32) for name in FIELDS}
-    outputs["d_camera"] = ShapeDtypeStruct((kernel.blocks * _THREADS // 32 * camera_moves, 16), jnp.float32)
+    outputs["d_camera"] = ShapeDtypeStruct((kernel.blocks * _THREADS // 32 * camera_moves, _CAMERA_SUMS), jnp.float32)
     *d_fields, d_camera_by_warp = launch(kernel, inputs, outputs, emulate=on_cpu).values()
 
-    d_rows, d_lens = jnp.split(d_camera_by_warp.sum(axis=0), [12])
-    (d_fx, d_fy, d_cx, d_cy), zero = d_lens, jnp.zeros_like(d_lens[0])
-    d_viewmat, d_intrinsics = jnp.pad(d_rows, (0, 4)), jnp.stack([d_fx, zero, d_cx, zero, d_fy, d_cy, zero, zero, zero])
+    d_viewmat, d_intrinsics = jnp.split(d_camera_by_warp.sum(axis=0), [12])
+    d_viewmat, d_intrinsics = jnp.pad(d_viewmat, (0, 4)), jnp.pad(d_intrinsics, (0, 3))
     return Gaussians(*d_fields), camera.replace(viewmat=d_viewmat.reshape(4, 4), K=d_intrinsics.reshape(3, 3))
 
 

@@ -11,17 +11,17 @@ struct Arrays {
   const float* optics;  // null for a simple camera
   const float *radii, *d_splats, *d_colors, *d_depths;
   float *d_means, *d_quats, *d_log_scales, *d_opacity_logits, *d_sh;
-  float* d_camera;  // for each warp: the sums of the view matrix's first three rows, and of fx, fy, cx and cy
+  float* d_camera;  // for each warp: the sums of the view matrix's first three rows, and of K's first two
 };
 
-// The caller adds up the warps' sums, in a fixed order and with no contention for 16 addresses.
+constexpr int kSums = 18;
+
+// The caller adds up the warps' sums, in a fixed order and with no contention for a few addresses.
 __forceinline__ void write_camera_sums(const CameraGradient& gradient, float* sums) {
-  constexpr int kSums = 16;
   float own = 0;
 #pragma unroll
   for (int i = 0; i < kSums; ++i) {
-    const int axis = i % 2;
-    const float sum = sum_lanes(i < 12 ? gradient.viewmat[i / 4][i % 4] : gradient.intrinsics[axis][i < 14 ? axis : 2]);
+    const float sum = sum_lanes(i < 12 ? gradient.viewmat[i / 4][i % 4] : gradient.intrinsics[i / 15][i % 3]);
     own = lane() == i ? sum : own;
   }
   if (lane() < kSums) sums[lane()] = own;
@@ -54,7 +54,7 @@ __forceinline__ void run(int block, const Arrays& arrays) {
     write_row(arrays.d_log_scales, n, gradient.log_scales), arrays.d_opacity_logits[n] = gradient.opacity_logit;
   }
   rows.store(arrays.d_sh);
-  if (kCameraGradient) write_camera_sums(d_camera, arrays.d_camera + 16 * Index{index / kWarp});
+  if (kCameraGradient) write_camera_sums(d_camera, arrays.d_camera + kSums * Index{index / kWarp});
 }
 
 }  // namespace jaxgs
