@@ -90,7 +90,7 @@ def _check_in_the_way(folder: Path, results: Sequence[Path]) -> None:
             Ledger(folder, "train", advice="choose another folder").check(path)
 
 
-def check_spared(folder: Path, photos: Iterable[Path], init: str | None = None) -> None:
+def check_spared(folder: Path, photos: Iterable[Path], init: str | Path | None = None) -> None:
     """Raises if `clear` would remove one of the photos or the file to start from, or a link on the way to it."""
     doomed = {folder.resolve() / name for name in existing(folder)}
     for photo in (*photos, *map(Path, filter(None, [init]))) if doomed else ():
