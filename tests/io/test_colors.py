@@ -94,6 +94,11 @@ def test_a_camera_marks_adobe_rgb_in_its_exif(tmp_path, space, index, expected):
     np.testing.assert_allclose(middles(tmp_path / "a.png"), expected, atol=2)
 
 
+def test_damaged_exif_tags_do_not_stop_a_photo(tmp_path):
+    save(tmp_path / "a.png", noise(0), exif=b"no tags at all")
+    np.testing.assert_array_equal(decoding.pixels(tmp_path / "a.png"), noise(0))
+
+
 def test_masks_and_depth_maps_keep_their_numbers_under_a_profile(tmp_path):
     write_project(tmp_path, ["a.png"])
     dark = icc_profile(b"GRAY", 4)  # it would take 1 to 0

@@ -173,6 +173,12 @@ def test_frames_that_damage_has_spoiled_are_not_chosen(tmp_path):
     assert_are_whole(frames)
 
 
+def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):
+    path = film(tmp_path / "a.mp4", [BLOCKS])
+    path.write_bytes(path.read_bytes().replace(b"VideoHandler", "VidéoHandler".encode("latin-1")))
+    assert_shows(path, BLOCKS)
+
+
 def test_frames_that_are_already_unpacked_stay_as_a_run_knows_them(tmp_path):
     path = film(tmp_path / "a.mp4", [BLOCKS])
     Image.new("RGB", (8, 8)).save(packed.unpacked(path) / "images/000000.jpg")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import struct
 import threading
 import warnings
 from collections.abc import Iterator
@@ -176,8 +177,9 @@ def _from_profile(image: Image, profile: bytes, path: Path) -> Image:
 
 def _is_tagged_adobe_rgb(image: Image) -> bool:
     """Cameras that are set to Adobe RGB embed no profile. They follow the DCF standard, and write "R03" in a tag."""
-    exif = image.getexif()
-    details = exif.get_ifd(_DETAILS)
-    if details.get(_COLOR_SPACE) != _UNCALIBRATED or _INTEROPERABILITY not in details:
+    try:
+        exif = image.getexif()
+        is_uncalibrated = exif.get_ifd(_DETAILS).get(_COLOR_SPACE) == _UNCALIBRATED
+        return is_uncalibrated and exif.get_ifd(_INTEROPERABILITY).get(1) == "R03"
+    except (KeyError, SyntaxError, struct.error):  # the tags are missing or damaged, which leaves the pixels whole
         return False
-    return exif.get_ifd(_INTEROPERABILITY).get(1) == "R03"

@@ -1,5 +1,8 @@
 """HEIC photos as Pillow images, decoded by PyAV. This module needs Pillow, so it is imported on use."""
 
+import contextlib
+import itertools
+import struct
 from typing import Any
 
 from PIL import ExifTags, Image, ImageFile
@@ -34,7 +37,8 @@ class HeicFile(ImageFile.ImageFile):
         for item in items.sources(photo, b"cdsc"):
             if items.kinds[item] == b"Exif":
                 data = items.data(item)
-                self.getexif().load(data[4 + Fields(data).number(4) :])
+                with contextlib.suppress(SyntaxError, struct.error):  # damaged tags leave the pixels whole
+                    self.getexif().load(data[4 + Fields(data).number(4) :])
         # The tag only repeats the turn that the photo's properties give, and that decoding applies.
         self.getexif().pop(ExifTags.Base.Orientation, None)
         tile: Any = (_DECODER, (0, 0, *self.size), 0, (items,))
@@ -64,14 +68,7 @@ Image.register_decoder(_DECODER, _Decoder)
 
 def _picture(items: Items, item: int) -> Image.Image:
     """An item's RGB pixels, cropped, turned and mirrored as its properties say."""
-    image = Image.new("RGB", _stored_size(items, item))
-    columns, tiles = _tiles(items, item)
-    for index, tile in enumerate(tiles):
-        part = srgb.from_frame(_frame(items, tile, whole=item))
-        if columns * part.width < image.width or len(tiles) // columns * part.height < image.height:
-            raise ValueError("it is damaged: its tiles do not cover it")
-        row, column = divmod(index, columns)
-        image.paste(part, (column * part.width, row * part.height))
+    image = _joined_tiles(items, item)
     for kind, content in items.properties[item]:
         if kind == b"clap":
             left, top, width, height = _aperture(content, image.size)
@@ -81,6 +78,19 @@ def _picture(items: Items, item: int) -> Image.Image:
         elif kind == b"imir":
             is_sideways = content[0] % 2
             image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT if is_sideways else Image.Transpose.FLIP_TOP_BOTTOM)
+    return image
+
+
+def _joined_tiles(items: Items, item: int) -> Image.Image:
+    size, (columns, tiles) = _stored_size(items, item), _tiles(items, item)
+    parts = (srgb.from_frame(_frame(items, tile, whole=item)) for tile in tiles[1:])
+    first = srgb.from_frame(_frame(items, tiles[0], whole=item))
+    if columns * first.width < size[0] or len(tiles) // columns * first.height < size[1]:
+        raise ValueError("it is damaged: its tiles do not cover it")
+    image = Image.new("RGB", size)
+    for index, part in enumerate(itertools.chain([first], parts)):
+        row, column = divmod(index, columns)
+        image.paste(part, (column * first.width, row * first.height))
     return image
 
 
@@ -134,4 +144,6 @@ def _aperture(content: bytes, size: tuple[int, int]) -> tuple[int, int, int, int
     """The left, top, width and height of the part that is shown. The file gives its offset from the middle."""
     fields = Fields(content)
     width, height, right, down = (fields.number(4, signed=True) / (fields.number(4) or 1) for _ in range(4))
+    if not (0 < width <= size[0] and 0 < height <= size[1]):
+        raise ValueError("it is damaged: it shows more than it holds")
     return int((size[0] - width) / 2 + right), int((size[1] - height) / 2 + down), round(width), round(height)

@@ -88,7 +88,7 @@ def _properties(box: Fields) -> dict[int, list[tuple[bytes, bytes]]]:
     """The type and content of each item's properties, in the order in which they apply."""
     (_, container), *associations = box.boxes()
     listed = list(Fields(container).boxes())
-    properties = collections.defaultdict(list)
+    properties: dict[int, list[tuple[bytes, bytes]]] = collections.defaultdict(list)
     for table in (Fields(content) for kind, content in associations if kind == b"ipma"):
         version, flags = table.number(1), table.number(3)
         index_size, index_bits = (2, 0x7FFF) if flags & 1 else (1, 0x7F)

@@ -113,7 +113,7 @@ def _to_srgb(primaries: Primaries) -> np.ndarray:
 
 def _with_highlights_compressed(light: np.ndarray) -> np.ndarray:
     """Bends light above the knee smoothly towards 1. A pixel's channels are scaled alike, which keeps its hue."""
-    peak = functools.reduce(np.maximum, np.moveaxis(light, -1, 0), _KNEE)
+    peak = np.maximum(functools.reduce(np.maximum, np.moveaxis(light, -1, 0)), _KNEE)
     excess, room = peak - _KNEE, 1 - _KNEE
     gain = (_KNEE + room * excess / (excess + room)) / peak
     return light * gain[..., None]

@@ -122,9 +122,11 @@ class _Video:
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[_Video]:
     av = extras.require("av", "video")
+    # Before its version 19, which needs Python 3.12, PyAV stops at a title that is not UTF-8.
+    lenient = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:
         # Given a path, FFmpeg would also follow a playlist to other files or addresses.
-        with path.open("rb") as file, av.open(file, options={"protocol_whitelist": "none"}) as container:
+        with path.open("rb") as file, av.open(file, options={"protocol_whitelist": "none"}, **lenient) as container:
             yield _Video(path, container)
     except (av.InvalidDataError, av.EOFError):
         # Cameras write an MP4's index last, and without it no frame can be found.
