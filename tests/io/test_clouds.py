@@ -32,6 +32,9 @@ TABLES = {
     "a European spreadsheet": "\ufeffsep=;\nx;y;z;r;g;b\n" + PLAIN.replace(",", ";").replace(".", ","),
     "decimal commas and spaces": PLAIN.replace(",", "  ").replace(".", ","),
     "decimal commas in quotes": rows('"{x}","{y}","{z}",{r},{g},{b}').replace(".", ","),
+    "thousands set off by commas": PLAIN.replace("1500.125", '"1,500.125"').replace("-", "−"),
+    "thousands set off by points": PLAIN.replace(",", ";").replace(".", ",").replace("1500", "1.500"),
+    "a row of units": "x,y,z,r,g,b\nm,m,m,-,-,-\n" + PLAIN,
     "a title and empty cells": "Scan 3,,,,,,\n,,,,,,\nx,y,z,r,g,b,\n" + PLAIN.replace("\n", ",\n,,,,,,\n"),
     "joined files": "".join(f"x, y, z, r, g, b\r\n{line}\r\n" for line in PLAIN.replace(",", ", ").splitlines()),
 }
@@ -41,6 +44,11 @@ TABLES = {
 def test_a_table_gives_the_same_points_however_it_was_saved(tmp_path, kind):
     (tmp_path / "a.csv").write_bytes(TABLES[kind].encode())
     np.testing.assert_equal(clouds.read(tmp_path / "a.csv"), (POINTS, COLORS))
+
+
+def test_an_empty_cell_is_no_number(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,z\n1,,3\n4,5,6\nNA,8,9\n")
+    np.testing.assert_equal(clouds.read(tmp_path / "a.csv")[0], [[1, np.nan, 3], [4, 5, 6], [np.nan, 8, 9]])
 
 
 def test_columns_with_other_names_are_not_taken_for_colours(tmp_path):
@@ -56,9 +64,9 @@ def test_columns_with_other_names_are_not_taken_for_colours(tmp_path):
         ("x,y,z,x\n1,2,3,4", "names several columns x"),
         ("x,y,z\n1,5,2,5,3,5", "its header names 3 columns, and line 2 has 6"),
         ("x,y,z\n1,2,3\n\n4,5\n7,8,9", "line 4 has 2 columns"),
-        ("x,y,z\n1,2,3\n4,n/a,6\n7,8,9", "line 3 must hold plain numbers.*'n/a'"),
-        ("1,500 2,250 3", "line 1 must hold plain numbers.*'1,500'"),
-        ("1.500,5;2,5;3", r"line 1 must hold plain numbers.*'1\.500,5'"),
+        ("x,y,z\n1,2,3\n#DIV/0!,5,6\n7,8,9", "line 3 must hold numbers.*'#DIV/0!'"),
+        ("1,500 2,250 3", "line 1 has '1,500', whose comma may be decimal or set off thousands"),
+        ("1,5;2.5;3", r"line 1 must hold numbers such as -1234,5, got '2\.5'"),
         ("1 2 3 4 5", "without a header, it must have the columns"),
         ("x,y,z\n", "no points"),
     ],

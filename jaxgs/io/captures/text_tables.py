@@ -1,19 +1,23 @@
 """Tables of points as text, as scanners, scripts and spreadsheets write them."""
 
+import contextlib
 import csv
-import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-_COMMENTS = ("#", "//")
+_COMMENT = re.compile(r"//|#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's error, such as #DIV/0!
 _SEPARATORS = ";\t|, "  # a line's separator is the first of these that parts its numbers
-_NUMBER = re.compile(r"[-+]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
+_NUMBER = re.compile(r"[-+−]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+_MISSING = ("", "NA", "N/A", "#N/A")
+# For each decimal mark, a number whose thousands are set off.
+_GROUPED = {
+    ".": re.compile(r"[-+]?[1-9]\d{0,2}([,\s]\d{3})+(\.\d*)?"),
+    ",": re.compile(r"[-+]?[1-9]\d{0,2}([.\s]\d{3})+(,\d*)?"),
+}
 _UNIT = re.compile(r"\s*(\([^()]*\)|\[[^][]*\])")
-_SAMPLE = 1000  # rows that tell what a comma means
 
 
 class TextTable:
@@ -44,23 +48,24 @@ class TextTable:
                 break
 
     def read(self, columns: Sequence[int]) -> np.ndarray:
-        """Those columns, as float64. The others may hold any text."""
+        """Those columns, as float64 with NaN for an empty cell. The others may hold any text."""
         layout = np.dtype([(str(index), "f8" if index in columns else "U1") for index in range(len(self._first))])
-        has_decimal_commas = self._has_decimal_commas(columns)
-        current = self._start
-
-        def lines() -> Iterator[str]:
-            nonlocal current
-            for number in self._rows():
-                current, line = number, self._lines[number]
-                yield _with_decimal_points(line, self._separator) if has_decimal_commas else line
-
+        lines = (self._lines[index] for index in self._rows())
         delimiter = None if self._separator == " " else self._separator
-        try:
-            rows = np.loadtxt(lines(), layout, comments=None, delimiter=delimiter, quotechar='"', ndmin=1)
-        except ValueError:
-            raise ValueError(self._fault(current, columns)) from None
-        return np.stack([rows[str(index)] for index in columns], axis=1)
+        with contextlib.suppress(ValueError):  # NumPy is fast, but reads only plain numbers
+            rows = np.loadtxt(lines, layout, comments=None, delimiter=delimiter, quotechar='"', ndmin=1)
+            return np.stack([rows[str(index)] for index in columns], axis=1)
+        mark = self._decimal_mark(columns)
+        numbers = (_number(cell, mark, line) for line, cell in self._cells(columns))
+        return np.fromiter(numbers, np.float64).reshape(-1, len(columns))
+
+    def _cells(self, columns: Sequence[int]) -> Iterator[tuple[int, str]]:
+        """The cells of those columns row by row, each with its line's number."""
+        for index in self._rows():
+            fields = _fields(self._lines[index].replace("−", "-"), self._separator)
+            if not self.width <= len(fields) <= len(self._first):
+                raise ValueError(f"line {index + 1} has {len(fields)} columns, and the first row {self.width}")
+            yield from ((index + 1, fields[column]) for column in columns)
 
     def _rows(self) -> Iterator[int]:
         """The indices of the lines that are rows. Files that were joined repeat their header."""
@@ -71,45 +76,38 @@ class TextTable:
     def _find_header(self) -> None:
         """The header is the nearest line above the rows that names x and y, or else a plain line of their width."""
         above = [line for line in reversed(self._lines[: self._start]) if line.strip(_SEPARATORS)]
-        for line in above:
+        with_axes = [line for line in above if {"x", "y"} <= set(_names(line, self._separator))]
+        for line in with_axes + list(filter(_has_content, above[:1])):
             names = _names(line, self._separator)
-            fits = self.width <= len(names) <= len(self._first)
-            is_comment = not _has_content(line)
-            if {"x", "y"} <= set(names) and not fits and not (is_comment and " " in line.lstrip("#/ ")):
+            if self.width <= len(names) <= len(self._first):
+                self._header, self.names, self.width = line, names, len(names)
+                return
+            is_prose = not _has_content(line) and " " in line.lstrip("#/ ")
+            if line in with_axes and not is_prose:
                 raise ValueError(
                     f"its header names {len(names)} columns, and line {self._start + 1} has {self.width}: "
                     f"{self._lines[self._start]!r:.80}"
                 )
-            if fits and ({"x", "y"} <= set(names) or (line is above[0] and not is_comment)):
-                self._header, self.names, self.width = line, names, len(names)
-                return
 
-    def _has_decimal_commas(self, columns: Sequence[int]) -> bool:
-        """Commas are decimal unless points are, or unless each may as well set off thousands.
-
-        Spreadsheets part their columns by semicolons just where the comma is decimal.
-        """
-        rows = [_fields(self._lines[index], self._separator) for index in itertools.islice(self._rows(), _SAMPLE)]
-        values = [row[index] for row in rows for index in columns if index < len(row)]
-        if any("." in value for value in values):
-            return False
-        return self._separator == ";" or any("," in value and not _THOUSANDS.fullmatch(value) for value in values)
-
-    def _fault(self, index: int, columns: Sequence[int]) -> str:
-        fields = _fields(self._lines[index], self._separator)
-        if len(fields) != len(self._first):
-            return f"line {index + 1} has {len(fields)} columns, and the first row {len(self._first)}"
-        odd = [fields[column] for column in columns if not _NUMBER.fullmatch(fields[column]) or "," in fields[column]]
-        return (
-            f"line {index + 1} must hold plain numbers, such as -1234.5, "
-            f"got {odd[0] if odd else self._lines[index]!r:.80}"
-        )
+    def _decimal_mark(self, columns: Sequence[int]) -> str:
+        """That of the first number which can be read in only one way, unlike 1,234."""
+        doubtful = None
+        for line, cell in self._cells(columns):
+            if marks := re.findall("[.,]", cell):
+                other = "." if marks[-1] == "," else ","
+                if not _GROUPED[other].fullmatch(cell):
+                    return marks[-1]
+                if "," in cell:
+                    doubtful = doubtful or f"line {line} has {cell!r}"
+        if doubtful and self._separator != ";":  # spreadsheets take semicolons where the comma is decimal
+            raise ValueError(f"{doubtful}, whose comma may be decimal or set off thousands: write plain numbers")
+        return "," if doubtful else "."
 
 
 def _has_content(line: str) -> bool:
     """False for comments, and for the empty rows of a spreadsheet."""
     text = line.strip(_SEPARATORS + '"')
-    return bool(text) and not text.startswith(_COMMENTS)
+    return bool(text) and not _COMMENT.match(text)
 
 
 def _separator(line: str) -> str | None:
@@ -138,7 +136,12 @@ def _names(line: str, separator: str) -> list[str]:
     return _without_empty_end(_fields(text, separator))
 
 
-def _with_decimal_points(line: str, separator: str) -> str:
-    if separator == ",":  # such numbers are then in quotes
-        return ",".join(field.replace(",", ".") for field in _fields(line, separator))
-    return line.replace(",", ".")
+def _number(cell: str, mark: str, line: int) -> float:
+    """The number in a cell, whose decimal mark is `mark`."""
+    if cell.upper() in _MISSING:
+        return np.nan
+    text = re.sub(rf"[^-+\d{mark}]", "", cell) if _GROUPED[mark].fullmatch(cell) else cell
+    if mark == "." or "." not in text:
+        with contextlib.suppress(ValueError):
+            return float(text.replace(mark, "."))
+    raise ValueError(f"line {line} must hold numbers such as -1234{mark}5, got {cell!r:.80}")
