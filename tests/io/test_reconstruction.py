@@ -22,7 +22,7 @@ def touch(folder, *names):
 @pytest.mark.parametrize("place", [".", "images", "input"])
 def test_each_photo_is_listed_once(tmp_path, place):
     touch(tmp_path / place, "a.HEIC", "a.JPG", "b.heic", "c.webp", "._c.webp", ".thumbnails/c.png")
-    touch(tmp_path, "masks/a.png")
+    touch(tmp_path, "masks/a.png", f"{place}/c_mask.png", f"{place}/a.JPG.mask.png")
     assert reconstruction._list_photos(tmp_path) == (tmp_path / place, ["a.JPG", "b.heic", "c.webp"])
 
 
@@ -74,13 +74,14 @@ def panorama(eye, heading):
     return room(eye, np.stack([np.cos(down) * np.sin(around), np.sin(down), np.cos(down) * np.cos(around)], axis=2), 14)
 
 
-def turntable(angle):
+def turntable(angle, grain=30, distance=2.8):
     """A ball turns before a fixed camera and wall. Returns the photo, the mask, and the eye in the ball's frame."""
-    rays, eye = PINHOLE / np.linalg.norm(PINHOLE, axis=2, keepdims=True), np.array([0, 0, -2.8])
+    rays, eye = PINHOLE * [1, 1, distance / 2.8], np.array([0, 0, -distance])
+    rays /= np.linalg.norm(rays, axis=2, keepdims=True)
     squared = (rays @ eye) ** 2 - eye @ eye + 1
     hits = eye + rays * (-rays @ eye - np.sqrt(abs(squared)))[..., None]
     turn = Rotation.from_rotvec(angle * np.array([0, 0.9, 0.4])).as_matrix()
-    return np.where(squared > 0, stone(30 * hits @ turn), stone(PINHOLE / 3)), squared > 0, eye @ turn
+    return np.where(squared > 0, stone(grain * hits @ turn), stone(PINHOLE / 3)), squared > 0, eye @ turn
 
 
 def posed_views(folder, eyes):
@@ -136,6 +137,16 @@ def test_a_turntable_is_posed_by_what_its_masks_leave(tmp_path):
     posed_views(tmp_path, eyes)
     x, y = np.array([point.xy for image in model.images.values() for point in image.points2D], int).T
     assert len(x) > 500 and masks[0][y, x].all()
+
+
+@pytest.mark.slow
+def test_a_plain_object_that_leaves_few_features_is_posed_too(tmp_path):
+    photos, masks, eyes = zip(*(turntable(0.3 * index, grain=17, distance=6) for index in range(6)), strict=True)
+    for index, (photo, mask) in enumerate(zip(photos, masks, strict=True)):
+        save(tmp_path / f"images/{index}.png", photo)
+        save(tmp_path / f"masks/{index}.png", mask)
+    reconstruct(tmp_path)
+    posed_views(tmp_path, eyes)
 
 
 def test_each_photo_gets_a_mask_and_a_hidden_one_is_left_out(tmp_path):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from jaxgs.io.captures import colmap, colmap_inputs, colmap_library, finding, maps, packed
+from jaxgs.io.captures import colmap, colmap_inputs, colmap_library, finding, map_names, maps, packed
 from jaxgs.io.captures.capture import PANORAMA
 from jaxgs.io.captures.finding import HEIF_EXTENSIONS, PHOTO_EXTENSIONS
 from jaxgs.io.files import FormatWarning
@@ -17,6 +17,8 @@ MIN_PHOTOS = 3
 MAX_EXHAUSTIVE = 200  # photos; matching all pairs of more takes hours on a CPU
 _MAX_SIDE = 1600  # pixels, for finding features
 _MAX_PANORAMA_SIDE = 3200  # COLMAP's own limit; a panorama spreads its pixels over the whole sphere
+_MOST = 0.8  # of the photos; a masked capture of which fewer are posed gets a second try
+_FEWER_INLIERS = 15  # points that then place a photo: half of COLMAP's usual, and as many as it asks of a pair
 _UNREAD_EXTENSIONS = (".jxl", ".exr", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2")
 
 
@@ -83,7 +85,7 @@ def _list_photos(folder: Path) -> tuple[Path, list[str]]:
     # Other folders beside loose photos may hold anything, such as the renders of an earlier run.
     files = [path for path in root.glob("*" if root == folder else "**/*") if path.is_file()]
     files = [path for path in files if not any(part.startswith(".") for part in path.relative_to(root).parts)]
-    usable = [path for path in files if path.suffix.lower() in PHOTO_EXTENSIONS]
+    usable = map_names.without_maps([path for path in files if path.suffix.lower() in PHOTO_EXTENSIONS])
     # A phone may export a JPEG beside each HEIC, and one photo twice would be two cameras in one place.
     exported = {path.with_suffix("") for path in usable if path.suffix.lower() not in HEIF_EXTENSIONS}
     usable = [
@@ -137,6 +139,7 @@ def _solve(inputs: colmap_inputs.Inputs, work: Path, report: Callable[[str], Any
             if group.are_panoramas:
                 reader.camera_model = PANORAMA
                 extraction.max_image_size = _MAX_PANORAMA_SIDE
+                extraction.num_threads = max(1, (os.cpu_count() or 1) // 3)  # each takes three times the memory
             mode = pycolmap.CameraMode.SINGLE if group.has_one_camera else pycolmap.CameraMode.AUTO
             pycolmap.extract_features(database, inputs.photos, group.names, mode, reader, extraction)
         exhaustive = len(inputs.originals) <= MAX_EXHAUSTIVE
@@ -144,4 +147,14 @@ def _solve(inputs: colmap_inputs.Inputs, work: Path, report: Callable[[str], Any
         (pycolmap.match_exhaustive if exhaustive else pycolmap.match_sequential)(database)
         report("Solving for the poses")
         mapping = pycolmap.IncrementalPipelineOptions(random_seed=0, min_model_size=MIN_PHOTOS)
-        return list(pycolmap.incremental_mapping(database, inputs.photos, work, mapping).values())
+        models = list(pycolmap.incremental_mapping(database, inputs.photos, work, mapping).values())
+        if inputs.masks and _most_posed(models) < _MOST * len(inputs.originals):
+            report("Solving again with fewer points for each photo, as the masks leave few features")
+            mapping.mapper.abs_pose_min_num_inliers = _FEWER_INLIERS
+            again = list(pycolmap.incremental_mapping(database, inputs.photos, work, mapping).values())
+            models = max(models, again, key=_most_posed)
+        return models
+
+
+def _most_posed(models: list[Any]) -> int:
+    return max((model.num_reg_images() for model in models), default=0)
