@@ -71,7 +71,7 @@ def with_params(capture: Capture, file: Path) -> Capture:
     A photo loses its map if the file gives it no scale, or one that the fit to the points got wrong.
     """
     params = _read_params(file)
-    scales = [scale for scale, _ in params.values() if scale > 0]
+    scales = [scale for scale, _ in params.values() if 0 < scale < math.inf]
     usual = float(np.median(scales)) if scales else math.nan
     shots, dropped = [], []
     for shot in capture.shots:

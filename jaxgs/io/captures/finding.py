@@ -45,7 +45,7 @@ class Finder:
             place = functools.reduce(self._entry, Path(folder).parts, self.root)
             files = [path for path in place.glob("*") if path.suffix and path.suffix.lower() in self._extensions]
             files.sort(key=lambda path: (self._extensions.index(path.suffix.lower()), path), reverse=True)
-            self._stems[folder] = {comparable(path.stem): path for path in files}
+            self._stems[folder] = {comparable(_as_utf8(path.stem)): path for path in files}
         return self._stems[folder].get(comparable(stem))
 
     def find_all(self, names: Iterable[str], folder: str = ".") -> dict[str, Path]:
@@ -112,7 +112,7 @@ class Finder:
         if folder not in self._listings:
             self._listings[folder] = collections.defaultdict(list)
             for entry in os.listdir(folder):
-                self._listings[folder][comparable(entry)].append(entry)
+                self._listings[folder][comparable(_as_utf8(entry))].append(entry)
         alike = self._listings[folder].get(comparable(name), [])
         alike = [entry for entry in alike if _composed(entry) == _composed(name)] or alike
         return folder / (alike[0] if len(alike) == 1 else name)
@@ -161,6 +161,11 @@ def comparable(name: str) -> str:
 def is_utf8(name: str) -> bool:
     """Python keeps the bytes of a name that are not UTF-8 as surrogates."""
     return not any("\udc80" <= letter <= "\udcff" for letter in name)
+
+
+def _as_utf8(entry: str) -> str:
+    """A name on disk as a file of poses spells it, whatever the locale's encoding."""
+    return os.fsencode(entry).decode(errors="surrogateescape")
 
 
 def _composed(name: str) -> str:
