@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxgs.io.files import naming
+
 IN_MEMORY_BYTES = 2 * 2**30  # a data set that decodes to more is spilled
 _ALIGNMENT = 64
 
@@ -30,11 +32,12 @@ class Spill:
                 f"and {free / 1e9:.1f} GB are free: set TMPDIR to a larger disk, or give --max-size"
             )
         self._file, self._lock = tempfile.TemporaryFile(dir=folder), threading.Lock()  # noqa: SIM115
+        self._name = f"{folder} (a temporary file of decoded photos)"
         self._places: list[tuple[tuple[int, ...], np.dtype, int]] = []
 
     def put(self, array: np.ndarray) -> int:
         """Returns its index in `arrays`."""
-        with self._lock:
+        with self._lock, naming(self._name):
             self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
             self._places.append((array.shape, array.dtype, self._file.tell()))
             self._file.write(np.ascontiguousarray(array).data)
@@ -42,7 +45,7 @@ class Spill:
 
     def arrays(self) -> list[np.ndarray]:
         """Read-only, as those from Pillow are."""
-        with self._file:
+        with naming(self._name), self._file:
             self._file.flush()
             mapping = _Mapping(self._file.fileno(), 0, access=mmap.ACCESS_READ)
         return [np.ndarray(shape, dtype, mapping, offset) for shape, dtype, offset in self._places]

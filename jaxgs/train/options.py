@@ -94,8 +94,10 @@ class Options:
     @classmethod
     def stored(cls, record: dict[str, Any], version: int) -> Options:
         """From a run's files. An older run goes on as it began."""
-        older: dict[str, Any] = {"ignore_masks": True, "recipe": 1, "undistort": True} if version == 1 else {}
-        return cls(**{"loader": 1} | older | record)
+        older: dict[str, Any] = {"loader": 1}
+        if version == 1:
+            older |= {"ignore_masks": True, "recipe": 1, "undistort": True}
+        return cls(**older | record)
 
     @property
     def undistorts(self) -> bool:

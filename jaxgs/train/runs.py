@@ -131,7 +131,7 @@ class Run:
         self.up = true_up(results.named_cameras(self.training.views, self._photos, None))
         scene = seeds.scene(init, self.frame, self.training, self.options) if init and latest is None else None
         if not resume:
-            outputs.check_spared(self.folder, dataset.files, init_file and str(init_file))
+            outputs.check_spared(self.folder, dataset.files, init_file)
             outputs.check_clearable(self.folder, has_origin=bool(self.frame.offset().any()))
         self._configure(0 if scene is None else scene.count * 5 // 4)
         if batches.Batches(self.training.views, self.config).streams:  # it also raises now what it would in the loop

@@ -1,5 +1,7 @@
 """Masks and depth maps, the cap on a photo's size, and photos that do not fit in memory."""
 
+import resource
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -107,3 +109,17 @@ def test_photos_beyond_the_limit_are_mapped_from_a_file_and_are_the_same(tmp_pat
         assert spill.in_memory(kept.photo) is kept.photo and spill.in_memory(mapped.photo[2:]).flags.owndata
         np.testing.assert_array_equal(mapped.photo, kept.photo)
         np.testing.assert_array_equal(mapped.mask, MASK)
+
+
+def test_a_disk_that_fills_up_under_the_decoded_photos_is_named(tmp_path, monkeypatch):
+    write_project(tmp_path)
+    monkeypatch.setattr(spill, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large") as caught:
+            load_dataset(tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert caught.value.filename == f"{tmp_path} (a temporary file of decoded photos)"

@@ -8,7 +8,7 @@ from PIL import Image, ImageFilter
 
 from jaxgs.io import load_dataset
 from jaxgs.io.captures import map_names, maps
-from tests.io.captures import load_with_notes, noise, save, write_project
+from tests.io.captures import frame, load_with_notes, noise, save, viewmat, write_project, write_transforms
 
 ROWS, COLUMNS = np.indices((24, 32))
 OBJECT = np.hypot(COLUMNS - 11, ROWS - 9) < 7.5  # off the middle, so that every turn moves it
@@ -56,10 +56,13 @@ def test_a_photo_with_mask_in_its_name_keeps_its_own_files(tmp_path):
     assert [view.mask is not None for view in load_with_notes(tmp_path)[0].views] == [False, True]
 
 
-def test_instant_ngps_dynamic_mask_hides_its_white_pixels(tmp_path):
+def test_instant_ngps_dynamic_mask_hides_its_white_pixels_unless_a_frame_names_it(tmp_path):
     write_project(tmp_path, ["a.jpg"])
     save(tmp_path / "images/dynamic_mask_a.png", WHITE)
     np.testing.assert_array_equal(load_dataset(tmp_path).views[0].mask, ~OBJECT)
+    assert (next(maps.stored_masks([tmp_path / "images/a.jpg"], tmp_path)) == ~OBJECT).all()
+    write_transforms(tmp_path, [frame("images/a.jpg", viewmat(0), mask_path="images/dynamic_mask_a.png")], fl_x=30)
+    np.testing.assert_array_equal(load_dataset(tmp_path / "transforms.json").views[0].mask, OBJECT)
 
 
 @pytest.mark.parametrize("maps_are_upright", [False, True])

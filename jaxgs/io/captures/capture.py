@@ -34,6 +34,7 @@ class Shot(NamedTuple):
     viewmat: np.ndarray
     lens: Lens
     maps: tuple[tuple[str, Path], ...] = ()  # the files of its "mask" and its "depth"
+    mask_hides_white: bool = False
     depth_scale: DepthScale = DepthScale()
     whole: bool = False  # whether its photo stays as the lens took it, or is undistorted
     alpha: Path | None = None  # a file that holds the photo's alpha

@@ -38,9 +38,9 @@ def without_maps(files: Sequence[Path]) -> list[Path]:
     return [file for file in files if (file.parent, finding.comparable(file.stem)) not in marked]
 
 
-def hides_white(mask: Path) -> bool:
-    """Whether the mask is one of instant-ngp's, which mark what moves."""
-    return mask.name.lower().startswith(_DYNAMIC)
+def hides_white(mask: Path, photo: Path) -> bool:
+    """Whether the mask that was found for a photo is one of instant-ngp's, which mark what moves."""
+    return finding.comparable(mask.stem) == finding.comparable(_DYNAMIC + photo.stem)
 
 
 def _with_plain_names(photo: Path, kind: str, finder: finding.Finder) -> Iterator[Path]:

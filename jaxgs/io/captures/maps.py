@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,15 @@ _WHOLE = 254  # of 255: a resampled mask is true only where all that went into t
 # Networks round each side to a multiple of 14, 16 or 32, which changes the aspect by less than this factor.
 # The usual shapes of photos differ by more, so that a map of another such shape was cropped or padded.
 _MAX_STRETCH = 1.06
+_NEVER_TAGGED = (".npy", ".tif", ".tiff")  # once they are decoded; Pillow applies a TIFF's orientation itself
+
+
+class _File(NamedTuple):
+    """A map's file, and how its values are meant."""
+
+    path: Path
+    hides_white: bool
+    scale: DepthScale = DepthScale()
 
 
 def attach(capture: Capture, project: Path, reading: Reading) -> Capture:
@@ -28,7 +37,7 @@ def attach(capture: Capture, project: Path, reading: Reading) -> Capture:
     for kind in reading.kinds:
         found = map_names.find([shot.path for shot in shots], project, kind, reading.first_rules)
         shots = [
-            shot._replace(maps=(*shot.maps, (kind, path))) if path and kind not in dict(shot.maps) else shot
+            _with_map(shot, kind, path) if path and kind not in dict(shot.maps) else shot
             for shot, path in zip(shots, found, strict=True)
         ]
         lacking = [shot.name for shot in shots if kind not in dict(shot.maps)]
@@ -38,13 +47,18 @@ def attach(capture: Capture, project: Path, reading: Reading) -> Capture:
     return capture._replace(shots=shots, notes=tuple(notes), accounted=capture.accounted | used)
 
 
+def _with_map(shot: Shot, kind: str, path: Path) -> Shot:
+    hides_white = map_names.hides_white(path, shot.path) if kind == "mask" else shot.mask_hides_white
+    return shot._replace(maps=(*shot.maps, (kind, path)), mask_hides_white=hides_white)
+
+
 def stored_masks(paths: Sequence[Path], project: Path, invert: bool = False) -> Iterator[np.ndarray | None]:
     """The mask of each of a project's photos, for posing, or None for a photo that has none.
 
     A mask is bool `[H,W]` in the size and orientation in which its photo is stored, and true where the photo counts.
     """
     found = zip(paths, map_names.find(paths, project, "mask"), strict=True)
-    files = {photo: (path, DepthScale()) for photo, path in found if path}
+    files = {photo: _File(path, map_names.hides_white(path, photo)) for photo, path in found if path}
     reader = Reader("mask", files, Reading(invert_masks=invert), upright=False)
     for photo in paths:
         if photo in files:
@@ -60,7 +74,7 @@ class Reader:
     `files` has the maps by their photos' paths.
     """
 
-    def __init__(self, kind: str, files: dict[Path, tuple[Path, DepthScale]], reading: Reading, upright: bool) -> None:
+    def __init__(self, kind: str, files: dict[Path, _File], reading: Reading, upright: bool) -> None:
         self._kind = kind
         self._files = files
         self._reading = reading
@@ -70,15 +84,19 @@ class Reader:
 
     @classmethod
     def of(cls, kind: str, shots: Sequence[Shot], reading: Reading, upright: bool) -> Reader:
-        files = {shot.path: (path, shot.depth_scale) for shot in shots if (path := dict(shot.maps).get(kind))}
+        files = {
+            shot.path: _File(path, shot.mask_hides_white, shot.depth_scale)
+            for shot in shots
+            if (path := dict(shot.maps).get(kind))
+        }
         return cls(kind, files, reading, upright)
 
     def __call__(self, photo: Path, size: tuple[int, int]) -> Image:
         """A mask of 0 and 255, or float depths with NaN for unknown. `size` is that of the photo's camera."""
-        path = self._files[photo][0]
+        path = self._files[photo].path
         decoded = self._decode(photo)
         image = turning.aligned(decoded, photo, maps_are_upright=self._maps_are_upright, upright=self._upright)
-        if not _covers(image, size) and path.suffix.lower() != ".npy":
+        if not _covers(image, size) and path.suffix.lower() not in _NEVER_TAGGED:
             image = turning.turned(image, turning.orientation(path))  # it may have kept a tag that its photo has lost
         if not _covers(image, size):
             raise ValueError(
@@ -89,12 +107,12 @@ class Reader:
 
     def _decode(self, photo: Path) -> Image:
         pillow, reading = extras.require("PIL.Image"), self._reading
-        path, scale = self._files[photo]
+        path, hides_white, scale = self._files[photo]
         if self._kind == "depth":
             scale = DepthScale(unit=reading.depth_unit) if reading.depth_unit and not scale.inverse else scale
             return pillow.fromarray(depths.read(path, scale, reading.first_rules))
         kept = masks.read(path, reading.first_rules)
-        is_inverted = reading.invert_masks != (map_names.hides_white(path) and not reading.first_rules)
+        is_inverted = reading.invert_masks != hides_white
         return pillow.fromarray(np.uint8(255) * (kept != is_inverted))
 
 

@@ -56,7 +56,8 @@ def are_upright(pairs: Sequence[tuple[Path, Callable[[], Image]]], default: bool
     A half turn or a square photo does not show that in the map's shape. One tool made all the maps, so those of
     sideways photos tell. Without any, the maps' edges are compared with the photos' both ways.
     """
-    sideways, unclear = [], []
+    sideways: list[tuple[Path, Callable[[], Image], int]] = []
+    unclear: list[tuple[Path, Callable[[], Image], int]] = []
     for photo, read in pairs:
         if (turn := orientation(photo)) != _UPRIGHT:
             width, height = decoding.header(photo).size
