@@ -14,7 +14,7 @@ from jaxgs.scene.gaussians import Gaussians, check_gaussians, is_drawable
 from jaxgs.scene.upright import Up
 
 _SAMPLES = 50_000  # enough for stable quantiles
-_STRAY = 0.005  # the share of the subject that may fall outside the picture
+STRAY = 0.005  # the share of the subject that may fall outside the picture
 # Beyond this many times the distance that holds three quarters of the opacity are floaters and sky.
 _REACH = 3.0
 _MARGIN = 1.08
@@ -48,7 +48,7 @@ class Subject:
         # Smooth surfaces have few, large Gaussians, so size counts. But a few huge, faint ones do not.
         sizes = np.minimum(sizes, _quantile(sizes, 0.95, weights))
         weights = weights * (sizes + 1e-30)
-        center = (_quantile(means, _STRAY, weights) + _quantile(means, 1 - _STRAY, weights)) / 2
+        center = (_quantile(means, STRAY, weights) + _quantile(means, 1 - STRAY, weights)) / 2
         return cls(center, means - center, sizes, weights)
 
     def distance(self, directions: list[np.ndarray], up: np.ndarray, aspect: float, fov: float) -> float:
@@ -59,7 +59,7 @@ class Subject:
             right = np.cross(up, back) / np.linalg.norm(np.cross(up, back))
             across, above = (abs(self.offsets @ axis) + 2 * self.sizes for axis in (right, np.cross(back, right)))
             needed = self.offsets @ back + np.maximum(across / aspect, above) / slope
-            farthest = max(farthest, float(_quantile(needed, 1 - _STRAY, self.weights)))
+            farthest = max(farthest, float(_quantile(needed, 1 - STRAY, self.weights)))
         # A subject too small for float32 at its position still needs an eye that differs from its centre.
         return max(farthest, 1e-4 * float(abs(self.center).max()), 1e-12)
 

@@ -21,6 +21,14 @@ _DEPTH_SAY = 0.05  # of the depths that cameras see, in where the centre is, bes
 _OPEN = math.radians(100)  # an orbit does not cross a wider gap between the photos
 _SMOOTHING = 0.1  # a tour rounds its corners over this length, in radians or viewing distances
 _FRAMES_A_RADIAN, _FEWEST_FRAMES, _MOST_FRAMES = 40, 100, 1500
+# The subject is what many photos show near the orbit's axis. On the axis, this share of the photos must show it.
+# The share grows with the distance from the axis, so that the floor and the walls hardly count.
+_LEAST_SHOWN = 0.1
+# Here all photos must show it, in distances of the orbit. The lower radius is smaller, since the floor is there.
+_RADIUS_ABOVE, _RADIUS_BELOW = 0.6, 0.38
+_MARGIN = 1.15  # around the subject, which leaves room for thin tips that the sample misses
+_MOST_WIDENING = 2.0  # of the field of view, as a factor on the picture's sides
+_JUDGED_VIEWS = 24  # of an orbit, to see whether the subject is in its pictures
 _MOST_STOPS = 500  # a tour through more cameras takes an even sample of them
 
 
@@ -61,6 +69,7 @@ class Viewpoints:
 
     def __init__(self, gaussians: Gaussians, cameras: Sequence[Camera], up: Up | None = None) -> None:
         self.distances = subject_distances(gaussians, cameras)
+        self._points = _sample(gaussians)
         cameras = [_as_pinhole(camera) for camera in cameras]
         if np.isnan(self.distances).all():
             raise ValueError(f"none of the {len(cameras)} cameras sees the scene")
@@ -110,32 +119,20 @@ class Viewpoints:
     ) -> list[Camera]:
         """A loop at the photos' median height and distance, which starts `azimuth_degrees` from the central view.
 
-        Where the photos do not go all the way round, it swings between the outermost.
+        Where the photos do not go all the way round, it swings between the outermost. Where that would cut off
+        part of the subject, it moves back as far as the photos do, and then widens its field of view.
         """
-        turn = 2 * math.pi * np.arange(checks.static_int("count", count, 1)) / count
-        offsets = self._centre - self._poses.eye
-        if np.median(np.sum(offsets * self._poses.forward, axis=1)) > 0:
-            headings = np.arctan2(offsets[:, 0], offsets[:, 2])
-            radius, height = np.median(np.hypot(offsets[:, 0], offsets[:, 2])), np.median(offsets[:, 1])
-            distance, pitch = math.hypot(radius, height), math.atan2(height, radius)
-        else:  # the cameras look outwards, as in a room, so the centre is behind them
-            headings, distance = self._poses.heading, -np.median(np.linalg.norm(offsets, axis=1))
-            pitch = float(np.median(self._poses.pitch))
-
-        start = headings[self.central_index]
-        around = np.append(np.sort((headings - start) % (2 * math.pi)), 2 * math.pi)
-        widest = np.diff(around).argmax()
-        if around[widest + 1] - around[widest] > _OPEN:
-            low, high = around[widest + 1] - 2 * math.pi, around[widest]
-            middle, reach = (low + high) / 2, max((high - low) / 2, 1e-9)
-            turn = middle + reach * np.sin(np.arcsin(np.clip(-middle / reach, -1, 1)) - turn)
-        else:
-            turn = -turn
-        poses = _Poses(np.tile(self._centre, (count, 1)), np.full(count, distance), start + turn, np.full(count, pitch))
-        poses = poses.moved(azimuth_degrees, elevation_degrees, zoom if distance > 0 else 1)
-        if distance <= 0:  # zooming closes in on the walls
+        checks.static_int("count", count, 1)
+        framing.check_view(azimuth_degrees, elevation_degrees or 0.0, zoom)
+        poses, widening = self._circle(count), 1.0
+        if poses.distance[0] > 0:
+            centre, distance, widening = self._framing(size, fov_y_degrees, elevation_degrees)
+            poses = poses._replace(pivot=np.tile(centre, (count, 1)), distance=np.full(count, distance))
+            poses = poses.moved(azimuth_degrees, elevation_degrees, zoom)
+        else:  # zooming closes in on the walls
+            poses = poses.moved(azimuth_degrees, elevation_degrees, 1)
             poses = poses._replace(distance=poses.distance - self.distance * (1 - 1 / zoom))
-        return self._cameras(poses, size, fov_y_degrees)
+        return self._cameras(poses, size, fov_y_degrees, widening)
 
     def tour(
         self, count: int | None = None, size: tuple[int, int] | None = None, fov_y_degrees: float | None = None
@@ -159,17 +156,75 @@ class Viewpoints:
         poses = _Poses(path[:, :3] * self.distance, np.exp(path[:, 3]), path[:, 4], path[:, 5])
         return self._cameras(poses, size, fov_y_degrees)
 
+    def _circle(self, count: int) -> _Poses:
+        """An orbit at the photos' median height and distance. The distance is negative if they look outwards."""
+        turn = 2 * math.pi * np.arange(count) / count
+        offsets = self._centre - self._poses.eye
+        if np.median(np.sum(offsets * self._poses.forward, axis=1)) > 0:
+            headings = np.arctan2(offsets[:, 0], offsets[:, 2])
+            radius, height = np.median(np.hypot(offsets[:, 0], offsets[:, 2])), np.median(offsets[:, 1])
+            distance, pitch = math.hypot(radius, height), math.atan2(height, radius)
+        else:  # the cameras look outwards, as in a room, so the centre is behind them
+            headings, distance = self._poses.heading, -np.median(np.linalg.norm(offsets, axis=1))
+            pitch = float(np.median(self._poses.pitch))
+
+        start = headings[self.central_index]
+        around = np.append(np.sort((headings - start) % (2 * math.pi)), 2 * math.pi)
+        widest = np.diff(around).argmax()
+        if around[widest + 1] - around[widest] > _OPEN:
+            low, high = around[widest + 1] - 2 * math.pi, around[widest]
+            middle, reach = (low + high) / 2, max((high - low) / 2, 1e-9)
+            turn = middle + reach * np.sin(np.arcsin(np.clip(-middle / reach, -1, 1)) - turn)
+        else:
+            turn = -turn
+        return _Poses(np.tile(self._centre, (count, 1)), np.full(count, distance), start + turn, np.full(count, pitch))
+
+    def _framing(
+        self, size: tuple[int, int] | None, fov: float | None, elevation_degrees: float | None
+    ) -> tuple[np.ndarray, float, float]:
+        """The orbit's centre, its distance and the widening of its field of view that keep the subject in view."""
+        circle = self._circle(_JUDGED_VIEWS).moved(0.0, elevation_degrees, 1.0)
+        usual = float(circle.distance[0])
+        subject = self._subject(usual)
+
+        def overflow(centre: np.ndarray, distance: float) -> float:
+            """How far the subject reaches in the worst picture, whose edge is at 1."""
+            poses = circle._replace(pivot=centre[None], distance=np.full(_JUDGED_VIEWS, distance))
+            reaches = [_locate(subject, camera)[0] for camera in self._cameras(poses, size, fov)]
+            return float(np.quantile(reaches, 1 - framing.STRAY, axis=1, method="higher").max())
+
+        if not len(subject) or overflow(self._centre, usual) <= 1:
+            return self._centre, usual, 1.0
+        middle = np.quantile(subject @ self._axes.T, [framing.STRAY, 1 - framing.STRAY], axis=0).mean(axis=0)
+        centre = min(self._centre, middle, key=lambda each: overflow(each, usual))
+        farthest = max(usual, np.quantile(np.linalg.norm(self._poses.eye - centre, axis=1), 0.9))
+        for distance in np.linspace(usual, farthest, 8):
+            if (needed := _MARGIN * overflow(centre, distance)) <= 1:
+                break
+        return centre, distance, 1.0 if fov else float(np.clip(needed, 1, _MOST_WIDENING))
+
+    def _subject(self, distance: float) -> np.ndarray:
+        """Points of what the photos are of, for an orbit at that distance."""
+        photos = self.cameras[:: -(-len(self.cameras) // _MOST_STOPS)]
+        shown = np.mean([_locate(self._points, camera)[0] < 1 for camera in photos], axis=0)
+        x, y, z = (self._points @ self._axes.T - self._centre).T / distance
+        radius = np.where(y < 0, _RADIUS_ABOVE, _RADIUS_BELOW)
+        needed = np.maximum((x**2 + z**2) / radius**2, _LEAST_SHOWN)
+        return self._points[(shown >= needed) & (abs(y) < 1)]
+
     def _gaps(self, chosen: np.ndarray) -> np.ndarray:
         """How far each of those views is from each other one."""
         poses = self._poses
         views = np.c_[poses.eye / self.distance, poses.forward, np.sin(poses.heading), np.cos(poses.heading)][chosen]
         return np.linalg.norm(views[:, None] - views, axis=2)
 
-    def _cameras(self, poses: _Poses, size: tuple[int, int] | None, fov: float | None) -> list[Camera]:
+    def _cameras(
+        self, poses: _Poses, size: tuple[int, int] | None, fov: float | None, widening: float = 1.0
+    ) -> list[Camera]:
         photo = self.cameras[self.central_index]
         width, height = (checks.static_int("size", side, 1) for side in size or (photo.width, photo.height))
         if fov is None:
-            focal = float(min(photo.K[0, 0] * width / photo.width, photo.K[1, 1] * height / photo.height))
+            focal = float(min(photo.K[0, 0] * width / photo.width, photo.K[1, 1] * height / photo.height)) / widening
         else:
             focal = height / 2 / math.tan(math.radians(framing.checked_fov(fov)) / 2)
         K: Any = np.array([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]], np.float32)
@@ -183,23 +238,35 @@ class Viewpoints:
 
 def subject_distances(gaussians: Gaussians, cameras: Sequence[Camera]) -> np.ndarray:
     """For each camera, the median depth of the Gaussians in its picture, most of all in the middle; NaN if none is."""
-    check_gaussians(gaussians)
-    rows = np.flatnonzero(is_drawable(gaussians))
-    rows = np.random.default_rng(0).choice(rows, min(len(rows), _SAMPLES), replace=False)
-    means, distances = np.asarray(gaussians.means)[rows].astype(np.float64), np.full(len(cameras), np.nan)
+    means, distances = _sample(gaussians), np.full(len(cameras), np.nan)
     for index, camera in enumerate(cameras):
         check_camera(camera)
-        whole, camera = camera, _as_pinhole(camera)
-        viewmat, K = np.asarray(camera.viewmat, np.float64), np.asarray(camera.K, np.float64)
-        around = means @ viewmat[:3, :3].T + viewmat[:3, 3]
-        local = around[around[:, 2] > 0]
-        off_centre = abs(local @ K[:2].T / local[:, 2:] / (camera.width / 2, camera.height / 2) - 1).max(axis=1)
+        pinhole = _as_pinhole(camera)
+        off_centre, local = _locate(means, pinhole)
         if (seen := off_centre < 1).any():
             weights = (1 - off_centre[seen]) ** 2
             distances[index] = np.quantile(local[seen, 2], 0.5, weights=weights, method="inverted_cdf")
-        elif whole.model != camera.model and (seen := rays.locate(jax.device_get(whole), around)[2]).any():
-            distances[index] = np.median(np.linalg.norm(around[seen], axis=1))
+        elif camera.model != pinhole.model and (seen := rays.locate(jax.device_get(camera), local)[2]).any():
+            distances[index] = np.median(np.linalg.norm(local[seen], axis=1))
     return distances
+
+
+def _sample(gaussians: Gaussians) -> np.ndarray:
+    """The centres of some of the Gaussians that can be drawn."""
+    check_gaussians(gaussians)
+    rows = np.flatnonzero(is_drawable(gaussians))
+    rows = np.random.default_rng(0).choice(rows, min(len(rows), _SAMPLES), replace=False)
+    return np.asarray(gaussians.means)[rows].astype(np.float64)
+
+
+def _locate(points: np.ndarray, pinhole: Camera) -> tuple[np.ndarray, np.ndarray]:
+    """How far each point is from the middle of the picture, whose edge is at 1, and its place in the camera's axes."""
+    viewmat, K = np.asarray(pinhole.viewmat, np.float64), np.asarray(pinhole.K, np.float64)
+    local = points @ viewmat[:3, :3].T + viewmat[:3, 3]
+    ahead, off_centre = local[:, 2] > 0, np.full(len(points), np.inf)
+    pixels = local[ahead] @ K[:2].T / local[ahead, 2:]
+    off_centre[ahead] = abs(pixels / (pinhole.width / 2, pinhole.height / 2) - 1).max(axis=1)
+    return off_centre, local
 
 
 def _as_pinhole(camera: Camera) -> Camera:

@@ -73,6 +73,39 @@ def test_an_orbit_keeps_the_photos_height_and_distance():
     np.testing.assert_allclose([elevations / 30, distances / 4], 1, atol=0.01)
 
 
+def share_in_view(points, each):
+    pixels = (np.asarray(points) @ each.viewmat[:3, :3].T + each.viewmat[:3, 3]) @ each.K.T
+    return np.mean(((pixels[:, :2] > 0) & (pixels[:, :2] < pixels[:, 2:] * (each.width, each.height))).all(axis=1))
+
+
+def test_an_orbit_backs_off_from_close_ups_to_show_the_whole_subject():
+    distances = [2.2, 2.2, 4.5] * 4
+    orbit = Viewpoints(ball(), [camera(30 * i, distance=each) for i, each in enumerate(distances)], UP).orbit(12)
+    assert all(share_in_view(ball().means, each) == 1 for each in orbit)
+    assert places(orbit)[2].max() < 4.5 and orbit[0].K[0, 0] == 50
+
+
+def test_an_orbit_shows_the_head_of_a_statue_that_no_photo_shows_whole():
+    statue = jaxgs.Gaussians.concatenate(
+        [ball().replace(means=np.float32(ball().means) + np.float32(2 * i * UP)) for i in (0, 1)]
+    )
+    lift = np.eye(4)
+    lift[:3, 3] = -2 * UP
+    low = [camera(azimuth, 10) for azimuth in range(0, 360, 30)]
+    found = Viewpoints(statue, [*low, *(each.replace(viewmat=each.viewmat @ lift) for each in low[::3])], UP)
+    assert max(share_in_view(statue.means, each) for each in found.cameras) < 0.7
+    assert all(share_in_view(statue.means, each) == 1 for each in found.orbit(12))
+    assert found.orbit(1, fov_y_degrees=90)[0].K[1, 1] == pytest.approx(18)  # a field of view that is given stays
+
+
+def test_the_floor_is_no_part_of_an_orbits_subject():
+    floor = np.c_[np.random.default_rng(0).uniform(-9, 9, (300, 2)), np.full(300, -1.0)] @ TILT.T + CENTRE
+    standing = jaxgs.Gaussians.concatenate([ball(), ball().replace(means=np.float32(floor))])
+    orbit = Viewpoints(standing, [camera(azimuth) for azimuth in range(0, 360, 30)]).orbit(12)
+    magnification = orbit[0].K[0, 0] / places(orbit)[2] / (50 / 4)  # of the ball, against the photos
+    assert magnification.min() > 0.75
+
+
 def test_an_orbit_stays_within_the_photos():
     found = Viewpoints(ball(), [camera(azimuth) for azimuth in range(20, 101, 20)])
     azimuths = places(found.orbit(100))[0]
