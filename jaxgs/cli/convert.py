@@ -1,15 +1,21 @@
 """`jaxgs convert`."""
 
+import dataclasses
 from pathlib import Path
 from typing import Annotated
 
 import tyro
 
+from jaxgs._common import extras
 from jaxgs.cli import scenes
-from jaxgs.cli.options import SpzAxes
+from jaxgs.cli.options import UP, SpzAxes, UpText, parse_up
+from jaxgs.cli.view import knows_up
+from jaxgs.io.files import replacing
 from jaxgs.io.ledger import Ledger
 from jaxgs.io.scenes import origins
 from jaxgs.io.scenes.api import rounding
+from jaxgs.viewer import standalone
+from jaxgs.viewer.stage import Content, Stage
 
 
 def convert(
@@ -20,29 +26,55 @@ def convert(
     spz_axes: SpzAxes = None,
     overwrite: bool = False,
     ignore_cameras: bool = False,
+    up: UpText = UP,
 ) -> None:
     """Convert a scene to another format, and say what that loses.
 
     Args:
         source: A run's folder, a .ply, .splat, .spz, .sog, .glb, .gltf or .csv file, or a SOG folder.
         target: The output, if it is not given with -o.
-        output: A .ply, .compressed.ply, .splat, .spz, .sog, .glb or .gltf file.
+        output: A .ply, .compressed.ply, .splat, .spz, .sog, .glb or .gltf file. Or an .html file: a web page
+            that shows the scene, and needs no network.
         spz_axes: The axes of the source if it is an SPZ file, or else of the output.
         overwrite: Replace the output even if this command did not write it, or it has changed since.
         ignore_cameras: Do not take the source's cameras along.
+        up: The direction that points up, to record in the output (default: what the source records).
     """
     if target and output:
         raise ValueError(f"give one output, not both {target} and {output}")
     if not (target := output or target):
         raise ValueError("give the file to write, such as -o scene.spz")
-    loss = rounding(target)
+    vertical = parse_up(up)
+    if is_page := target.suffix.lower() in (".html", ".htm"):
+        extras.require("viser", "viewer")
+    loss = standalone.LOSS if is_page else rounding(target)
     if spz_axes is not None and ".spz" not in (source.suffix.lower(), target.suffix.lower()):
         raise ValueError("--spz-axes needs an .spz file as the source or the output")
     ledger = Ledger(target.parent, "convert", overwrite)
     scenes.check_not_input([target], scenes.scene_file(source))
     ledger.check(target)
     scene = scenes.open_scene(source, spz_axes, ignore_cameras=ignore_cameras)
-    origin = scene.shift + origins.read_origin(scene.file)
-    scenes.write_scene(target, scene, origin, ledger, None if source.suffix.lower() == ".spz" else spz_axes)
+    if vertical is not None:
+        scene = dataclasses.replace(scene, recorded_up=vertical)
+    if is_page:
+        _write_page(target, scene, ledger)
+    else:
+        origin = scene.shift + origins.read_origin(scene.file)
+        scenes.write_scene(target, scene, origin, ledger, None if source.suffix.lower() == ".spz" else spz_axes)
     print(f"Read {scene.gaussians.count:,} Gaussians and wrote {target} ({target.stat().st_size:,} bytes)")
     print(f"This format {loss}." if loss else "This format keeps every value.")
+
+
+def _write_page(target: Path, scene: scenes.Scene, ledger: Ledger) -> None:
+    """The page is for other people, so it goes by its own name, and holds neither photos nor paths."""
+    stage = Stage(
+        Content(scene.gaussians, None),
+        name=target.stem,
+        up=scene.up(),
+        up_is_guess=not knows_up(scene),
+        views=scene.views,
+        antialias=scene.antialias,
+        primitive=scene.primitive,
+    )
+    with ledger.guarding(), replacing(target) as file:
+        file.write(standalone.as_html(stage).encode())

@@ -26,7 +26,7 @@ def view(
     Args:
         scene: A run's folder, a .ply, .splat, .spz, .sog, .glb, .gltf or .csv file, or a SOG folder.
         up: The direction that points up (default: the file's, the cameras', or a guess).
-        host: The address to listen on. Anyone who reaches it sees the scene and its photos.
+        host: The address to listen on. Give 0.0.0.0 to let other machines in, if they have the printed secret.
         port: The port to listen on, or the next free one.
         background: A colour's name or hex code.
         antialias: For a scene that was trained with antialiasing, if its file does not say so.
@@ -42,6 +42,7 @@ def view(
     with Viewer(
         opened.gaussians,
         up=opened.up(vertical),
+        up_is_guess=vertical is None and not knows_up(opened),
         host=host,
         port=port,
         background=color,
@@ -52,4 +53,11 @@ def view(
         origin=opened.shift + origins.read_origin(opened.file),
     ) as viewer:
         print(f"Open {viewer.url} to see {opened.gaussians.count:,} Gaussians. Ctrl+C stops.", flush=True)
+        if host in ("0.0.0.0", "::"):
+            print("On another machine, put this machine's name or address before the port.", flush=True)
         viewer.wait()
+
+
+def knows_up(scene: scenes.Scene) -> bool:
+    """Whether the scene's file or its cameras tell which way is up."""
+    return scene.recorded_up is not None or bool(scene.views)

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxgs._common import extras
 from jaxgs.io.captures import decoding
+from jaxgs.train import frames
 from jaxgs.viewer import texts
 from jaxgs.viewer.stage import Stage
 
@@ -18,6 +19,7 @@ _NONE = "none"
 _MOST_DRAWN = 500  # more would slow the browser, so an even sample is drawn, and the panel says so
 _SIDE = 640  # pixels of the photo in the panel
 _OUTLINE = 0.05  # in viewing distances
+_AT_PHOTO = 1e-3  # in viewing distances; a view that is farther from a photo's has left it
 
 
 class Photos:
@@ -35,13 +37,17 @@ class Photos:
             self._choice = gui.add_dropdown("Go to", [_NONE, *self._labels])
             self._photo = gui.add_image(np.zeros((1, 1, 3), np.uint8), format="jpeg", visible=False)
             self._note = gui.add_html("")
+        self._index: int | None = None  # of the photo in the panel
+        self._is_there = False  # whether the view is that photo's
 
+        # viser calls a coroutine at once, before the drawing thread can change the value again.
         @self._choice.on_update
-        def _(event: Any) -> None:
-            if event.client and event.target.value in self._labels:  # with no client, `show` has set it
+        async def _(event: Any) -> None:
+            if event.client and event.target.value in self._labels:  # without a client, this class has set it
                 jump(self._labels.index(event.target.value))
 
-        self._eyes, self._outlines = np.array([stage.photo(index, 1).eye for index in self._drawn]), []
+        self._eyes = np.array([frames.position(stage.views[index].camera) for index in self._drawn])
+        self._outlines = []
         for index, eye in zip(self._drawn, self._eyes, strict=True):
             assert stage.places
             camera = stage.places.cameras[index]
@@ -60,14 +66,22 @@ class Photos:
             outline.on_click(functools.partial(lambda index, _: jump(index), index))
             self._outlines.append(outline)
 
-    def follow(self, eye: np.ndarray) -> None:
-        """Hides the outlines that are so near to the eye that they would cross the picture."""
+    def follow(self, eye: np.ndarray, up: np.ndarray) -> None:
+        """Keeps the list and the outlines in step with the view."""
+        if self._index is not None:
+            gap = np.linalg.norm(eye - self._stage.photo(self._index, 1, up).eye)
+            if (is_there := gap < _AT_PHOTO * self._stage.unit) != self._is_there:
+                # A list reports only changes, so it must let go of the photo for that to be chosen again.
+                self._choice.value = self._labels[self._index] if is_there else _NONE
+                self._is_there = bool(is_there)
+        # Outlines that are near to the eye would cross the picture.
         far = np.linalg.norm(self._eyes - eye, axis=1) > 10 * _OUTLINE * self._stage.unit
         for outline, visible in zip(self._outlines, far & self._shown.value, strict=True):
             if outline.visible != visible:
                 outline.visible = bool(visible)
 
     def show(self, index: int | None) -> None:
+        self._index, self._is_there = index, True
         self._choice.value = _NONE if index is None else self._labels[index]
         self._photo.visible, self._note.content = False, ""
         if index is None:
@@ -82,3 +96,4 @@ class Photos:
             return
         photo.thumbnail((_SIDE, _SIDE))
         self._photo.image, self._photo.visible = np.asarray(photo), True
+        self._note.content = texts.paragraph(f"Photo {self._labels[index]}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import collections
+import secrets
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -11,15 +12,15 @@ from typing import get_args
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxgs._common import checks, extras
 from jaxgs.io import NamedCamera
+from jaxgs.io.cameras import true_up
 from jaxgs.scene import Gaussians, ground, upright
 from jaxgs.scene.upright import Up
 from jaxgs.splatting.options import Primitive
-from jaxgs.viewer import texts
+from jaxgs.viewer import page, standalone, texts
 from jaxgs.viewer.access import GuardedServer
 from jaxgs.viewer.stage import Content, Stage
 from jaxgs.viewer.tabs import MOVING_DIVISOR, Tab
@@ -44,8 +45,9 @@ class Viewer:
         antialias, primitive: As in `render`.
         name: What the panel calls the scene.
         cameras: The training cameras. They are drawn, and the first view is the central one.
-        to_file: Is applied to what the crop box exports, such as to take it out of a normalized frame.
+        to_file: Moves what the crop box exports, such as out of a normalized frame. The cameras move with it.
         origin: What an export's positions are relative to. Unless it is zero, it is sent along in a file.
+        up_is_guess: Makes the page say that `up` is a guess. So it does if `up` is None and there are no cameras.
     """
 
     def __init__(
@@ -64,6 +66,7 @@ class Viewer:
         to_file: Callable[[Gaussians], Gaussians] = lambda gaussians: gaussians,
         origin: ArrayLike = (0.0, 0.0, 0.0),
         primitive: Primitive = "gaussian",
+        up_is_guess: bool = False,
     ) -> None:
         extras.require("viser", "viewer")
         self._size = [checks.static_int("size", side, MOVING_DIVISOR) for side in size]
@@ -71,18 +74,25 @@ class Viewer:
         checks.one_of("primitive", primitive, get_args(Primitive))
         content = Content.copied(gaussians, active)
         if up is None:
-            up = upright.of_cameras([view.camera for view in cameras]) if cameras else ground.estimate_up(gaussians)
-        self._stage = stage = Stage(
-            content, upright.vector(up), cameras, color, antialias, to_file, np.array(origin), primitive
+            up = true_up(cameras) if cameras else ground.estimate_up(gaussians)
+            up_is_guess = up_is_guess or not cameras
+        self._stage = Stage(
+            content,
+            name=name,
+            up=upright.vector(up),
+            up_is_guess=up_is_guess,
+            views=cameras,
+            background=color,
+            antialias=antialias,
+            primitive=primitive,
+            to_file=to_file,
+            origin=origin,
         )
-        self._guarded = GuardedServer(host, checks.static_int("port", port, 0, 65535))
+        port = checks.static_int("port", port, 0, 65535)
+        self._guarded = GuardedServer(host, port, lambda html: page.live(html, name))
         self._server, self.url = self._guarded.viser, self._guarded.url
-        self._server.scene.set_up_direction(stage.up)
-        start, pose = self._server.initial_camera, stage.start(1.0, stage.up)
-        start.position, start.look_at = stage.to_browser(pose.eye), stage.to_browser(pose.target)
-        start.up, start.fov = pose.up, pose.fov
+        self._stage.set_start(self._server)
         gui = self._server.gui
-        # The share button would publish the scene through a third party's tunnel.
         gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
         gui.add_html(texts.paragraph(name, bold=True))
         self._count = gui.add_html(texts.paragraph(f"{content.count:,} Gaussians"))
@@ -91,7 +101,10 @@ class Viewer:
         gui.add_html(texts.paragraph(texts.HINT))
         self._pace: collections.deque[tuple[int, float]] = collections.deque(maxlen=_PACE_UPDATES)
         self._updates = 0  # of the progress
+        self._progress: tuple[int, int] | None = None
+        self._is_finished = False
         self._tabs: dict[int, Tab] = {}
+        self._memory_key = secrets.token_hex(4)  # the next viewer on this port must not get this scene's up direction
 
         self._closed = threading.Event()
         self._error: Exception | None = None
@@ -119,6 +132,7 @@ class Viewer:
         if progress is not None:
             total = checks.static_int("progress[1]", progress[1], 1)
             step = checks.static_int("progress[0]", progress[0], 0, total)
+            self._progress, self._is_finished = (step, total), False
             if self._updates == 1:  # the first step's time went to compiling
                 self._pace.clear()
             self._updates += 1
@@ -129,14 +143,26 @@ class Viewer:
 
     def finish(self, status: str) -> None:
         """Shows a last `status`, and waits until it and the latest state have gone to the open tabs."""
-        self._status.content, self._status.visible = texts.paragraph(status, bold=True), True
+        self._say_last(status)
         deadline = time.monotonic() + _LAST_PICTURE_SECONDS
         while time.monotonic() < deadline and not self._closed.wait(_POLL_SECONDS):
             if all(tab.is_hidden or tab.drawn is self._stage.content for tab in self._tabs.values()):
                 break
-        if self._tabs:
-            self._server.flush()
-            time.sleep(_SENDING_SECONDS)
+        self._flush()
+
+    def show(self, height: int = 500, *, live: bool = False) -> None:
+        """Puts the viewer in the output of a notebook's cell, in a frame of `height` pixels.
+
+        By default the frame holds a copy of the latest state, which the browser draws by itself. So it works with
+        a remote kernel, and in the saved notebook. With `live` it holds the page at `url`, which follows `update`.
+        The browser must then be able to reach that address, and the saved notebook contains its secret.
+        """
+        from IPython.display import display  # every notebook has it
+
+        checks.static_int("height", height, 1)
+        attribute, value = ("src", self.url) if live else ("srcdoc", standalone.as_html(self._stage))
+        frame = f'<iframe {attribute}="{texts.escaped(value)}" width="100%" height="{height}" style="border: none">'
+        display({"text/html": f"{frame}</iframe>", "text/plain": "A jaxgs viewer, which needs a notebook"}, raw=True)
 
     def wait(self) -> None:
         """Blocks until the viewer is closed or the user interrupts."""
@@ -145,10 +171,18 @@ class Viewer:
         self._raise_error()
 
     def close(self) -> None:
-        if self._server is not None:
-            atexit.unregister(self.close)
-            self._closed.set()
+        """Stops the server. If a run's `progress` has not reached its end, the open tabs say that it stopped."""
+        if self._server is None:
+            return
+        atexit.unregister(self.close)
+        self._closed.set()
+        try:
             self._thread.join()
+            if self._progress and not self._is_finished:
+                step, total = self._progress
+                self._say_last("The run stopped before its end." if step < total else "The run has stopped.")
+                self._flush()
+        finally:  # even after a second Ctrl+C
             self._guarded.stop()
             self._server = None
 
@@ -157,6 +191,17 @@ class Viewer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _say_last(self, status: str) -> None:
+        self._is_finished = True
+        self._status.content, self._status.visible = texts.paragraph(status, bold=True), True
+        if self._progress:
+            self._steps.content = texts.progress(*self._progress, None)
+
+    def _flush(self) -> None:
+        if self._tabs:
+            self._server.flush()
+            time.sleep(_SENDING_SECONDS)
 
     def _raise_error(self) -> None:
         if self._error is not None:
@@ -169,8 +214,10 @@ class Viewer:
                 if counted is not self._stage.content:  # here, so that `update` does not wait for the device
                     counted = self._stage.content
                     self._count.content = texts.paragraph(f"{counted.count:,} Gaussians")
-                clients = self._server.get_clients().items()
-                self._tabs = {key: self._tabs.get(key) or Tab(each, self._stage, self._size) for key, each in clients}
+                self._tabs = {
+                    key: self._tabs.get(key) or Tab(client, self._stage, self._size, self._memory_key)
+                    for key, client in self._server.get_clients().items()
+                }
                 for tab in self._tabs.values():
                     tab.refresh()
         except Exception as error:  # raised again in the caller's thread

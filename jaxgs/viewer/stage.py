@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxgs._common import checks
 from jaxgs.io import NamedCamera
@@ -18,6 +20,7 @@ from jaxgs.splatting import Rendering, render
 from jaxgs.splatting.options import Primitive
 
 _FOV_DEGREES = 50.0
+_VERTICAL = math.cos(math.radians(5))  # a view that is nearer to the vertical has no horizon to go by
 
 
 class Content(NamedTuple):
@@ -53,17 +56,27 @@ class Stage:
     def __init__(
         self,
         content: Content,
+        *,
+        name: str,
         up: np.ndarray,
+        up_is_guess: bool,
         views: Sequence[NamedCamera],
-        background: jax.Array,
-        antialias: bool,
-        to_file: Callable[[Gaussians], Gaussians],
-        origin: np.ndarray,
+        background: ArrayLike = (0.0, 0.0, 0.0),
+        antialias: bool = False,
         primitive: Primitive = "gaussian",
+        to_file: Callable[[Gaussians], Gaussians] = lambda gaussians: gaussians,
+        origin: ArrayLike = (0.0, 0.0, 0.0),
     ) -> None:
-        self.origin, self.primitive = origin, primitive
-        self.content, self.up, self.views = content, up, list(views)
-        self.antialias, self.to_file, self._background = antialias, to_file, background
+        self.content = content
+        self.name = name
+        self.up = up  # the scene's own; a tab may choose another for itself
+        self.up_is_guess = up_is_guess
+        self.views = list(views)
+        self.background = jnp.asarray(background)
+        self.antialias = antialias
+        self.primitive = primitive
+        self.to_file = to_file
+        self.origin = np.array(origin)
         shown = content.gaussians if content.active is None else content.gaussians[content.active]
         self.subject = framing.Subject.of(shown)
         self.places = Viewpoints(shown, [view.camera for view in views], up) if views else None
@@ -77,22 +90,35 @@ class Stage:
     def from_browser(self, point: np.ndarray) -> np.ndarray:
         return point * self.unit + self._centre
 
+    def set_start(self, server: Any) -> None:
+        """Gives a viser server the up direction, and the first view for a square window."""
+        server.scene.set_up_direction(self.up)
+        pose, camera = self.start(1.0, self.up), server.initial_camera
+        camera.position = self.to_browser(pose.eye)
+        camera.look_at = self.to_browser(pose.target)
+        camera.up = pose.up
+        camera.fov = pose.fov
+
     def start(self, aspect: float, up: np.ndarray) -> Pose:
         """The first view in a window of that shape: the central photo's, or else one from outside."""
         if self.places:
-            return self.photo(self.places.central_index, aspect)._replace(up=up)
+            return self.photo(self.places.central_index, aspect, up)
         back = framing.direction(up, 0, 20)
         eye = self.subject.center + self.subject.distance([back], up, aspect, _FOV_DEGREES) * back
         return Pose(eye, self.subject.center, up, math.radians(_FOV_DEGREES))
 
-    def photo(self, index: int, aspect: float) -> Pose:
-        """The view of a training photo, which it shows whole."""
+    def photo(self, index: int, aspect: float, up: np.ndarray) -> Pose:
+        """The view of a training photo, made level. It shows the photo whole, and turns about what that shows."""
         assert self.places
-        camera = self.places.cameras[index]
+        camera, distance = self.places.cameras[index], self.places.distances[index]
         viewmat, K = np.asarray(camera.viewmat), np.asarray(camera.K)
-        eye = -viewmat[:3, 3] @ viewmat[:3, :3]
+        _, down, forward = viewmat[:3, :3]
+        target = -viewmat[:3, 3] @ viewmat[:3, :3] + distance * forward
+        if abs(forward @ up) > _VERTICAL:
+            # Leaning a little keeps the top of the photo at the top of the window.
+            forward = upright.vector(np.sign(forward @ up) * (up + 0.01 * down))
         slope = max(camera.height / K[1, 1], camera.width / K[0, 0] / aspect) / 2
-        return Pose(eye, eye + self.places.distances[index] * viewmat[2, :3], -viewmat[1, :3], 2 * math.atan(slope))
+        return Pose(target - distance * forward, target, up, 2 * math.atan(slope))
 
     def draw(self, content: Content, camera: Camera) -> Rendering:
         gaussians, active = content
@@ -100,14 +126,14 @@ class Stage:
             gaussians,
             camera,
             active=active,
-            background=self._background,
+            background=self.background,
             antialias=self.antialias,
             primitive=self.primitive,
         )
 
-    def bounds(self, up: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The corners of a level box around the subject, in the coordinates that `editing.level` would give."""
-        points = (self.subject.center + self.subject.offsets) @ upright.level_axes(up).T
+    def bounds(self, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The corners of a box around the subject, along the rows of `axes`."""
+        points = (self.subject.center + self.subject.offsets) @ axes.T
         low, high = np.quantile(points, [0.005, 0.995], axis=0)
         margin = 0.05 * max((high - low).max(), 0.01 * self.unit)
         return low - margin, high + margin

@@ -5,12 +5,18 @@ import html
 
 from jaxgs.io import pictures
 
-HINT = "Drag to orbit, drag with the right button to pan, and scroll to move in."
+HINT = "Drag to orbit. Scroll or pinch to move in. Drag with the right button or two fingers to pan."
+GUESSED_UP = "Which way is up is a guess. If the scene lies on its side, choose another Up."
+
+
+def escaped(text: str) -> str:
+    """Text for a page. A file's name can hold bytes that are not UTF-8, and those become question marks."""
+    return html.escape(text.encode(errors="replace").decode())
 
 
 def paragraph(text: str, *, bold: bool = False) -> str:
     style = f"padding: 0.1em 0.75em 0.4em; font-size: 0.85em; overflow-wrap: anywhere; font-weight: {400 + 300 * bold}"
-    return f'<div style="{style}">{html.escape(text.encode(errors="replace").decode())}</div>'
+    return f'<div class="jaxgs-text" style="{style}">{escaped(text)}</div>'
 
 
 def legend(near: float, far: float) -> str:

@@ -1,90 +1,56 @@
 """The viewer in headless Chromium."""
 
 import io
+import signal
 import time
 
 import jax
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 import jaxgs
 from jaxgs import cli
+from jaxgs.cli import scenes
 from jaxgs.cli import train as train_command
 from jaxgs.io import NamedCamera, pictures
 from jaxgs.viewer import Viewer, stage
-from tests import programs
 from tests.io.captures import frame, write_transforms
-from tests.scene.rigs import CENTRE, UP, ball, camera, is_upright
+from tests.scene.rigs import CENTRE, UP, ball, camera, is_upright, places
+from tests.viewer.pages import NAME, choose, drag, pixels_of, shows_upright_ball, wait_for
 from tests.viewer.test_viewer import BLUE, GREEN, RED, three_balls
 
 pytestmark = pytest.mark.slow
 
-QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-SIZE, PANEL = (192, 120), 350  # the panel covers that many pixels on the right
-NAME = "<img src=x onerror=alert(1)> *a* {1+1}"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = programs.find("chromium", "chromium-browser", "google-chrome")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET, timeout=0)
+SIZE = 192, 120
+OWN_UP = "the scene's own"
 
 
 @pytest.fixture
-def open_tab(browser):
-    pages = []
+def drawn(monkeypatch):
+    """The cameras of all pictures so far."""
+    cameras = []
 
-    def opened(url, width=1200, height=400):
-        pages.append(page := browser.new_page(viewport={"width": width, "height": height}))
-        page.set_default_timeout(120_000)
-        page.route(lambda other: other.startswith("http") and not other.startswith(url), lambda route: route.abort())
-        page.goto(url)
-        return page
+    def recorded(gaussians, camera, **options):
+        cameras.append(camera)
+        return jaxgs.render(gaussians, camera, **options)
 
-    yield opened
-    for page in pages:
-        page.close()
+    monkeypatch.setattr(stage, "render", recorded)
+    return cameras
 
 
-def pixels_of(image, color):
-    """The x and y of the pixels that have about this colour."""
-    return np.argwhere(abs(image - color).max(axis=2) < 0.3)[:, ::-1]
+def view_at_rest(drawn, condition):
+    """The camera of the latest picture, once that has the full size and meets `condition`."""
+    for _ in range(200):
+        if drawn and (latest := drawn[-1]).width == SIZE[0] and condition(latest):
+            return latest
+        time.sleep(0.1)
+    pytest.fail("the view never came to rest as expected")
 
 
-def wait_for(page, condition):
-    """The first picture of the window, without its sides and so without viser's panels, that meets `condition`."""
-    for _ in range(100):  # counted, not timed, so that a busy machine does not fail it
-        image = np.asarray(Image.open(io.BytesIO(page.screenshot())).convert("RGB")) / 255
-        image[:, :PANEL] = image[:, -PANEL:] = 0
-        if condition(image):
-            return image
-        time.sleep(0.2)
-    pytest.fail("the page never showed the expected picture")
-
-
-def shows_upright_ball(image):
-    return len(pixels_of(image, RED)) > 500 and is_upright(image * (image[..., 1:2] < 0.05))
-
-
-def choose(page, old, new):
-    page.locator(f"input[value='{old}']:visible").click()
-    page.get_by_role("option", name=new, exact=True).click()
-
-
-def drag(page, across, down):
-    page.mouse.move(400, 300)
-    page.mouse.down()
-    page.mouse.move(400 + across, 300 + down, steps=3)
-    page.mouse.up()
-
-
-def download(page, button):
-    with page.expect_download() as waiting:
-        page.get_by_role("button", name=button).click()
-    return waiting.value.path().read_bytes()
+def is_whole(gaussians, view):
+    alpha = np.asarray(jaxgs.render(gaussians, view).alpha)
+    return alpha.max() > 0.5 and max(alpha[[0, -1]].max(), alpha[:, [0, -1]].max()) < 0.1
 
 
 def test_the_start_view_moving_resizing_and_updates(monkeypatch, open_tab):
@@ -110,16 +76,11 @@ def test_the_start_view_moving_resizing_and_updates(monkeypatch, open_tab):
         page.get_by_text("Loading the scene").wait_for(state="hidden")
         for text in (NAME, "3 Gaussians", "Drag to orbit"):
             page.get_by_text(text).wait_for()
+        assert page.title() == NAME and page.url == viewer.url and not page.get_by_text("a guess").count()
         first = wait_for(page, lambda image: is_round(image) and cameras[-1].width == 192)
         red, green, blue = (np.median(pixels_of(first, color), axis=0) for color in (RED, GREEN, BLUE))
         assert red[0] < blue[0] < green[0] and blue[1] < red[1]
 
-        def is_whole(drawn):
-            alpha = np.asarray(jaxgs.render(three_balls(), drawn).alpha)
-            return alpha.max() > 0.5 and max(alpha[[0, -1]].max(), alpha[:, [0, -1]].max()) < 0.1
-
-        page.set_viewport_size({"width": 300, "height": 700})
-        wait_for(page, lambda _: cameras[-1].K[0, 0] > 3 * cameras[-1].K[1, 1] and is_whole(cameras[-1]))
         page.set_viewport_size({"width": 1200, "height": 400})
         red = pixels_of(wait_for(page, is_round), RED).mean(axis=0)
         drag(page, 60, 0)
@@ -134,64 +95,183 @@ def test_the_start_view_moving_resizing_and_updates(monkeypatch, open_tab):
         page.get_by_text("<b>step 5</b>").wait_for()
 
 
-def test_each_tab_has_its_own_mode_and_up_survives_a_reset(open_tab):
-    def blue_is_below(image):
-        red, blue = pixels_of(image, RED), pixels_of(image, BLUE)
-        return min(len(red), len(blue)) > 100 and blue[:, 1].mean() > red[:, 1].mean() + 30
+def test_a_tab_keeps_its_mode_and_up_to_itself_through_resets_and_reloads(open_tab):
+    def blue_is(side):
+        def condition(image):
+            red, blue = pixels_of(image, RED), pixels_of(image, BLUE)
+            is_centred = min(len(red), len(blue)) > 100 and abs(blue[:, 0].mean() - 600) < 5
+            return is_centred and (blue[:, 1].mean() - red[:, 1].mean()) * {"above": -1, "below": 1}[side] > 30
 
-    with Viewer(three_balls(), port=0, size=SIZE) as viewer:
-        first, second = open_tab(viewer.url), open_tab(viewer.url)
+        return condition
+
+    with Viewer(three_balls(), up=None, port=0, size=SIZE) as viewer:
+        first = open_tab(viewer.url)
+        first.get_by_text("Which way is up is a guess").wait_for()
+        choose(first, OWN_UP, "y")
+        first.get_by_text("--up=0,1,0").wait_for()
+        first.get_by_role("button", name="Set up from this view").click()
+        first.get_by_text("--up=0,0.94,").wait_for()
+        drag(first, 100, 0)
+        wait_for(first, lambda image: len(pixels_of(image, BLUE)) > 100 and not blue_is("below")(image))
+        first.get_by_role("button", name="Reset the view").click()
+        wait_for(first, blue_is("below"))
+        settings = first.locator("button:has(.tabler-icon-adjustments)")  # they hold viser's own reset
+        assert settings.count() == 1 and not settings.is_visible()
+        assert first.get_by_role("button", name="Reset").count() == 1
+
         choose(first, "colour", "depth")
         first.get_by_text("near ").wait_for()
+        first.reload()
+        first.get_by_text("near ").wait_for()
+        first.get_by_text("--up=0,0.94,").wait_for()
         wait_for(first, lambda image: image.max() > 0.5 and not len(pixels_of(image, RED)))
-        wait_for(second, lambda image: len(pixels_of(image, RED)) > 100)
-        assert not second.get_by_text("near ").count()
 
-        choose(second, "as it is", "y")
-        wait_for(second, blue_is_below)
-        second.get_by_role("button", name="Set up from this view").click()
-        second.get_by_text("--up=0,0.94,").wait_for()
-        drag(second, 100, 0)
-        second.get_by_role("button", name="Reset the view").click()
-        wait_for(second, lambda image: blue_is_below(image) and abs(pixels_of(image, BLUE)[:, 0].mean() - 600) < 5)
+        second = open_tab(viewer.url)
+        wait_for(second, blue_is("above"))
+        assert not second.get_by_text("near ").count() and not second.get_by_text("--up").count()
+        second.close()
+
+        choose(first, "depth", "colour")
+        wait_for(first, blue_is("below"))
+        choose(first, "set from a view", OWN_UP)
+        wait_for(first, blue_is("above"))
 
 
-def test_cameras_a_saved_picture_and_the_crop_box(tmp_path, open_tab):
+def test_a_drag_from_a_photo_orbits_level_and_the_photo_can_be_chosen_again(tmp_path, open_tab, drawn):
+    def is_at_photo(view):
+        return np.allclose(np.ravel(places([view])), [90, 40, 4], atol=0.01)
+
     Image.new("RGB", (48, 36), (0, 255, 0)).save(tmp_path / "photo.png")
-    views = [NamedCamera(NAME, camera(each, 30 - each / 8), tmp_path / "photo.png") for each in range(0, 360, 45)]
-    with Viewer(ball(), up=None, cameras=views, port=0, size=SIZE) as viewer:
-        page = open_tab(viewer.url, 1500, 720)
-        start = wait_for(page, shows_upright_ball)
-        wait_for(page, lambda image: len(pixels_of(image, [1, 0.67, 0.16])) > 10)  # the cameras' outlines
-        saved = Image.open(io.BytesIO(download(page, "Save a picture")))
+    poses = [camera(azimuth, 10) for azimuth in range(0, 360, 60)] + [camera(90, 40, roll=20)]
+    views = [NamedCamera(NAME, each, tmp_path / "photo.png") for each in poses]
+    with Viewer(ball(), up=UP, cameras=views, port=0, size=SIZE) as viewer:
+        page = open_tab(viewer.url, 1000, 480)
+        wait_for(page, shows_upright_ball)
+        wait_for(page, lambda image: len(pixels_of(image, [1, 0.67, 0.16])) > 10, margin=0)  # the cameras' outlines
+        with page.expect_download() as waiting:
+            page.get_by_role("button", name="Save a picture").click()
+        saved = Image.open(io.BytesIO(waiting.value.path().read_bytes()))
         assert saved.size == (1920, 922) and is_upright(saved)
 
-        choose(page, "none", f"8: {NAME}")  # the lowest, which sees more blue
-        wait_for(page, lambda image: len(pixels_of(image, BLUE)) > 1.2 * len(pixels_of(start, BLUE)))
+        choose(page, "none", f"7: {NAME}")
+        view_at_rest(drawn, is_at_photo)
         shown = Image.open(io.BytesIO(page.locator("img[src^='blob:']").screenshot())).convert("RGB")
         assert np.median(np.asarray(shown), axis=(0, 1)).argmax() == 1
-        page.get_by_role("button", name="Reset the view").click()
 
+        drag(page, 120, 0)  # a quarter of a turn
+        moved = view_at_rest(drawn, lambda view: abs(places([view])[0][0]) < 10)
+        x, y, _ = moved.viewmat[:3] @ [*CENTRE, 1]
+        assert abs(moved.viewmat[0, :3] @ UP) < 1e-3
+        assert np.hypot(x, y) < 0.5  # it has turned about a point well inside the ball
+
+        choose(page, "none", f"7: {NAME}")
+        view_at_rest(drawn, is_at_photo)
+
+
+def test_the_crop_box_starts_with_everything_and_its_download_has_the_cameras(tmp_path, open_tab, drawn):
+    def slide(side, share):
+        slider = page.locator(".mantine-Slider-root").nth(["Left", "Right", "Top", "Bottom"].index(side))
+        slider.get_by_role("slider").hover()
+        track = slider.bounding_box()
+        page.mouse.down()
+        page.mouse.move(track["x"] + share * track["width"], track["y"], steps=2)
+        page.mouse.up()
+
+    def outline(image):
+        return pixels_of(image, [0.4, 0.9, 0.9])
+
+    def labels(image):
+        return pixels_of(image, [1, 1, 1])
+
+    (tmp_path / "photo.png").touch()
+    (tmp_path / "downloads").mkdir()
+    scene = ball().replace(means=np.concatenate([ball().means[:-1], np.float32([CENTRE + 50 * UP])]))  # a floater
+    views = [NamedCamera(str(each), camera(each), tmp_path / "photo.png") for each in range(0, 360, 90)]
+    options = {"to_file": lambda gaussians: gaussians.transform(scale=2.0), "origin": (7, 8, 9), "name": "../run"}
+    with Viewer(scene, up=UP, cameras=views, port=0, size=SIZE, **options) as viewer:
+        page = open_tab(viewer.url, 1200, 480)
+        page.get_by_label("Draw cameras").click()
         page.get_by_text("Crop", exact=True).click()
         page.get_by_label("Crop box").click()
-        page.get_by_text("It holds 300 Gaussians").wait_for()
-        lowest = page.locator(".multi-slider-thumb").nth(2)
-        track = page.locator(".multi-slider").nth(1)
-        lowest.drag_to(track)
-        page.get_by_text("It holds 300 Gaussians").wait_for(state="hidden")
-        wait_for(page, lambda image: len(pixels_of(image, BLUE)) < 0.2 * len(pixels_of(image, RED)))
-        (tmp_path / "crop.ply").write_bytes(download(page, "Export the box"))
-    heights = (np.float64(jaxgs.load(tmp_path / "crop.ply").means) - CENTRE) @ UP
+        everything = page.get_by_text("It holds 300 Gaussians")
+        everything.wait_for()
+        whole = wait_for(page, lambda image: len(outline(image)) > 500 and len(labels(image)) > 500)
+        assert labels(whole)[:, 0].min() < 450
+
+        slide("Left", 1.1)
+        page.get_by_text("It holds nothing").wait_for()
+        slide("Left", 0.5)
+        # The left half of the ball has gone, and with it that side of the box and its label.
+        wait_for(
+            page,
+            lambda image: all(
+                len(found) > 100 and found[:, 0].min() > 560
+                for found in (pixels_of(image, RED), outline(image), labels(image))
+            ),
+        )
+        slide("Left", -0.1)
+        everything.wait_for()
+        slide("Bottom", 0.5)
+        everything.wait_for(state="hidden")
+
+        downloads = []
+        page.on("download", lambda download: downloads.append(download))
+        with page.expect_download(lambda _: len(downloads) == 3):
+            page.get_by_role("button", name="Export the box").click()
+        for download in downloads:
+            download.save_as(tmp_path / "downloads" / download.suggested_filename)
+    (file,) = tmp_path.glob("downloads/*.ply")
+    opened = scenes.open_scene(file, None)
+    heights = (np.float64(opened.gaussians.means) / 2 - CENTRE) @ UP
     assert 120 < len(heights) < 180 and heights.min() > -0.15
+    assert jaxgs.train.read_origin(file).tolist() == [7, 8, 9]
+    assert [(view.name, view.photo) for view in opened.views] == [(view.name, view.photo) for view in views]
+    for found, view in zip(opened.cameras, views, strict=True):
+        np.testing.assert_allclose(found.viewmat[:3], view.camera.viewmat[:3] * [1, 1, 1, 2], atol=1e-4)
 
 
-def test_a_run_from_its_first_step_to_its_end(tmp_path, monkeypatch, open_tab):
+def test_on_a_phone_the_panel_leaves_the_scene_whole_and_takes_touches(open_tab, drawn):
+    def fills(aspect):
+        def condition(view):
+            window = view.K[1, 1] / view.height / (view.K[0, 0] / view.width)
+            return abs(window - aspect) < 0.01 and is_whole(three_balls(), view)
+
+        return condition
+
+    with Viewer(three_balls(), port=0, size=SIZE) as viewer:
+        page = open_tab(viewer.url, 360, 700, has_touch=True, is_mobile=True)
+        view_at_rest(drawn, fills(360 / 420))
+        handle = page.get_by_text("jaxgs", exact=True)
+        assert handle.bounding_box()["y"] >= 420
+        wait_for(page, lambda image: all(len(pixels_of(image[:420], color)) > 100 for color in np.eye(3)), margin=0)
+
+        page.get_by_text("Crop", exact=True).tap()
+        page.get_by_label("Crop box").tap()
+        page.get_by_text("It holds 3 Gaussians").wait_for()
+        page.locator(".mantine-Slider-root").first.tap()
+        page.get_by_text("It holds 3 Gaussians").wait_for(state="hidden")
+        page.get_by_label("Crop box").tap()
+        page.get_by_role("button", name="Reset the view").tap()
+
+        handle.tap()
+        view_at_rest(drawn, fills(360 / 700))
+
+
+@pytest.fixture
+def training(tmp_path, monkeypatch):
+    """The arguments of a short run with a viewer."""
     frames = []
     for azimuth in range(0, 360, 45):
         pictures.save_picture(tmp_path / f"{azimuth}.png", jaxgs.render(ball(), camera(azimuth)).image)
         frames.append(frame(f"{azimuth}.png", camera(azimuth).viewmat))
     write_transforms(tmp_path, frames, fl_x=50)
     jaxgs.save(tmp_path / "start.ply", ball())
+    monkeypatch.setattr(train_command, "_VIEW_SECONDS", 0)
+    options = ["--steps", "20", "--sh-degree", "0", "--init", str(tmp_path / "start.ply"), "--view", "--port", "0"]
+    return ["train", str(tmp_path), "-o", str(tmp_path / "run"), *options]
+
+
+def test_a_run_from_its_first_step_to_its_end(tmp_path, monkeypatch, open_tab, training):
     pages, update = [], Viewer.update
 
     def watched(viewer, gaussians, *, progress, **options):
@@ -203,9 +283,27 @@ def test_a_run_from_its_first_step_to_its_end(tmp_path, monkeypatch, open_tab):
             wait_for(pages[0], shows_upright_ball)
 
     monkeypatch.setattr(Viewer, "update", watched)
-    monkeypatch.setattr(train_command, "_VIEW_SECONDS", 0)
-    options = ["--steps", "20", "--sh-degree", "0", "--init", str(tmp_path / "start.ply"), "--view", "--port", "0"]
-    assert cli.main(["train", str(tmp_path), "-o", str(tmp_path / "run"), *options]) == 0
+    assert cli.main(training) == 0
     pages[0].get_by_text(f"Training has ended. To open the result: jaxgs view {tmp_path / 'run'}").wait_for()
     pages[0].get_by_text("Step 20 of 20").wait_for()
     wait_for(pages[0], shows_upright_ball)
+
+
+def test_after_ctrl_c_the_page_says_that_the_run_stopped(monkeypatch, open_tab, training):
+    pages, update = [], Viewer.update
+    banner = "getComputedStyle(document.body, '::after').content.includes('Not connected')"
+
+    def interrupted(viewer, gaussians, *, progress, **options):
+        update(viewer, gaussians, progress=progress, **options)
+        if progress[0] == 5:
+            pages.append(open_tab(viewer.url, 600, 400))
+            pages[0].get_by_text("Step 5 of 20, ").wait_for()
+            pages[0].get_by_text("Set up from this view").wait_for()
+            assert not pages[0].evaluate(banner)
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Viewer, "update", interrupted)
+    assert cli.main(training) == 130
+    pages[0].get_by_text("The run stopped before its end").wait_for()
+    assert " left" not in pages[0].get_by_text("of 20").inner_text()
+    pages[0].wait_for_function(banner)

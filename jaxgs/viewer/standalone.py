@@ -1,0 +1,113 @@
+"""A scene as one web page that needs no server and no network. viser's WebGL renderer draws it."""
+
+from __future__ import annotations
+
+import math
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgs.editing import lower_degree
+from jaxgs.io import FormatWarning, pictures
+from jaxgs.scene import Gaussians, harmonics, rotations
+from jaxgs.scene.gaussians import is_drawable
+from jaxgs.viewer import page, texts
+from jaxgs.viewer.access import GuardedServer
+from jaxgs.viewer.stage import Pose, Stage
+
+LOSS = "keeps one colour for each Gaussian, rounds its values, and is only for looking at: jaxgs cannot read it back"
+
+# viser stores covariances as float16. With this many units to a viewing distance, that holds
+# standard deviations from a hundred-thousandth of the distance to two and a half times it.
+_UNITS = 100.0
+_LARGEST_DEVIATION = 255.0
+# viser sorts by depths of 16 bits, so a distant sky would leave few of them for the subject.
+_REACH = 10.0  # in radii of the subject or viewing distances, whichever is more
+_FITTING_VIEWS, _FITTING_SIDE = 24, 256  # the colours are fitted to so many views, of so many pixels a side
+_NARROW = 0.5  # a phone's width over its height
+
+_HEAD = """
+<script>
+// In a page from a file, Chromium silently fails to start a module worker from a blob, and the Gaussians stay unsorted.
+// After an error, viser starts its worker from a data address, which works.
+window.Worker = class extends Worker {{
+  constructor(address, options) {{
+    if (/^blob:(null|file)/.test(address)) throw new Error("a page from a file cannot start this worker");
+    super(address, options);
+  }}
+}};
+
+// A tall window needs a wider field of view. viser reads it from the address, which a notebook's frame does not have.
+try {{
+  const address = new URL(location.href);
+  const slope = {half_width} * innerHeight / innerWidth;
+  address.searchParams.delete("initialCameraFov");
+  if (slope > {half_height}) address.searchParams.set("initialCameraFov", (2 * Math.atan(slope)).toFixed(3));
+  history.replaceState(null, "", address);
+}} catch {{}}
+</script>
+"""
+_CAPTION = """
+<div style="position: fixed; left: 0; bottom: 0; z-index: 1; padding-top: 0.3em; pointer-events: none;
+  font-family: sans-serif; color: #ddd; background: #000a">{}</div>
+"""
+
+
+def as_html(stage: Stage) -> str:
+    """The stage's latest state, which opens at its first view."""
+    if stage.antialias:
+        message = "the scene was trained with antialiasing, but a web page draws it without, so thin parts look thicker"
+        warnings.warn(message, FormatWarning, stacklevel=3)
+    splats = _splats(stage)
+    server = GuardedServer("127.0.0.1", 0)  # viser writes a page only from a running server
+    try:
+        stage.set_start(server.viser)
+        scene = server.viser.scene
+        scene.set_background_image(pictures.to_uint8(np.tile(stage.background, (2, 2, 1))), "png")
+        scene.add_gaussian_splats("/scene", *splats, scale=1 / _UNITS)
+        html = scene.as_html(dark_mode=True)
+    finally:
+        server.stop()
+
+    square, narrow = stage.start(1.0, stage.up), stage.start(_NARROW, stage.up)
+    half_height = math.tan(square.fov / 2)
+    half_width = half_height * _NARROW * _height_seen(narrow) / _height_seen(square)
+    lines = [texts.paragraph(stage.name, bold=True), texts.paragraph(texts.HINT)]
+    if stage.up_is_guess:
+        lines.append(texts.paragraph("Which way is up is a guess."))
+    head = _HEAD.format(half_width=half_width, half_height=half_height)
+    return page.extended(html, stage.name, head, _CAPTION.format("".join(lines)))
+
+
+def _height_seen(pose: Pose) -> float:
+    return 2 * math.tan(pose.fov / 2) * float(np.linalg.norm(pose.eye - pose.target))
+
+
+def _splats(stage: Stage) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Centres, covariances, colours and opacities, in `_UNITS` to a unit of the browser."""
+    gaussians = _with_one_colour(stage)
+    centres = stage.to_browser(np.float64(gaussians.means))
+
+    # What is beyond reach moves nearer and shrinks. From the subject it looks the same, and keeps its order.
+    reach = _REACH * max(1.0, np.linalg.norm(stage.subject.offsets, axis=1).max() / stage.unit)
+    nearness = reach / np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), reach)
+    factors = _UNITS * nearness * (2 - nearness)
+
+    deviations = np.minimum(np.exp(np.float64(gaussians.log_scales)) * factors / stage.unit, _LARGEST_DEVIATION)
+    if stage.primitive == "surfel":
+        deviations[:, 2] = 0
+    turns = np.array(rotations.rotation_rows(*jnp.asarray(gaussians.quats, jnp.float32).T)).transpose(2, 0, 1)
+    axes = turns * deviations[:, None]
+    colors = pictures.to_uint8(0.5 + harmonics.Y00 * np.float32(gaussians.sh[:, 0]))
+    opacities = pictures.to_uint8(np.float32(gaussians.opacities)[:, None])
+    return centres * factors, axes @ axes.mT, colors, opacities
+
+
+def _with_one_colour(stage: Stage) -> Gaussians:
+    """The Gaussians that are drawn, on the host, with the colour that suits the training cameras best."""
+    gaussians, active = jax.device_get(stage.content)
+    gaussians = gaussians[is_drawable(gaussians) & (True if active is None else active)]
+    cameras = stage.places.tour(_FITTING_VIEWS, (_FITTING_SIDE, _FITTING_SIDE)) if stage.places else []
+    return jax.device_get(lower_degree(gaussians, 0, cameras))
