@@ -37,7 +37,7 @@ class GuardedServer:
 
     def __init__(self, host: str, port: int, edit_page: Callable[[str], str] = str) -> None:
         viser = extras.require("viser", "viewer")
-        self.is_local = ipaddress.ip_address(_bound_address(host, port)).is_loopback
+        self._is_local = ipaddress.ip_address(_bound_address(host, port)).is_loopback
         self._host = host
         self._edit_page = edit_page
         self._secret = secrets.token_hex(16)
@@ -54,7 +54,7 @@ class GuardedServer:
 
         # viser prints a banner even when it is not verbose.
         with self._guarding(), contextlib.redirect_stdout(io.StringIO()):
-            self.viser = UnsharedServer(host, port, label="jaxgs", verbose=False)
+            self.viser: Any = UnsharedServer(host, port, label="jaxgs", verbose=False)
         if not self._is_guarded:
             self.stop()
             raise ImportError(f"jaxgs cannot keep other sites out of viser {viser.__version__}: install viser 1.1")
@@ -125,7 +125,7 @@ class GuardedServer:
             name = urlsplit(f"//{host_header}").hostname or ""
         except ValueError:
             return False
-        return not self.is_local or name in ("localhost", self._host.lower()) or _is_ip_address(name)
+        return not self._is_local or name in ("localhost", self._host.lower()) or _is_ip_address(name)
 
 
 def _is_ip_address(name: str) -> bool:

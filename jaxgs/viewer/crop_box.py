@@ -115,7 +115,11 @@ class CropBox:
         if self._axes is None or not self._cropped.count:
             return
         held = jax.device_get(self._cropped.gaussians)[np.asarray(self._cropped.active)]
-        files = downloads.scene_files(held, -self._axes[1], self._stage)
+        try:
+            files = downloads.scene_files(held, -self._axes[1], self._stage)
+        except (OSError, ValueError) as error:  # such as a full disk, which must not end a run
+            self._sent.content = texts.paragraph(f"The export failed: {error}")
+            return
         for name, content in files.items():
             self._client.send_file_download(name, content, save_immediately=True)
         advice = " Allow the browser to save them all, and keep them in one folder." if len(files) > 1 else ""

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxgs._common import extras
 from jaxgs.io.captures import decoding
-from jaxgs.train import frames
+from jaxgs.train.frames import position
 from jaxgs.viewer import texts
 from jaxgs.viewer.stage import Stage
 
@@ -46,7 +46,7 @@ class Photos:
             if event.client and event.target.value in self._labels:  # without a client, this class has set it
                 jump(self._labels.index(event.target.value))
 
-        self._eyes = np.array([frames.position(stage.views[index].camera) for index in self._drawn])
+        self._eyes = np.array([position(stage.views[index].camera) for index in self._drawn])
         self._outlines = []
         for index, eye in zip(self._drawn, self._eyes, strict=True):
             assert stage.places

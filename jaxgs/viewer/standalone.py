@@ -88,20 +88,22 @@ def _height_seen(pose: Pose) -> float:
 def _splats(stage: Stage) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Centres, covariances, colours and opacities, in `_UNITS` to a unit of the browser."""
     gaussians = _with_one_colour(stage)
-    centres = stage.to_browser(np.float64(gaussians.means))
+    centres = stage.to_browser(np.asarray(gaussians.means, np.float64))
 
     # What is beyond reach moves nearer and shrinks. From the subject it looks the same, and keeps its order.
     reach = _REACH * max(1.0, np.linalg.norm(stage.subject.offsets, axis=1).max() / stage.unit)
     nearness = reach / np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), reach)
     factors = _UNITS * nearness * (2 - nearness)
 
-    deviations = np.minimum(np.exp(np.float64(gaussians.log_scales)) * factors / stage.unit, _LARGEST_DEVIATION)
+    deviations = np.minimum(
+        np.exp(np.asarray(gaussians.log_scales, np.float64)) * factors / stage.unit, _LARGEST_DEVIATION
+    )
     if stage.primitive == "surfel":
         deviations[:, 2] = 0
-    turns = np.array(rotations.rotation_rows(*jnp.asarray(gaussians.quats, jnp.float32).T)).transpose(2, 0, 1)
-    axes = turns * deviations[:, None]
-    colors = pictures.to_uint8(0.5 + harmonics.Y00 * np.float32(gaussians.sh[:, 0]))
-    opacities = pictures.to_uint8(np.float32(gaussians.opacities)[:, None])
+    rows = rotations.rotation_rows(*jnp.asarray(gaussians.quats, jnp.float32).T)
+    axes = np.moveaxis(np.array(rows), 2, 0) * deviations[:, None]
+    colors = pictures.to_uint8(0.5 + harmonics.Y00 * np.asarray(gaussians.sh[:, 0], np.float32))
+    opacities = pictures.to_uint8(np.asarray(gaussians.opacities, np.float32)[:, None])
     return centres * factors, axes @ axes.mT, colors, opacities
 
 
