@@ -28,7 +28,7 @@ def depth_order(depths: Float[Array, "n"], seen: Bool[Array, "n"]) -> Int[Array,
     """Near to far, ties by index, and the Gaussians that are not seen last."""
     keys = depth_keys(depths)  # integers sort twice as fast
     keys = jnp.where(seen, keys, jnp.iinfo(keys.dtype).max)
-    return lax.sort_key_val(keys, jnp.arange(len(depths), dtype=jnp.int32))[1]
+    return lax.sort_key_val(keys, jnp.arange(depths.shape[0], dtype=jnp.int32))[1]
 
 
 def owners(starts: Array, size: int) -> Array:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgs._common import checks
+from jaxgs._common.symbolic import is_symbolic
 
 T = TypeVar("T")
 
@@ -28,9 +29,9 @@ def take(tree: T, index: Any, noun: str) -> T:
     array = np.zeros(0, np.int32) if isinstance(index, list | range) and not index else as_array(index)
     if array.ndim > 1 or array.dtype.kind not in "biu":
         raise IndexError(f"{noun} take an integer, a slice, indices or a mask, got {index!r}")
-    if not checks.is_concrete(array):
+    count = jax.tree.leaves(tree)[0].shape[0]
+    if not checks.is_concrete(array) or is_symbolic(count):
         return jax.tree.map(lambda leaf: jnp.asarray(leaf).at[array].get(mode="fill"), tree)
-    count = len(jax.tree.leaves(tree)[0])
     if array.dtype == bool:
         if array.shape != (count,):
             raise IndexError(f"a mask for {count} {noun} must have shape [{count}], got {list(array.shape)}")

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxgs._common import checks
 from jaxgs._common.culling import finite_rows, keep_rows
+from jaxgs._common.symbolic import implementation_for, naming_symbolic_sizes
 from jaxgs._dispatch.meshes import on_any_mesh
 from jaxgs._dispatch.registry import Plan
 from jaxgs._dispatch.support import Autodiff, Implementation
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 
+@naming_symbolic_sizes
 def rasterize(
     projection: Projection,
     features: Float[Array, "n f"],
@@ -83,6 +85,7 @@ def rasterize(
     options = RenderOptions(
         width, height, alpha_min=alpha_min, transmittance_min=transmittance_min, capacity=capacity, autodiff=autodiff
     ).checked(probe)
+    implementation = implementation_for(implementation, shapes["N"])
     plan = BACKENDS.choose(implementation, checks.float_dtype(*jax.tree.leaves(projection), features), autodiff)
     return _rasterize(plan, options, projection, features, probe)
 
@@ -103,7 +106,7 @@ def _rasterize(
 
 def splats_of(plan: Plan[Renderer], projection: Projection) -> Array | Projection:
     """Splats for a kernel, or the projection itself for the reference, which also draws empty scenes."""
-    if plan.is_reference or not len(projection.depths):
+    if plan.is_reference or projection.depths.shape[0] == 0:
         return projection
     return gaussian.splat_columns(projection.means2d, projection.conics, projection.opacities)
 

@@ -10,6 +10,7 @@ import jax
 from jax import Array
 
 from jaxgs._common import checks
+from jaxgs._common.symbolic import implementation_for, naming_symbolic_sizes
 from jaxgs._dispatch.meshes import on_any_mesh
 from jaxgs._dispatch.registry import Plan
 from jaxgs._dispatch.support import Autodiff, Implementation
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from jaxtyping import Bool, Float
 
 
+@naming_symbolic_sizes
 def render(
     gaussians: Gaussians,
     camera: Camera,
@@ -98,6 +100,7 @@ def render(
         camera.width, camera.height, sh_degree, antialias, alpha_min, transmittance_min, capacity, autodiff
     )
     options = options.checked(probe).drawing(primitive, geometry, camera)
+    implementation = implementation_for(implementation, shapes["N"])
     plan = choose(implementation, checks.float_dtype(*jax.tree.leaves((gaussians, camera, features))), options)
     return _render(plan, options, gaussians, camera, background, features, active, probe)
 

@@ -104,7 +104,7 @@ def to_pictures(
     plan: Plan[Any], options: RenderOptions, screen: Screen, background: Array | None, probe: Array | None
 ) -> Rendering:
     """The half that composites. Its `radii` are None."""
-    if probe is not None and len(probe) < len(screen.depths):
+    if probe is not None and probe.shape[0] != screen.depths.shape[0]:
         probe = seam.twice(probe)
     geometry: list[Array] = []
     if options.has_surfaces:

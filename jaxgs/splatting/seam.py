@@ -20,9 +20,8 @@ _TO_CONIC = (-2 * LN2, -LN2, -2 * LN2)  # from the factors of a splat's exponent
 
 def twice(rows: Array) -> Array:
     """Each row and then its copy, which keeps the order among equal depths."""
-    return jnp.concatenate([rows.reshape(len(rows), math.prod(rows.shape[1:]))] * 2, axis=1).reshape(
-        2 * len(rows), *rows.shape[1:]
-    )
+    count, *shape = rows.shape
+    return jnp.concatenate([rows.reshape(count, math.prod(shape))] * 2, axis=1).reshape(2 * count, *shape)
 
 
 def with_copies(splats: Array | Projection, camera: Camera) -> Array | Projection:

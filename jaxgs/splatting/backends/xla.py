@@ -124,7 +124,7 @@ class Team:
         """The ids and rows from entry `at` on, and which are in their list. The others have alpha 0."""
         inside = at + _positions() < self.lengths[:, None]
         ids = self.ids.at[self.starts[:, None] + at + _positions()].get(mode="clip")
-        ids = lax.optimization_barrier(jnp.where(inside, ids, len(table)))
+        ids = lax.optimization_barrier(jnp.where(inside, ids, table.shape[0]))
         blank = jnp.zeros((1, 1, table.shape[1]), table.dtype).at[..., SPLAT - 1].set(-jnp.inf)
         rows = lax.optimization_barrier(table.at[ids].get(mode="clip"))
         return ids, lax.optimization_barrier(jnp.where(inside[..., None], rows, blank)), inside

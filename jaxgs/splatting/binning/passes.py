@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgs._common.ordering import sort_pairs
+from jaxgs._common.symbolic import is_symbolic, known_or
 from jaxgs.splatting.primitives import gaussian
 from jaxgs.splatting.primitives.gaussian import SPLAT, Splat
 from jaxgs.splatting.tiling import TileGrid
@@ -55,8 +56,9 @@ def list_pass(
 ) -> tuple[Int[Array, "capacity"], Int[Array, "tiles+1"]]:
     """The Gaussians of pass `index`, by tile and then by depth, and where each tile's list starts."""
     # A pass starts inside one Gaussian, and at most `capacity` more start inside the pass.
-    window = min(len(table), capacity)
-    first = jnp.searchsorted(boxes.first_pass, index).astype(jnp.int32)
+    window = min(known_or(table.shape[0], capacity), capacity)
+    search = "compare_all" if is_symbolic(table.shape[0]) else "scan"  # a binary search must know its depth
+    first = jnp.searchsorted(boxes.first_pass, index, method=search).astype(jnp.int32)
     following = first + jnp.arange(window, dtype=jnp.int32)
     origin = index.astype(jnp.uint32) * capacity
     begins = (boxes.starts.at[following].get(mode="clip") - origin).astype(jnp.int32)

@@ -19,7 +19,7 @@ from jaxgs.splatting.surfaces.record import Cotangents, DepthPull, Layers, Pictu
 
 def composite(plan: Plan[Renderer], options: RenderOptions, layers: Layers, probe: Array | None) -> Pictures:
     layers, probe = vary_like((layers._replace(bounds=jax.lax.stop_gradient(layers.bounds)), probe))
-    if plan.is_reference or not len(layers.depths):
+    if plan.is_reference or layers.depths.shape[0] == 0:
         return reference.draw(options, layers, probe)
     return (_draw_reversible if options.autodiff == "reverse" else _draw)(plan, options, layers, probe)
 

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from jaxgs._common import checks
 from jaxgs._common.exports import serializable
+from jaxgs._common.symbolic import implementation_for, naming_symbolic_sizes
 from jaxgs._dispatch.meshes import on_any_mesh
 from jaxgs._dispatch.registry import Choice, Plan
 from jaxgs._dispatch.support import Implementation
@@ -43,6 +44,7 @@ class Contributions:
     lifted: Float[Array, "n f"] | None  # the sum of its weights times the values
 
 
+@naming_symbolic_sizes
 def contributions(
     gaussians: Gaussians,
     camera: Camera,
@@ -85,6 +87,7 @@ def contributions(
     options = RenderOptions(
         camera.width, camera.height, sh_degree, antialias, alpha_min, transmittance_min, capacity
     ).checked(None)
+    implementation = implementation_for(implementation, gaussians.count)
     dtype = checks.float_dtype(*jax.tree.leaves((gaussians, camera, values)))
     plans = BACKENDS.choose(implementation, dtype), RENDERERS.choose(implementation, dtype)
     return _contributions(*plans, options, gaussians, camera, values, active)

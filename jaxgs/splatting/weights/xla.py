@@ -53,7 +53,7 @@ def weigh(on_cpu: bool, options: RenderOptions, splats: Array, depths: Array, va
         )
 
     pixels = _Pixels(values[:, 0], jnp.zeros_like(values[:, 0]), jnp.full(values[:, 0].shape, -1, jnp.int32))
-    start = pixels, jnp.zeros((len(splats), values.shape[1]), splats.dtype), jnp.zeros_like(depths)
+    start = pixels, jnp.zeros((splats.shape[0], values.shape[1]), splats.dtype), jnp.zeros_like(depths)
     _, (pixels, sums, peak) = lax.while_loop(unfinished, one_pass, vary_like((jnp.int32(0), start), splats))
     sums, peak = (jnp.zeros_like(rows).at[order].set(rows, unique_indices=True) for rows in (sums, peak))
     top = grid.join(pixels.top[:, None])[..., 0]
