@@ -28,6 +28,7 @@ def mesh(
     overwrite: bool = False,
     data: Annotated[Path | None, tyro.conf.arg(metavar="FOLDER", help_behavior_hint="")] = None,
     ignore_masks: bool = False,
+    invert_masks: bool = False,
 ) -> None:
     """Fuse the depths that a scene's cameras see into a coloured mesh.
 
@@ -42,12 +43,13 @@ def mesh(
         overwrite: Replace the output even if this command did not write it, or it has changed since.
         data: The data set whose masks say which pixels to leave out (default: the one that holds the cameras' photos).
         ignore_masks: Also mesh what the masks hide.
+        invert_masks: Leave out the masks' white pixels, for a scene that was trained so and lies outside its run.
     """
     if (kind := output.suffix.lower()[1:]) not in ("ply", "glb"):
         raise ValueError(f"{output}: a mesh is written as .ply or .glb")
     checks.static_int("--resolution", resolution, 2)
-    if data and ignore_masks:
-        raise ValueError("give --data or --ignore-masks, not both")
+    if ignore_masks and (data or invert_masks):
+        raise ValueError("--data and --invert-masks are for the masks, so leave out --ignore-masks")
     trimesh, ledger = extras.require("trimesh"), Ledger(output.parent, "mesh", overwrite)
     scenes.check_writable(output, ledger, scene, cameras)
     opened = scenes.open_scene(scene, spz_axes, cameras)
@@ -56,8 +58,8 @@ def mesh(
     origin = opened.shift + origins.read_origin(opened.file)
     origins.check_origin(output, origin)
     if moves := (origins.read_origin(output) != origin).any():
-        ledger.check(origins.origin_file(output))
-    masks = None if ignore_masks else mesh_masks.find(opened, data)
+        ledger.check_unnamed(origins.origin_file(output))
+    masks = None if ignore_masks else mesh_masks.find(opened, data, invert_masks)
     found = editing.extract_mesh(
         opened.gaussians,
         opened.cameras,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import warnings
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import numpy as np
 from jaxgs._common import extras
 from jaxgs.cli.scenes import Scene
 from jaxgs.io import FormatWarning, View, datasets
+from jaxgs.io.captures.capture import Reading
 from jaxgs.scene import Camera
 from jaxgs.train import Options, loading, outputs
 
@@ -18,17 +18,17 @@ _LEVELS = 4  # a photo lies at most this many folders down in its data set
 _OPAQUE = 128
 
 
-def find(scene: Scene, data: Path | None) -> list[np.ndarray | None] | None:
+def find(scene: Scene, data: Path | None, invert: bool) -> list[np.ndarray | None] | None:
     """A mask or None for each of the scene's cameras. Without `data`, the data set is looked for above the photos."""
     folder = scene.file.parent
     run = outputs.read_options(folder) if outputs.holds_run(folder) else None
     photos = [view.photo for view in scene.views if view.photo]
-    if data is None and (not photos or (run and run.ignore_masks)):
+    if data is None and (not photos or (run and run.ignore_masks and not invert)):
         return None
     if data is not None and not datasets.has_poses(data):
         raise ValueError(f"{data}: it holds no COLMAP model and no transforms.json, so it is not this scene's data set")
     source = data or next(filter(_is_data_set, photos[0].parents[:_LEVELS]), None)
-    views = _load(source, run, scene.cameras) if source else {}
+    views = _load(source, _reading(run, scene.cameras, invert)) if source else {}
     if not any(view.name in views for view in scene.views):
         if data:
             raise ValueError(f"{data}: it holds none of the scene's photos, such as {scene.views[0].name}")
@@ -47,15 +47,20 @@ def _is_data_set(folder: Path) -> bool:
     return folder.is_dir() and datasets.has_poses(folder)
 
 
-def _load(data: Path, run: Options | None, cameras: list[Camera]) -> dict[str, View]:
-    """The views by name, as the run loaded them. For a scene without a run, its cameras tell how."""
-    options = run or Options(
-        max_size=max(max(camera.width, camera.height) for camera in cameras),
-        undistort=all(camera.model != "fisheye" for camera in cameras),
-    )
+def _reading(run: Options | None, cameras: list[Camera], invert: bool) -> Reading:
+    """How the run read its data. For a scene without a run, its cameras tell the size and the lens."""
+    if run:
+        reading = loading.reading(run)._replace(masks=True, depth=False, depth_unit=None)
+    else:
+        side = max(max(camera.width, camera.height) for camera in cameras)
+        reading = Reading(max_size=side, undistort=all(camera.model != "fisheye" for camera in cameras))
+    return reading._replace(invert_masks=invert or reading.invert_masks)
+
+
+def _load(data: Path, reading: Reading) -> dict[str, View]:
     try:
         with warnings.catch_warnings(action="ignore", category=FormatWarning):  # training has told of these
-            dataset = loading.load(data, dataclasses.replace(options, depth=None, ignore_masks=False), print)
+            dataset = datasets.read(data, reading)
     except ValueError as error:
         raise ValueError(f"{error}; --ignore-masks goes without the data set") from None
     return {view.name: view for view in dataset.views}

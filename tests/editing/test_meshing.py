@@ -125,6 +125,7 @@ def heights(folder, *options):
 def test_the_command_leaves_out_what_the_masks_of_the_photos_hide(masked, capsys):
     np.testing.assert_allclose(heights(masked), [-1, 0], atol=0.1)
     np.testing.assert_allclose(heights(masked, "--ignore-masks"), [-1, 1], atol=0.1)
+    np.testing.assert_allclose(heights(masked, "--invert-masks"), [0, 1], atol=0.1)
 
     shutil.move(masked / "data", masked / "moved")
     np.testing.assert_allclose(heights(masked, "--data", masked / "moved"), [-1, 0], atol=0.1)
