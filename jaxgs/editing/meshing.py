@@ -119,12 +119,13 @@ def _marched(surfaces: Callable[[], Iterable[Surface]], shape: Sequence[int]) ->
     most = max(1, _SLAB_VOXELS // (shape[1] * shape[2]) - 1)
     thickness = math.ceil(cubes / math.ceil(cubes / most))  # the same for all, so that fusion compiles once
     starts = range(0, cubes, thickness)
-    all_vertices, all_faces = [], []
+    all_vertices: list[np.ndarray] = []
+    all_faces = []
     for start in starts:
         slab = fusion.fuse(surfaces(), (thickness + 1, *shape[1:]), start)
         vertices, faces = _marching_cubes(*(part[: shape[0] - start] for part in slab))
         del slab
-        all_faces.append(faces + sum(map(len, all_vertices)))
+        all_faces.append(faces + sum(len(earlier) for earlier in all_vertices))
         all_vertices.append(vertices + np.float32([[start, 0, 0]]))
     vertices, faces = np.concatenate(all_vertices), np.concatenate(all_faces)
 

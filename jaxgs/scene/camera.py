@@ -191,7 +191,8 @@ def without_scale(camera: Camera) -> Camera:
         return camera
     K = np.array(camera.K, np.float64)
     K[:2, :2] *= scale if camera.model == "ortho" else 1
-    camera = camera.replace(K=K, near=camera.near / scale, far=camera.far / scale)
+    rounded = float(f"{scale:.4g}")  # near and far are static, so cameras that differ in them each compile anew
+    camera = camera.replace(K=K, near=camera.near / rounded, far=camera.far / rounded)
     return with_poses(camera, lambda viewmat: np.asarray(viewmat, np.float64) / [[scale], [scale], [scale], [1]])
 
 
