@@ -100,6 +100,8 @@ static void meet(int line, unsigned word) {
   Lane& lane = lanes[threadIdx.x % kLanes];
   lane.waits_at = line, lane.offered = word;
   switch_to(scheduler, lane.place);
+  // Other lanes have run. Clang cannot see that they wrote to shared memory, and would keep it in registers.
+  asm volatile("" ::: "memory");
 }
 
 static void lane_main() {

@@ -110,8 +110,11 @@ def run_compiler(command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    argparse.ArgumentParser(description="Builds the native kernels in place.").parse_args()
+    parser = argparse.ArgumentParser(description="Builds the native kernels.")
+    parser.add_argument(
+        "folder", nargs="?", type=Path, default=IN_PLACE, help="for JAXGS_NATIVE_DIR; by default in place"
+    )
     try:
-        build(IN_PLACE)
+        build(parser.parse_args().folder)
     except BuildError as failure:
         raise SystemExit(str(failure)) from None

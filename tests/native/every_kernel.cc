@@ -1,7 +1,12 @@
-// Runs every kernel from several callers at once, for ThreadSanitizer. Plain threads stand in for XLA's pool.
+// Runs every kernel without XLA, whose pool is replaced by plain threads.
+//
+// With no argument several callers run at once, for ThreadSanitizer. With a folder, one caller writes all outputs
+// there, so that those of two builds can be compared.
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
+#include <fstream>
 #include <map>
 #include <random>
 #include <string>
@@ -21,7 +26,7 @@ using Buffers = std::multimap<std::string, Buffer>;
 
 class Caller final : public jaxgs::Call {
  public:
-  Caller() { threads = 4; }
+  explicit Caller(std::string folder) : folder_(std::move(folder)) { threads = 4; }
 
   double number(std::string_view name) const override { return settings_.at(std::string(name)); }
   void schedule(std::function<void()> task) const override { helpers_.emplace_back(std::move(task)); }
@@ -32,8 +37,10 @@ class Caller final : public jaxgs::Call {
     Index size = 1;
     for (const Index side : shapes_.emplace_back(std::move(shape))) size *= side;
     std::vector<char>& bytes = memory_.emplace_back(size * sizeof(T));
+    // Compilers evaluate arguments in different orders, so an array's values must not depend on earlier arrays.
+    std::mt19937 random(size + std::lround(100 * (high - 7 * low)));
     std::uniform_real_distribution<double> uniform(low, high);
-    for (Index i = 0; i < size; ++i) reinterpret_cast<T*>(bytes.data())[i] = static_cast<T>(uniform(random_));
+    for (Index i = 0; i < size; ++i) reinterpret_cast<T*>(bytes.data())[i] = static_cast<T>(uniform(random));
     return {{bytes.data(), shapes_.back().data(), static_cast<Index>(bytes.size())}, sizeof(T), {}};
   }
 
@@ -49,6 +56,10 @@ class Caller final : public jaxgs::Call {
     jaxgs_run(kernel, *this);
     for (std::thread& helper : helpers_) helper.join();
     helpers_.clear();
+    for (const auto& [name, buffer] : folder_.empty() ? Buffers{} : to) {
+      std::ofstream(folder_ + "/" + std::string(kernel) + "." + name, std::ios::binary | std::ios::app)
+          .write(buffer.bytes.data, buffer.bytes.size);
+    }
     return {to.begin(), to.end()};
   }
 
@@ -70,7 +81,7 @@ class Caller final : public jaxgs::Call {
   mutable std::vector<std::thread> helpers_;
   std::deque<std::vector<Index>> shapes_;
   std::deque<std::vector<char>> memory_;
-  std::mt19937 random_;
+  std::string folder_;
 };
 
 Buffers operator+(Buffers a, const Buffers& b) { return a.insert(b.begin(), b.end()), a; }
@@ -183,15 +194,16 @@ void occupy(Caller& c) {
   c.run("occupancy_backward", gaussians + Buffers{{"d_grid", summed["grid"]}}, fields("d_"));
 }
 
+void run_all(const char* folder) {
+  Caller caller(folder);
+  render(caller), composite(caller), sort_and_perceive(caller), occupy(caller);
+}
+
 }  // namespace
 
-int main() {
+int main(int count, char** arguments) {
+  if (count > 1) return run_all(arguments[1]), 0;
   std::vector<std::thread> callers;
-  for (int i = 0; i < 3; ++i) {
-    callers.emplace_back([] {
-      Caller caller;
-      render(caller), composite(caller), sort_and_perceive(caller), occupy(caller);
-    });
-  }
+  for (int i = 0; i < 3; ++i) callers.emplace_back(run_all, "");
   for (std::thread& caller : callers) caller.join();
 }
