@@ -6,11 +6,15 @@ import contextlib
 import ctypes
 import functools
 import importlib.metadata
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import jax
+
 from jaxgs._cuda.source import INCLUDE, Program
+from jaxgs._dispatch import cache
 
 # A driver compiles PTX for its own card, however new. So one target serves all, and it is the oldest that NVRTC 13 has.
 OLDEST_CAPABILITY = (7, 5)
@@ -18,6 +22,7 @@ OLDEST_CAPABILITY = (7, 5)
 # CUDA 12.0, the oldest that JAX runs on. CI checks with that release's assembler that the kernels need no more.
 _PTX_VERSION = "8.0"
 
+_KEPT = "ptx"  # the kind of entry in the cache folder
 _PACKAGES = {13: "nvidia-cuda-nvrtc", 12: "nvidia-cuda-nvrtc-cu12"}
 _OPTIONS = (
     "--gpu-architecture=compute_{}{}".format(*OLDEST_CAPABILITY),
@@ -57,12 +62,34 @@ def obstacle() -> str | None:
     return None
 
 
+@functools.cache
+def version() -> str | None:
+    """That of the NVRTC in use. The library tells only its first two numbers, so pip's versions follow them."""
+    if (library := load()) is None:
+        return None
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    library.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    installed = (found.version for name in _PACKAGES.values() for found in importlib.metadata.distributions(name=name))
+    return " ".join([f"{major.value}.{minor.value}", *dict.fromkeys(installed)])
+
+
 def compile_ptx(program: Program) -> str:
-    """The program's PTX. Each is compiled once in a process."""
-    return _compile(program.name, program.text, program.folder)
+    """The program's PTX. It is compiled once, and then kept in memory and in the cache folder."""
+    return _kept_or_compiled(program.name, program.text, program.folder)
 
 
 @functools.cache
+def _kept_or_compiled(name: str, text: str, folder: Path) -> str:
+    if not jax.config.jax_enable_compilation_cache:
+        return _compile(name, text, folder)
+    sources = [cache.digest_of_sources(path, (".cu", ".h")) for path in (folder, INCLUDE)]
+    key = json.dumps([name, text, sources, version(), _OPTIONS, _PTX_VERSION])
+    if (ptx := cache.read(_KEPT, key)) is None:
+        ptx = _compile(name, text, folder)
+        cache.write(_KEPT, key, ptx)
+    return ptx
+
+
 def _compile(name: str, text: str, folder: Path) -> str:
     if (library := load()) is None:
         raise ValueError(f'implementation="cuda" {obstacle()}')

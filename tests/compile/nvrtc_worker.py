@@ -1,4 +1,4 @@
-"""Lowers the CUDA gradient twice with the NVRTC that it finds, and prints what that cost as JSON.
+"""Lowers the CUDA gradient with the NVRTC that it finds, and prints what that cost as JSON.
 
 It leaves the PTX of every operator's kernels in the folder that its argument names.
 """
@@ -31,16 +31,12 @@ def main(folder):
         return ptx
 
     library.nvrtcCompileProgram, nvrtc.compile_ptx = timed, kept
-    calls = []
-    for _ in range(2):
-        function, arguments = render("grad", "cuda")
-        jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",))
-        calls.append(seconds.copy())
-        seconds.clear()
-        jax.clear_caches()
+    function, arguments = render("grad", "cuda")
+    jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",))
+    of_render = seconds.copy()
     for function, arguments in (operators.everything("grad", np.float16, 64), calc_render("grad", "cuda")):
         jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",))
-    print(json.dumps({"library": library._name, "seconds": calls}))
+    print(json.dumps({"library": library._name, "render_seconds": of_render, "compiled": len(seconds)}))
 
 
 if __name__ == "__main__":
