@@ -88,7 +88,7 @@ def run_on_gpu(program: Program, results: list[ShapeDtypeStruct], inputs: list[A
     """Has XLA launch the program's PTX, so that no host code need be built. `initial` become the results, if given.
 
     XLA has tests for this custom call but promises nothing of it. This is the only place that knows its form, and
-    `jaxgs._cuda.device` tries it before anything relies on it.
+    a trial of `jaxgs._cuda.device.column_sums` tries it first.
     """
     ptx = nvrtc.compile_ptx(program).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     config = (

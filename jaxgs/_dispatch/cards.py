@@ -1,4 +1,4 @@
-"""The GPU in this machine."""
+"""The accelerators of this process."""
 
 from typing import NamedTuple
 
@@ -10,15 +10,22 @@ class Card(NamedTuple):
     capability: tuple[int, ...]  # NVIDIA's compute capability, such as (8, 9); (0, 0) for another maker's card
 
 
+def devices(platform: str) -> list[jax.Device]:
+    """This process's devices of `"cuda"` or `"tpu"`, whether or not they are JAX's default. It may have none."""
+    try:
+        return jax.local_devices(backend="gpu" if platform == "cuda" else platform)
+    except RuntimeError:
+        return []
+
+
 def local_card() -> Card | None:
-    """The first GPU, if GPUs are JAX's default devices."""
-    if jax.default_backend() != "gpu":
+    """The first GPU, if there is one."""
+    if not (gpus := devices("cuda")):
         return None
-    device = jax.local_devices()[0]
-    parts = str(getattr(device, "compute_capability", "")).split(".")
-    return Card(device.device_kind, tuple(map(int, parts)) if all(map(str.isdigit, parts)) else (0, 0))
+    parts = str(getattr(gpus[0], "compute_capability", "")).split(".")
+    return Card(gpus[0].device_kind, tuple(map(int, parts)) if all(map(str.isdigit, parts)) else (0, 0))
 
 
 def local_platform() -> str:
     """That of JAX's default devices: `"cpu"`, `"cuda"` or `"tpu"`."""
-    return "cuda" if local_card() else jax.default_backend()
+    return "cuda" if (backend := jax.default_backend()) == "gpu" else backend

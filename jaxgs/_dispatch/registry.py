@@ -25,6 +25,8 @@ from jaxgs._dispatch.support import REFERENCE, Autodiff, Call, Support
 T = TypeVar("T")
 Functions = TypeVar("Functions")  # each operator defines its own named tuple of them
 
+_ACCELERATORS = {"cuda": "GPU", "tpu": "TPU"}
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Backend(Generic[Functions]):
@@ -64,8 +66,12 @@ DENSE_REFERENCE: Backend[Any] = Backend(REFERENCE, None)
 
 
 def imported_on_use(module: str, function: str) -> Callable[..., Any]:
-    """Stands for a function of a module that imports Pallas, which is slow to load and may lack a back end."""
+    """Stands for a function that cannot be imported with jaxgs. Pallas is slow to load, and may lack a back end."""
     return lambda *args: getattr(importlib.import_module(module), function)(*args)
+
+
+# Trials call the operators, so they lie above them in the order of imports.
+_objection = imported_on_use("jaxgs.selfcheck.verdicts", "objection")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,30 +158,34 @@ class Registry(Generic[Functions]):
         return self._first_that_supports(Call(platform, np.dtype(dtype)))
 
     def _first_that_supports(self, call: Call) -> Backend[Functions]:
-        """Later back ends are not asked, because asking may compile and run a test kernel."""
+        """On an accelerator of this process, a kernel must also pass its trial. Later back ends are not tried."""
         kernels = [
             each for each in itertools.takewhile(lambda each: each.platform, self) if each.platform == call.platform
         ]
-        chosen, passed_over = next(each for each in self if each.platform is None), {}
+        # That kernels lack float64 or forward mode is in the manual. Only a fault of the machine is worth a warning.
+        is_usual = call == Call(call.platform, np.dtype(np.float32))
+        on_trial = is_usual and call.platform in _ACCELERATORS and cards.devices(call.platform)
+        chosen = next(each for each in self if each.platform is None)
+        faults = []
         for backend in (each for each in kernels if not each.support.only_by_name()):
-            if not (reason := backend.supports(call)):
+            reason = backend.supports(call)
+            if on_trial and (not reason or backend.support.warns) and (reason := _objection(self, backend, reason)):
+                faults.append(f'"{backend.name}" {reason}')
+            if not reason:
                 chosen = backend
                 break
-            passed_over[backend] = reason
-        # Only a fault of the machine is worth a warning. That kernels lack float64 or forward mode is in the manual.
-        if call == Call(cards.local_platform(), np.dtype(np.float32)):
-            for backend, reason in passed_over.items():
-                if backend.support.warns:
-                    _warn_once(
-                        f'This GPU defaults to implementation="{chosen.name}", because "{backend.name}" {reason}'
-                    )
+        if faults:
+            _warn_once(
+                f'This {_ACCELERATORS[call.platform]} defaults to implementation="{chosen.name}", because '
+                f"{'; and '.join(faults)}. `jaxgs check` tries again"
+            )
         return chosen
 
 
 def _accelerators() -> list[str]:
     """Those that a default call is staged for. If tracing cannot be deferred, other machines' kernels are left out."""
     can_defer = not isinstance(primitives.load("deferred"), str)
-    return [platform for platform in ("cuda", "tpu") if can_defer or platform == cards.local_platform()]
+    return [platform for platform in _ACCELERATORS if can_defer or platform == cards.local_platform()]
 
 
 @functools.cache

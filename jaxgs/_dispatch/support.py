@@ -36,7 +36,7 @@ class Support:
     stand_in: str | None = None  # what runs an accelerator's kernels on a CPU, for testing
     needs: Callable[[str], str | None] = lambda platform: None  # what this machine lacks for a platform, or None
     only_by_name: Callable[[], bool] = lambda: False  # whether a default passes over it on this machine
-    warns: bool = False  # whether users are told when a GPU's default passes over it
+    warns: bool = False  # whether what `needs` finds is a fault of the machine, of which users are told
 
     def supports(self, call: Call) -> str | None:
         """None if it serves the call, or else the reason why not, worded to follow its name."""

@@ -1,4 +1,4 @@
-"""A small input for each operator that has kernels."""
+"""A small but hard input for each operator that has kernels. No value lies near a threshold that rounding could tip."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgs import perception, splatting, tiles, train
+from jaxgs._cuda import device
+from jaxgs._dispatch import cards
 from jaxgs._dispatch.registry import Backend, Registry
 from jaxgs.perception.occupancy.backends import BACKENDS as OCCUPANCIES
 from jaxgs.perception.pooling.backends import BACKENDS as POOLINGS
 from jaxgs.perception.sampling.backends import BACKENDS as SAMPLERS
 from jaxgs.perception.voxels.backends import BACKENDS as VOXELIZERS
-from jaxgs.scene import Camera, Gaussians
+from jaxgs.scene import Camera, Gaussians, rotations
 from jaxgs.splatting import compositing
 from jaxgs.splatting.backends import BACKENDS as RENDERERS
-from jaxgs.splatting.backends import plain_projector
-from jaxgs.splatting.backends.record import Renderer
 from jaxgs.splatting.surfaces.backends import BACKENDS as SURFACES
 from jaxgs.splatting.weights.backends import BACKENDS as WEIGHERS
 from jaxgs.tiles.render.backends import BACKENDS as COMPOSITORS
@@ -101,12 +101,16 @@ def _render() -> Problem:
 def _surfaces() -> Problem:
     """Surfels, and Gaussians through a distorting lens. It leaves out the median, which rounding may rightly tip."""
     scene, camera, _ = _scene()
+    # Seen edge on, a surfel magnifies rounding.
+    normals = np.stack([row[2] for row in rotations.rotation_rows(*scene.quats.T)], axis=1)
+    rays = scene.means - np.asarray(camera.position)
+    facing = np.abs(np.sum(normals * rays, axis=1)) > 0.1 * np.linalg.norm(rays, axis=1)
     distorted = camera.replace(distortion=np.array([-0.1, 0.02, 0.01], np.float32))
 
     def run(gaussians: Gaussians, implementation: Any) -> Any:
         options = {"geometry": True, "alpha_min": 0, "transmittance_min": 0, "implementation": implementation}
         views: Any = (
-            splatting.render(gaussians, camera, primitive="surfel", **options),
+            splatting.render(gaussians, camera, primitive="surfel", active=facing, **options),
             splatting.render(gaussians, distorted, **options),
         )
         return [(view.image, view.normals, view.alpha * view.depth_variance) for view in views]
@@ -197,6 +201,15 @@ def _ssim() -> Problem:
     return Problem(train.ssim, (image, (image + noise) / 2))
 
 
+def probe() -> Problem:
+    """For the tiny CUDA kernel that shows whether any can be launched."""
+
+    def run(terms: Any, implementation: Any) -> Any:
+        return device.column_sums(terms) if implementation == device.SUPPORT.name else terms.sum(axis=0)
+
+    return Problem(run, (), (np.arange(64, dtype=np.float32).reshape(2, 32),))
+
+
 class Operator(NamedTuple):
     backends: Registry[Any]
     problem: Callable[[], Problem]
@@ -204,13 +217,15 @@ class Operator(NamedTuple):
     wanted: Callable[[Backend[Any]], bool] = lambda backend: not backend.is_reference
 
 
-def _has_own_projector(backend: Backend[Renderer]) -> bool:
-    """In the other back ends `render` adds nothing to `rasterize` but plain JAX."""
-    return not backend.is_reference and backend.functions.projector is not plain_projector.PROJECTOR
+def _adds_to_rasterize(backend: Backend[Any]) -> bool:
+    """In `"xla"` and in interpreted Pallas, `render` adds nothing to `rasterize` but plain JAX."""
+    if backend.platform is None:
+        return False
+    return backend.support.stand_in != "interpreter" or bool(cards.devices(backend.platform))
 
 
 OPERATORS = {
-    "render": Operator(RENDERERS, _render, tries_default=True, wanted=_has_own_projector),
+    "render": Operator(RENDERERS, _render, tries_default=True, wanted=_adds_to_rasterize),
     "rasterize": Operator(RENDERERS, _rasterize),
     "surfaces": Operator(SURFACES, _surfaces),
     "contributions": Operator(WEIGHERS, _contributions),

@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 from jaxgs import cli, selfcheck
+from jaxgs._dispatch import cards
 from jaxgs._dispatch.registry import Registry
 from jaxgs._native import library
-from jaxgs.selfcheck.problems import Operator
+from jaxgs.selfcheck import report
+from jaxgs.selfcheck.comparison import largest_error
+from jaxgs.selfcheck.problems import Operator, Problem
 from jaxgs.splatting.backends import BACKENDS as RENDERERS
 from tests.present import ABSENT, GPU_KERNEL
 
@@ -43,9 +46,11 @@ def plant(monkeypatch, faulty):
     def double(x, implementation):
         return faulty(x) if implementation == GPU_KERNEL else 2 * x
 
-    problem = selfcheck.Problem(double, (np.float32([1, 2, 3]),))
+    problem = Problem(double, (np.float32([1, 2, 3]),))
     backends = Registry(*(RENDERERS[name] for name in (GPU_KERNEL, "xla", "reference")))
-    monkeypatch.setattr(selfcheck, "OPERATORS", {"double": Operator(backends, lambda: problem)})
+    for module in (selfcheck, report):
+        monkeypatch.setattr(module, "OPERATORS", {"double": Operator(backends, lambda: problem)})
+    monkeypatch.setattr(cards, "devices", lambda platform: [])
 
 
 def refuse(x):
@@ -72,7 +77,7 @@ def test_a_fault_is_named_and_fails_the_command(capsys, monkeypatch, faulty, cel
 
 
 def test_one_wrong_integer_is_a_mismatch():
-    assert selfcheck._error(np.int32([2**30 + 1, 5]), np.int32([2**30, 5])) > selfcheck.TOLERANCE
+    assert largest_error(np.int32([2**30 + 1, 5]), np.int32([2**30, 5])) > selfcheck.TOLERANCE
 
 
 def test_what_cannot_run_gives_its_reason_and_is_no_failure(capsys, monkeypatch):

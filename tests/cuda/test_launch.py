@@ -7,29 +7,27 @@ import pytest
 import jaxgs
 from jaxgs._cuda import device, nvrtc
 from jaxgs._cuda.launch import launch
+from jaxgs.selfcheck import trial
 from tests.splatting.scenes import odd_camera, random_gaussians
 
 pytestmark = pytest.mark.usefixtures("emulated")
 
 
-def column_sums(terms):
-    outputs = {"sums": jax.ShapeDtypeStruct((32,), np.float32)}
-    return launch(device._PROBE, {"terms": terms}, outputs, emulate=True, accumulate=True)["sums"]
-
-
 def test_the_probe_passes_and_can_fail(monkeypatch):
-    device.probe(jax.devices("cpu")[0])
+    def tried():
+        return trial.run(trial.Trial(trial.PROBE, "cuda", "cuda"), jax.devices("cpu")[0], starting=lambda: None)
+
+    assert tried().failure is None
     monkeypatch.setattr(
         device, "launch", lambda kernel, *args, **more: launch(kernel._replace(blocks=1), *args, **more)
     )
-    with pytest.raises(RuntimeError, match="result was wrong"):
-        device.probe(jax.devices("cpu")[0])
+    assert tried().failure.startswith("gave a wrong result")
 
 
 @pytest.mark.parametrize("outer", [3, 0])
 def test_nested_batches_along_any_axis(outer):
     terms = np.random.default_rng(0).random((2, outer, 32, 4), np.float32)
-    sums = jax.jit(jax.vmap(jax.vmap(column_sums, 2), 1))(terms)
+    sums = jax.jit(jax.vmap(jax.vmap(device.column_sums, 2), 1))(terms)
     np.testing.assert_allclose(sums, terms.sum(axis=0).transpose(0, 2, 1), rtol=1e-6)
 
 

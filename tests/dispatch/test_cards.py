@@ -11,7 +11,10 @@ import jaxgs
 from jaxgs._cuda import device, nvrtc
 from jaxgs._dispatch import cards, registry
 from jaxgs._native import library
+from jaxgs.selfcheck import verdicts
+from jaxgs.selfcheck.trial import PROBE, Verdict
 from jaxgs.splatting.backends import BACKENDS
+from jaxgs.splatting.backends.lists import in_one_pass
 from jaxgs.tiles.sort.backends import BACKENDS as SORT
 from tests.splatting.scenes import odd_camera, random_gaussians
 
@@ -20,21 +23,25 @@ from tests.splatting.scenes import odd_camera, random_gaussians
 def machine(monkeypatch):
     """Sets up a machine with a GPU, on which all works unless said otherwise."""
 
-    def set_up(capability, triton=False, has_nvrtc=True, driver=13000, probe=lambda device: None):
+    def set_up(capability, triton=False, has_nvrtc=True, driver=13000, probe_failure=None):
         gpu = types.SimpleNamespace(compute_capability=capability, device_kind=f"Card {capability}")
         find_spec, pallas = importlib.util.find_spec, {"jax.experimental.pallas.triton": triton or None}
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-        monkeypatch.setattr(jax, "local_devices", lambda: [gpu])
+        monkeypatch.setattr(cards, "devices", lambda platform: [gpu] * (platform == "cuda"))
         monkeypatch.setattr(jax, "__version_info__", (0, 12, 1 if triton else 2))
         monkeypatch.setattr(
             importlib.util, "find_spec", lambda name: pallas[name] if name in pallas else find_spec(name)
         )
         monkeypatch.setattr(nvrtc, "load", lambda: has_nvrtc or None)
         monkeypatch.setattr(device, "_driver_version", lambda: driver)
-        monkeypatch.setattr(device, "probe", probe)
+        monkeypatch.setattr(
+            verdicts, "_verdict", lambda trial, *_: Verdict(probe_failure if trial.operator == PROBE else None)
+        )
 
+    device.works_in_every_process.cache_clear()
     yield set_up
-    device._probe_failure.cache_clear()
+    device.works_in_every_process.cache_clear()
+    verdicts.objection.cache_clear()
     registry._warn_once.cache_clear()
 
 
@@ -62,17 +69,13 @@ def test_the_sort_takes_mosaic_gpu_only_where_jax_supports_it(machine, capabilit
     assert SORT.default_for("cuda").name == wanted
 
 
-def refuse(device):
-    raise RuntimeError("no kernel image is available")
-
-
 @pytest.mark.parametrize(
     ("capability", "faults", "message"),
     [
         ("8.6", {"has_nvrtc": False}, r'needs NVRTC.*pip install --upgrade "jax\[cuda13\]"'),
         ("12.0", {"has_nvrtc": False}, "needs NVRTC"),
         ("7.5", {"driver": 11080}, "needs a driver for CUDA 12, got one for 11: install .* 525"),
-        ("7.5", {"probe": refuse}, "could not run a test kernel on Card 7.5.*install.*no kernel image"),
+        ("7.5", {"probe_failure": "failed to run"}, "failed to run in its trial of a test kernel on Card 7.5.*install"),
         ("7.0", {}, "needs an NVIDIA GPU of the Turing generation .* got Card 7.0"),
         ("gfx942", {}, "needs an NVIDIA GPU .* got Card gfx942"),
     ],
@@ -93,11 +96,13 @@ def test_pallas_names_the_card_that_it_cannot_serve(machine):
         assert BACKENDS[name].obstacle() == "needs an NVIDIA GPU of the Ampere generation or newer, got Card 7.5"
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_gpu_that_pallas_serves_is_not_probed(machine):
-    machine("9.0", has_nvrtc=False, probe=lambda device: pytest.fail("probed"))
+@pytest.mark.parametrize("faults", [{"has_nvrtc": False}, {"probe_failure": "failed to run"}])
+def test_pallas_stays_the_default_where_cuda_kernels_cannot_run(machine, faults):
+    machine("9.0", **faults)
     assert cards.local_card() == ("Card 9.0", (9, 0))
     assert BACKENDS.default_for("cuda").name == "mosaic_gpu"
+    with pytest.warns(UserWarning, match='projects Gaussians in plain JAX, which is slower, because "cuda"'):
+        assert not in_one_pass.fuses_on_a_gpu(on_cpu=False)
 
 
 @pytest.mark.slow

@@ -1,6 +1,6 @@
-"""The custom JAX primitives. No other code imports JAX's interpreters, whose names change between releases.
+"""The custom JAX primitives, and the coordinator's store. No other code imports JAX's internals.
 
-Each is loaded on use, and its caller has a way to do without it.
+Those change between releases. So each module is loaded on use, and its caller has a way to do without it.
 """
 
 import functools
