@@ -20,7 +20,7 @@ def deferred(function: Callable[..., T], like: T, *args: Any) -> T:
     """`function(*args)`, which must have the structure, shapes and types of `like`.
 
     All of them are 32-bit. The function never sees x64 or `shard_map`'s varying axes, which parts of
-    Pallas do not handle. It has no rule for `vmap` or autodiff: those go around it.
+    Pallas do not handle. It has no rule for autodiff, which goes around it.
     """
     like, args = vary_like((like, args))
     inputs, structure = jax.tree.flatten(args)

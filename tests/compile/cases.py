@@ -42,10 +42,12 @@ class Case(NamedTuple):
     gigabytes: float = 8  # arguments, results and temporaries; half of a v5e
     x64: bool = False
     temporary_megabytes: float = math.inf
-    waits_for_host: bool = True  # whether a GPU's program may have a `while` or a `conditional`
-    barriers: int | None = None  # in each kernel, if it matters: warps that go their own ways would hang at more
+    launches: float = math.inf  # on a GPU, as `traffic.py` counts them
+    moved_gigabytes: float = math.inf
+    barriers: int | None = None  # in each compositor, if it matters: warps that go their own ways would hang at more
     one_pass: str = ""  # the end of the shape of a parameter that Adam must update in one kernel
     hidden: tuple[str, ...] = ()  # modules that a newer JAX lacks
+    devices: int = 1  # with several, `build` takes them and returns the lowered program
 
 
 def floats(*shape):
@@ -79,38 +81,38 @@ def drawing(operator, transform, chips, implementation=None, **options):
 
 
 def whole_gradient(chips, implementation=None, **limits):
-    return drawing(render, "grad", chips, implementation)._replace(waits_for_host=False, **limits)
+    case = drawing(render, "grad", chips, implementation)
+    return case._replace(kernels=CUDA_KERNELS, launches=40, moved_gigabytes=2.1)._replace(**limits)
 
 
 def in_cuda(transform, chips, **options):
     case = drawing(render, transform, chips, "cuda", **options)
-    return case._replace(kernels=CUDA_KERNELS, waits_for_host=False)
+    return case._replace(kernels=CUDA_KERNELS)
 
 
 def other_operators(transform, dtype, channels, chips):
     build = functools.partial(operators.everything, transform, dtype, channels)
-    return Case(build, OPERATOR_KERNELS, chips, "cuda", waits_for_host=False)
+    return Case(build, OPERATOR_KERNELS, chips, "cuda")
 
 
 def training_step(chips, *kernels, **options):
-    return Case(
-        functools.partial(training.step, **options), ("ssim", *kernels), chips, waits_for_host=False, one_pass=",16,3]"
-    )
+    return Case(functools.partial(training.step, **options), ("ssim", *kernels), chips, one_pass=",16,3]")
 
 
-CUDA_KERNELS = ("project_forward", "measure", "expand", "composite_forward", "composite_backward", "project_backward")
+FUSED_STEPS = ("project_forward", "measure", "expand", "project_backward")  # in CUDA, also around Pallas
+CUDA_KERNELS = (*FUSED_STEPS, "composite_forward", "composite_backward")
 OPERATOR_KERNELS = (*(f"{a}_{b}" for a in ("pool", "sample", "occupancy") for b in ("forward", "backward")), "ssim")
 STRIP_KERNELS = ("strips_forward", "strips_backward")
 NO_TRITON = ("jax.experimental.pallas.triton",)
 
 CASES = {
-    "render-grad": whole_gradient(FROM_AMPERE),
-    "render-grad-cuda": whole_gradient((*GPUS,), "cuda", kernels=CUDA_KERNELS, temporary_megabytes=200),
+    # Each card's default: up to JAX 0.12.1, and then without Triton, where it is "cuda" or "mosaic_gpu".
+    "render-grad": whole_gradient((*GPUS,)),
+    "render-grad-cuda": whole_gradient(FROM_AMPERE, "cuda", temporary_megabytes=200),
     "render-grad-mosaic_gpu": whole_gradient(("sm_90", "sm_120"), "mosaic_gpu", barriers=1),
     "render-grad-mosaic_gpu-small": drawing(render, "grad", ("sm_89",), "mosaic_gpu", small=True),
-    # What an RTX 40 card gets by default from JAX 0.12.2 on. Its batch is one launch, with no loop around it.
-    "render-vmap-without-triton": drawing(render, "vmap", ("sm_89",), small=True)._replace(
-        kernels=CUDA_KERNELS, waits_for_host=False, hidden=NO_TRITON
+    "render-vmap-without-triton": drawing(render, "vmap", ("sm_89", "sm_90"), small=True)._replace(
+        kernels=CUDA_KERNELS, hidden=NO_TRITON
     ),
     # The options that take the most registers.
     "render-mapped-features-cuda": in_cuda("shard_map", ("sm_90",), features=300, small=True, dearest=True),
@@ -123,17 +125,15 @@ CASES = {
     # XLA takes a quarter of a minute or more for each long sort on a TPU, and `render` has six. So the largest
     # program is built once, and the chips share the other transforms, tile sizes and channel counts.
     "render-vmap": drawing(render, "vmap", ("v5e", "sm_80")),
-    "render-forward": drawing(render, "forward", ("sm_90",))._replace(waits_for_host=False),
+    "render-forward": drawing(render, "forward", ("sm_90",)),
     "render-mapped-features": drawing(render, "shard_map", ("v6e", "sm_90"), features=300, small=True),
-    "calc_render-forward": drawing(calc_render, "forward", ("v5e", "sm_80"))._replace(waits_for_host=False),
-    "calc_render-grad": drawing(calc_render, "grad", ("v6e", "sm_90"))._replace(waits_for_host=False),
+    "calc_render-forward": drawing(calc_render, "forward", ("v5e", "sm_80")),
+    "calc_render-grad": drawing(calc_render, "grad", ("v6e", "sm_90")),
     "calc_render-vmap-8": drawing(calc_render, "vmap", ("v5e", "sm_80"), side=8, small=True),
     "calc_render-grad-64": drawing(calc_render, "grad", ("v5e", "sm_80"), side=64, small=True),
-    "calc_render-grad-cuda": drawing(calc_render, "grad", (*GPUS,), "cuda")._replace(
-        kernels=STRIP_KERNELS, waits_for_host=False
-    ),
+    "calc_render-grad-cuda": drawing(calc_render, "grad", (*GPUS,), "cuda")._replace(kernels=STRIP_KERNELS),
     "calc_render-vmap-cuda": drawing(calc_render, "vmap", ("sm_89",), "cuda", small=True)._replace(
-        kernels=STRIP_KERNELS, waits_for_host=False
+        kernels=STRIP_KERNELS
     ),
     "operators": other_operators("grad", np.float32, 64, (*GPUS,))._replace(temporary_megabytes=500),
     "operators-vmap-bfloat16": other_operators("vmap", jax.numpy.bfloat16, 18, ("sm_89",)),
@@ -144,7 +144,6 @@ CASES = {
             ("weigh",),
             chips,
             "cuda",
-            waits_for_host=False,
         )
         for transform, channels, chips in (("forward", 32, (*GPUS,)), ("vmap", 0, ("sm_89",)))
     },
@@ -153,11 +152,13 @@ CASES = {
         ("surfaces_forward", "surfaces_backward"),
         ("sm_90",),
         "cuda",
-        waits_for_host=False,
     ),
     "train_step": training_step(("sm_90",), "composite_forward", "composite_backward"),
     "train_step-mcmc-poses-batch": training_step(
         ("sm_75",), *CUDA_KERNELS, strategy=train.MCMC, refine_poses=True, small=True, views=2
+    ),
+    "train_step-four-gpus": Case(
+        functools.partial(training.lower, "step", count=4 * 10**6), ("ssim", *CUDA_KERNELS), ("sm_90",), devices=4
     ),
     "calc_render-mapped-mosaic_gpu": drawing(calc_render, "shard_map", DATA_CENTRE, "mosaic_gpu"),
 }

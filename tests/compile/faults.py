@@ -38,8 +38,8 @@ FAULTS = {
     "unsupported-primitive": Case(lambda: on_triton(jnp.sort, 128), ()),
     "spill": Case(lambda: on_triton(crowded, 32 * 256), ("planted",)),
     "no-kernel": Case(lambda: (jnp.negative, (floats(128),)), ("tile_sort",)),
-    "loop": Case(
-        lambda: (lambda x: lax.while_loop(lambda y: y < 9, jnp.exp, x), (floats(),)), (), waits_for_host=False
-    ),
+    "loop": Case(lambda: (lambda x: lax.while_loop(lambda y: y < 9, jnp.exp, x), (floats(),)), ()),
+    "launches": Case(lambda: (lambda x: jnp.exp(lax.optimization_barrier(-x)), (floats(128),)), (), launches=1),
+    "bytes": Case(lambda: (jnp.negative, (floats(2**20),)), (), moved_gigabytes=0.008),
     "temporaries": Case(lambda: (lambda x: jnp.sort(x)[::4096].sum(), (floats(2**20),)), (), temporary_megabytes=1),
 }

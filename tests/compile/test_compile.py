@@ -1,6 +1,6 @@
 import pytest
 
-from tests.compile.cases import CASES, GPUS, LARGE
+from tests.compile.cases import CASES, FUSED_STEPS, GPUS, LARGE
 from tests.compile.faults import FAULTS
 from tests.present import HAS_TRITON
 
@@ -10,7 +10,7 @@ def check(case, chip, report):
     for kernel in case.kernels:
         found = {implementation for implementation, name in report["calls"] if kernel in name}
         assert found, f"no kernel {kernel} among {report['calls']}"
-        assert case.implementation is None or found == {case.implementation}
+        assert case.implementation is None or found == {"cuda" if kernel in FUSED_STEPS else case.implementation}
     if chip in GPUS:
         for _, name in report["calls"]:
             assert any(name in entry["name"] for entry in report["assembled"]), f"found no PTX for {name}"
@@ -19,8 +19,11 @@ def check(case, chip, report):
             assert entry["spilled"] == 0, f"{entry['name']} spills {entry['spilled']} bytes"
             # An array that is indexed by a variable leaves the registers too, but is not counted as a spill.
             assert entry["stack"] == 0, f"{entry['name']} has {entry['stack']} bytes of stack"
-            assert case.barriers in (None, entry["barriers"]), f"{entry['name']} has {entry['barriers']} barriers"
-        assert case.waits_for_host or not report["control_flow"], f"it waits for the host: {report['control_flow']}"
+            if "composite" in entry["name"]:
+                assert case.barriers in (None, entry["barriers"]), f"{entry['name']} has {entry['barriers']} barriers"
+        assert not report["control_flow"], f"it waits for the host: {report['control_flow']}"
+        assert report["launches"] <= case.launches, f"too many launches: {report['launches']}"
+        assert report["moved_bytes"] <= case.moved_gigabytes * 1e9, f"too many bytes moved: {report['moved_bytes']}"
     if case.one_pass:
         written = [types.count(case.one_pass) for types in report["fusions"] if case.one_pass in types]
         assert written == [3], "one kernel must write the parameter and both of Adam's moments"
@@ -52,6 +55,8 @@ def test_compiles(compile_for, name, chip):
         * HAS_TRITON,
         ("no-kernel", "sm_80", "no kernel"),
         ("loop", "sm_80", "waits for the host"),
+        ("launches", "sm_80", "too many launches: 2"),
+        ("bytes", "sm_80", "too many bytes moved: 8388608"),
         ("temporaries", "sm_80", "too many temporaries"),
     ],
 )

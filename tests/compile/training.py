@@ -31,12 +31,12 @@ def _state(config, count, slots):
     return jax.eval_shape(lambda scene: train.init(config, scene, 100, slots), scene)
 
 
-def lower(program, devices):
+def lower(program, devices, count=COUNT):
     """The step or the densification, with spherical harmonics of degree 3 and a view for each device."""
     views, mesh = len(devices), make_mesh(devices, len(devices))
-    slots = sharding.rounded(COUNT, mesh)
-    config = train.Config(train.Classic(30_000, COUNT), batch=views)
-    state = _state(config, COUNT, slots)
+    slots = sharding.rounded(count, mesh)
+    config = train.Config(train.Classic(30_000, count), batch=views)
+    state = _state(config, count, slots)
 
     def placed(array, sharding):
         return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)

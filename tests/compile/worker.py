@@ -28,7 +28,7 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 from jaxgs._cuda import device as cuda_device
 from jaxgs._cuda import nvrtc
 from jaxgs._dispatch import cards
-from tests.compile import training
+from tests.compile import traffic, training
 from tests.compile.cases import CASES, GPUS, TPUS
 from tests.compile.faults import FAULTS
 
@@ -43,8 +43,10 @@ CALLS = {  # where each back end's custom call keeps the kernel's name
 
 @functools.cache
 def device(chip):
-    if chip in TPUS:
-        return topologies.get_topology_desc(TPUS[chip], "tpu").devices[0]
+    return topologies.get_topology_desc(TPUS[chip], "tpu").devices[0] if chip in TPUS else gpus(chip, 1)[0]
+
+
+def gpus(chip, count):
     name, (major, minor), cores, shared = GPUS[chip]
     features = "feature_extension: ACCELERATED_FEATURES" if major >= 9 else ""
     config = f"""
@@ -59,7 +61,7 @@ def device(chip):
             shared_memory_per_core: {shared + 1024}
             device_memory_size: {80 * 10**9}  l2_cache_size: {40 * 10**6}  memory_bandwidth: {2 * 10**12}
         }}"""
-    return topologies.get_topology_desc("", "cuda", target_config=config, topology="1x1x1").devices[0]
+    return topologies.get_topology_desc("", "cuda", target_config=config, topology=f"1x1x{count}").devices
 
 
 @contextlib.contextmanager
@@ -74,7 +76,7 @@ def gpu_options(chip, folder):
 
     with (
         mock.patch.object(cards, "local_card", lambda: cards.Card(*GPUS[chip][:2])),
-        mock.patch.object(cuda_device, "_probe_failure", lambda card: None),  # there is nothing to run it on
+        mock.patch.object(cuda_device, "_probe_failure", lambda: None),  # there is nothing to run it on
         mock.patch.object(nvrtc, "compile_ptx", keep_ptx),
         # Without a device, Mosaic GPU would lower for sm_90 whatever the topology says.
         mock.patch.object(utils, "_infer_arch", lambda: GPUS[chip].capability),
@@ -119,9 +121,16 @@ def assemble(folder, chip, names):
             }
 
 
-def report(case, chip):
+def lower(case, chip):
     mesh = jax.sharding.Mesh(np.array([device(chip)]), ("chip",))
     sharding = jax.NamedSharding(mesh, jax.P())
+    function, arguments = case.build()
+    arguments = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments)
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):  # tells Pallas which chip it lowers for
+        return jax.jit(function).lower(*arguments)
+
+
+def report(case, chip):
     with (
         jax.enable_x64(case.x64),
         tempfile.TemporaryDirectory() as folder,
@@ -130,19 +139,19 @@ def report(case, chip):
         warnings.catch_warnings(record=True) as caught,
     ):
         warnings.simplefilter("always", DeprecationWarning)  # by default only a script's own are shown
-        function, arguments = case.build()
-        arguments = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments)
         start = time.perf_counter()
-        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):  # tells Pallas which chip it lowers for
-            lowered = jax.jit(function).lower(*arguments)
+        lowered = lower(case, chip) if case.devices == 1 else case.build(gpus(chip, case.devices))
         compiled = lowered.compile(options)
         seconds = time.perf_counter() - start
         hlo, memory = compiled.as_text(), compiled.memory_analysis()
         calls = kernel_calls(hlo)
+        launches = traffic.launches(hlo) if chip in GPUS else []
         return {
             "seconds": round(seconds, 1),
             "bytes": memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes,
             "temporary_bytes": memory.temp_size_in_bytes,
+            "launches": len(launches),
+            "moved_bytes": sum(launches),
             "control_flow": re.findall(r" (while|conditional)\(", hlo),
             "fusions": re.findall(r"= (.*?) fusion\(", hlo),  # the types of their results
             "calls": calls,

@@ -9,6 +9,7 @@ import jax
 from jax import Array
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
+from jax.interpreters.batching import fancy_primitive_batchers
 from jax.interpreters.mlir import lower_fun, register_lowering
 
 from jaxgs._dispatch.meshes import finest_mesh, mesh_of
@@ -17,6 +18,21 @@ from jaxgs._dispatch.primitives.eager import compile_and_run
 
 def call(function: Callable[..., list[Array]], like: list[Array], inputs: list[Array]) -> list[Array]:
     return _deferred.bind(*inputs, function=function, results=tuple(map(jax.typeof, like)))
+
+
+def _vmap_rule(
+    axis: Any, inputs: Any, dimensions: Any, *, function: Callable[..., list[Array]], results: Any
+) -> tuple[list[Array], list[int | None]]:
+    """Defers the batched function."""
+    if all(dimension is None for dimension in dimensions):
+        return _deferred.bind(*inputs, function=function, results=results), [None] * len(results)
+    batched = tuple(
+        result.update(
+            shape=(axis.size, *result.shape), sharding=result.sharding.update(spec=jax.P(None, *result.sharding.spec))
+        )
+        for result in results
+    )
+    return _deferred.bind(*inputs, function=jax.vmap(function, tuple(dimensions)), results=batched), [0] * len(results)
 
 
 def _lower(context: Any, *inputs: Any, function: Callable[..., list[Array]], results: Any) -> Any:
@@ -37,4 +53,5 @@ _deferred = Primitive("jaxgs_deferred")
 _deferred.multiple_results = True
 _deferred.def_abstract_eval(lambda *inputs, function, results: results)
 _deferred.def_impl(functools.partial(compile_and_run, _deferred))
+fancy_primitive_batchers[_deferred] = _vmap_rule
 register_lowering(_deferred, _lower)

@@ -9,8 +9,8 @@ from jaxgs.splatting.backends.record import Renderer
 # No GPU has timed them yet. Until one has, Pallas comes before "cuda" wherever JAX supports it.
 BACKENDS: Registry[Renderer] = Registry(
     Backend(MOSAIC_TPU, Renderer(plain_projector.PROJECTOR, in_passes.rasterizer(pallas.MOSAIC_TPU.compositor))),
-    Backend(TRITON, Renderer(plain_projector.PROJECTOR, in_one_pass.rasterizer(pallas.TRITON))),
-    Backend(MOSAIC_GPU, Renderer(plain_projector.PROJECTOR, in_one_pass.rasterizer(pallas.MOSAIC_GPU))),
+    Backend(TRITON, in_one_pass.renderer(pallas.TRITON), batches_at_once=True),
+    Backend(MOSAIC_GPU, in_one_pass.renderer(pallas.MOSAIC_GPU), batches_at_once=True),
     cuda.backend(),
     native.BACKEND,
     Backend(XLA, Renderer(plain_projector.PROJECTOR, in_passes.rasterizer(xla.COMPOSITOR))),

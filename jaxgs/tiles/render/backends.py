@@ -11,8 +11,8 @@ from jaxgs.tiles.render.record import TileRenderer, in_one_call
 
 BACKENDS: Registry[TileRenderer] = Registry(
     Backend(MOSAIC_TPU, in_one_call(pallas.MOSAIC_TPU.compositor)),
-    Backend(TRITON, in_one_call(pallas.TRITON.compositor)),
-    Backend(MOSAIC_GPU, in_one_call(pallas.MOSAIC_GPU.compositor)),
+    Backend(TRITON, in_one_call(pallas.TRITON.compositor), batches_at_once=True),
+    Backend(MOSAIC_GPU, in_one_call(pallas.MOSAIC_GPU.compositor), batches_at_once=True),
     Backend(device.SUPPORT, TileRenderer(cuda.forward, cuda.backward), batches_at_once=True),
     Backend(library.SUPPORT, in_one_call(native.COMPOSITOR)),
     Backend(XLA, in_one_call(xla.COMPOSITOR)),

@@ -19,8 +19,5 @@ def backend(name: str = device.SUPPORT.name, tuning: Tuning = _DEFAULT) -> Backe
     """The back end with one set of tuning choices. `python -m benchmarks.gpu` compares several."""
     projector = Projector(project.forward, project.backward) if tuning.fused_projection else plain_projector.PROJECTOR
     rasterizer = Rasterizer(functools.partial(rasterize.forward, tuning), functools.partial(rasterize.backward, tuning))
-    return Backend(
-        dataclasses.replace(device.SUPPORT, name=name),
-        Renderer(projector, rasterizer),
-        batches_at_once=tuning.fused_projection,  # the plain projector has no rule for `vmap`
-    )
+    support = dataclasses.replace(device.SUPPORT, name=name)
+    return Backend(support, Renderer(projector, rasterizer), batches_at_once=True)

@@ -5,6 +5,7 @@ for no other. The warp tests 32 boxes of its tile's list at a time, blends only 
 patch, and stops when its own pixels are opaque. Of the `Thresholds`, only the two thresholds for single pixels apply.
 
 Arrays of pixels are `[tiles, channels, 256]`. The last axis is (block row, block column, y, x).
+Under `vmap` there are more tiles than the grid has: those of one image follow those of the one before.
 """
 
 from __future__ import annotations
@@ -42,7 +43,8 @@ def forward(
     """
     channels = table.shape[1] - SPLAT
     groups, width = gpu.channel_groups(channels)
-    shape = (grid.tiles, TILE_PIXELS)
+    tiles = len(lists.order)
+    shape = (tiles, TILE_PIXELS)
     image, transmittance, taken = gpu.run(
         launch,
         functools.partial(_forward_kernel, thresholds, grid, width),
@@ -50,7 +52,7 @@ def forward(
         gpu.Programs(TILE_PIXELS, owned, groups),
         inputs=(lists, _centres(), jnp.pad(table, ((0, 0), (0, -channels % width)))),
         updated=(
-            lax.empty((grid.tiles, groups * width, TILE_PIXELS), table.dtype),
+            lax.empty((tiles, groups * width, TILE_PIXELS), table.dtype),
             lax.empty(shape, table.dtype),
             lax.empty(shape, jnp.int32),
         ),
@@ -100,7 +102,8 @@ class _Patch(NamedTuple):
 
 
 def _locate(grid: TileGrid, threads: Threads, place: Place, centres: Any) -> _Patch:
-    left, top = 2 * lax.rem(place.tile, grid.columns), 2 * lax.div(place.tile, grid.columns)
+    tile = lax.rem(place.tile, grid.tiles)
+    left, top = 2 * lax.rem(tile, grid.columns), 2 * lax.div(tile, grid.columns)
     x, y = (
         threads.load(centres, axis, place.pixels) + (BLOCK * corner).astype(jnp.float32)
         for axis, corner in enumerate((left, top))

@@ -1,16 +1,23 @@
-"""Rasterization with the Pallas kernels for GPUs: one pass of binning, and one kernel each way."""
+"""Rendering with the Pallas kernels for GPUs: one pass of binning, and one kernel each way.
+
+Pallas does the compositing. The steps around it are the fused CUDA kernels where those work, and plain JAX elsewhere.
+"""
 
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxgs._cuda import device
+from jaxgs.splatting.backends import plain_projector
+from jaxgs.splatting.backends.cuda import bin_steps, project
 from jaxgs.splatting.backends.lists.pallas import PallasKernels
-from jaxgs.splatting.backends.record import Rasterizer
+from jaxgs.splatting.backends.record import Projector, Rasterizer, Renderer
 from jaxgs.splatting.binning import bins
 from jaxgs.splatting.compositing import BLOCK, PixelState
 from jaxgs.splatting.options import RenderOptions
@@ -32,12 +39,27 @@ class Residuals(NamedTuple):
     taken: Int[Array, "tiles pixels"]  # the entries of its tile's list up to the last that the pixel blended
 
 
-def rasterizer(kernels: PallasKernels) -> Rasterizer:
-    return Rasterizer(functools.partial(_forward, kernels), functools.partial(_backward, kernels))
+def fuses_on_a_gpu(on_cpu: bool) -> bool:
+    """The interpreter keeps to plain JAX, so that it needs no C++ compiler."""
+    return not on_cpu and device.works_in_every_process()
+
+
+def renderer(kernels: PallasKernels, fuses: Callable[[bool], bool] = fuses_on_a_gpu) -> Renderer:
+    """`fuses(on_cpu)` says whether to project and to list the pairs in CUDA kernels."""
+
+    def project_forward(on_cpu: bool, *arguments: Any) -> Any:
+        return (project.forward if fuses(on_cpu) else plain_projector.PROJECTOR.forward)(on_cpu, *arguments)
+
+    def project_backward(on_cpu: bool, *arguments: Any) -> Any:
+        return (project.backward if fuses(on_cpu) else plain_projector.PROJECTOR.backward)(on_cpu, *arguments)
+
+    rasterizer = Rasterizer(functools.partial(_forward, kernels, fuses), functools.partial(_backward, kernels))
+    return Renderer(Projector(project_forward, project_backward), rasterizer)
 
 
 def _forward(
     kernels: PallasKernels,
+    fuses: Callable[[bool], bool],
     on_cpu: bool,
     options: RenderOptions,
     splats: Float[Array, "n 6"],
@@ -47,7 +69,8 @@ def _forward(
     """An image `[H, W, c]` for each array of values, then alpha and T as `[H, W, 1]`."""
     grid = TileGrid(options.width, options.height, _TILE)
     capacity = bins.choose_capacity(options.capacity, len(splats), grid)
-    lists = bins.make_lists(splats, depths, grid, options.alpha_min, capacity, cull_ellipses=True)
+    steps = bin_steps.on(on_cpu) if fuses(on_cpu) else None
+    lists = bins.make_lists(splats, depths, grid, options.alpha_min, capacity, steps=steps, cull_ellipses=True)
     # Alpha is summed as a channel of ones: 1 − T would lose faint pixels, and their depth with them.
     values = [*values, jnp.ones_like(splats[:, :1])]
     table = jnp.concatenate([splats, *values], axis=1)

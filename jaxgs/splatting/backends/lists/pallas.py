@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax import Array
 
 from jaxgs._dispatch.deferred import deferred
 from jaxgs._dispatch.registry import imported_on_use
+from jaxgs.splatting.backends.lists.batching import in_one_launch
 from jaxgs.splatting.binning.bins import Lists
 from jaxgs.splatting.compositing import Compositor, PixelState, Thresholds, Tiles
 from jaxgs.splatting.primitives.gaussian import SPLAT
@@ -34,7 +36,9 @@ class PallasKernels:
     def forward(
         self, on_cpu: bool, thresholds: Thresholds, tiles: Tiles, table: Array, image: Array, transmittance: Array
     ) -> tuple[Array, Array, Array]:
-        like = image, transmittance, jnp.zeros(transmittance.shape, jnp.int32)
+        def like(tiles: Tiles, table: Array, image: Array, transmittance: Array) -> tuple[Array, Array, Array]:
+            return image, transmittance, jnp.zeros(transmittance.shape, jnp.int32)
+
         return self._call("forward", (on_cpu, thresholds), like, tiles, table, image, transmittance)
 
     def backward(
@@ -47,14 +51,17 @@ class PallasKernels:
         after: PixelState,
         sums: Array,
     ) -> tuple[PixelState, Array]:
-        return self._call("backward", (on_cpu, thresholds), (after, sums), tiles, table, d_image, after, sums)
+        arrays = tiles, table, d_image, after, sums
+        return self._call("backward", (on_cpu, thresholds), lambda *arrays: arrays[-2:], *arrays)
 
     def forward_boxed(
         self, on_cpu: bool, thresholds: Thresholds, grid: TileGrid, lists: Lists, table: Array
     ) -> tuple[Array, Array, Array]:
-        shape = (grid.tiles, grid.tile_size**2)
-        image = jnp.zeros((grid.tiles, table.shape[1] - SPLAT, shape[1]), table.dtype)
-        like = image, jnp.zeros(shape, table.dtype), jnp.zeros(shape, jnp.int32)
+        def like(lists: Lists, table: Array) -> tuple[Array, Array, Array]:
+            tiles, pixels = len(lists.order), grid.tile_size**2
+            image = jnp.zeros((tiles, table.shape[1] - SPLAT, pixels), table.dtype)
+            return image, jnp.zeros((tiles, pixels), table.dtype), jnp.zeros((tiles, pixels), jnp.int32)
+
         return self._call("forward_boxed", (on_cpu, thresholds, grid), like, lists, table)
 
     def backward_boxed(
@@ -68,10 +75,13 @@ class PallasKernels:
         after: PixelState,
         sums: Array,
     ) -> Array:
-        return self._call("backward_boxed", (on_cpu, thresholds, grid), sums, lists, table, d_image, after, sums)
+        arrays = lists, table, d_image, after, sums
+        return self._call("backward_boxed", (on_cpu, thresholds, grid), lambda *arrays: arrays[-1], *arrays)
 
-    def _call(self, name: str, static: tuple[Any, ...], like: T, *arrays: Any) -> T:
-        return deferred(functools.partial(imported_on_use(self.module, name), *static), like, *arrays)
+    def _call(self, name: str, static: tuple[Any, ...], like: Callable[..., T], *arrays: Any) -> T:
+        """`like(*arrays)` has the shapes of the kernel's results. They grow with the arrays under `vmap`."""
+        kernel = functools.partial(imported_on_use(self.module, name), *static)
+        return in_one_launch(lambda *arrays: deferred(kernel, like(*arrays), *arrays), *arrays)
 
 
 MOSAIC_TPU = PallasKernels("jaxgs.splatting.backends.mosaic_tpu", tile_size=32)  # a tile fills one register
