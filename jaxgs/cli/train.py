@@ -90,7 +90,8 @@ def train(
         resume: Continue from the last checkpoint, with the run's own options. More --steps extend a run.
         overwrite: Discard the run that the folder holds, and replace its results even if they have changed.
         view: Show the scene in the browser as it trains.
-        host: The address that the viewer listens on (default: 127.0.0.1). Anyone who reaches it sees the scene.
+        host: The address that the viewer listens on (default: 127.0.0.1). Give 0.0.0.0 to let other machines in,
+            if they have the printed secret.
         port: The viewer's port, or the next free one (default: 8080).
         devices: Split the Gaussians and each step's photos over this many of the machine's devices (default: 1).
         distributed: Join the other hosts of a cluster that JAX knows, and use all their devices.
@@ -216,6 +217,8 @@ def _viewer(run: Run, host: str, port: int) -> Viewer:
     )
     viewer.update(model.gaussians, active=model.alive, status="Compiling", progress=(run.saved or 0, run.config.steps))
     _say(f"Open {viewer.url} to watch.")
+    if host in ("0.0.0.0", "::"):
+        _say("On another machine, put this machine's name or address before the port.")
     return viewer
 
 
