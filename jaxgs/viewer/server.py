@@ -7,6 +7,7 @@ import collections
 import secrets
 import threading
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from typing import get_args
 
@@ -106,6 +107,8 @@ class Viewer:
         self._tabs: dict[int, Tab] = {}
         self._memory_key = secrets.token_hex(4)  # the next viewer on this port must not get this scene's up direction
 
+        # A tab may close while its picture is being drawn, which is no fault.
+        warnings.filterwarnings("ignore", "Queued a .* on a closed connection")
         self._closed = threading.Event()
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._serve, name="jaxgs viewer", daemon=True)

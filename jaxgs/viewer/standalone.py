@@ -29,6 +29,10 @@ _FITTING_VIEWS, _FITTING_SIDE = 24, 256  # the colours are fitted to so many vie
 _NARROW = 0.5  # a phone's width over its height
 
 _HEAD = """
+<style>
+/* viser fades in over several frames, which takes long for a large scene on a slow machine. */
+canvas {{ opacity: 1 !important; }}
+</style>
 <script>
 // In a page from a file, Chromium silently fails to start a module worker from a blob, and the Gaussians stay unsorted.
 // After an error, viser starts its worker from a data address, which works.

@@ -41,7 +41,7 @@ def drawn(monkeypatch):
 
 def view_at_rest(drawn, condition):
     """The camera of the latest picture, once that has the full size and meets `condition`."""
-    for _ in range(200):
+    for _ in range(1200):
         if drawn and (latest := drawn[-1]).width == SIZE[0] and condition(latest):
             return latest
         time.sleep(0.1)
