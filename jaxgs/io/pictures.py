@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -48,9 +49,14 @@ def check_path(path: str | os.PathLike[str], *, animated: bool = False) -> str:
 def save_picture(path: str | os.PathLike[str], image: ArrayLike) -> None:
     """Writes `[H,W,3]` colours: floats in [0, 1], or uint8."""
     kind = check_path(path)
+    write_image(path, extras.require("PIL.Image").fromarray(to_uint8(image)), kind, quality=90)
+
+
+def write_image(path: str | os.PathLike[str], image: Any, kind: str, **options: Any) -> None:
+    """Saves one of Pillow's images, whole or not at all."""
     # Pillow writes a JPEG straight to a file's descriptor, and misses a write that a full disk cuts short.
     content = io.BytesIO()
-    extras.require("PIL.Image").fromarray(to_uint8(image)).save(content, kind, quality=90)
+    image.save(content, kind, **options)
     with replacing(path) as file:
         file.write(content.getvalue())
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxgs._common import extras
 from jaxgs.io.captures import decoding, wide
+from jaxgs.io.pictures import write_image
 
 _COLMAP_FORMATS = ("JPEG", "MPO", "PNG")  # Pillow's names for those that any build of COLMAP decodes
 
@@ -83,7 +84,7 @@ def copy_as_jpeg(source: Path, target: Path, mask: Any = None) -> None:
         mean = tuple(map(round, extras.require("PIL.ImageStat").Stat(photo, mask).mean))
         photo = pillow.composite(photo, pillow.new("RGB", photo.size, mean), mask)
     target.parent.mkdir(parents=True, exist_ok=True)
-    photo.save(target, quality=95, exif=exif)
+    write_image(target, photo, "JPEG", quality=95, exif=exif)
 
 
 def _groups(root: Path, headers: dict[str, decoding.Header], is_panorama: dict[str, bool]) -> list[Group]:

@@ -13,6 +13,7 @@ import numpy as np
 from jaxgs._common import extras
 from jaxgs.io.captures import srgb
 from jaxgs.io.files import FormatWarning
+from jaxgs.io.pictures import write_image
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -48,7 +49,8 @@ def extract(path: Path, folder: Path) -> None:
     with _opened(path) as video:
         for number, frame in video.frames():
             if number in chosen:
-                _shown(frame, video.pixel_aspect).save(folder / f"images/{number:06}.jpg", quality=95, subsampling=0)
+                shown = _shown(frame, video.pixel_aspect)
+                write_image(folder / f"images/{number:06}.jpg", shown, "JPEG", quality=95, subsampling=0)
 
 
 def choose(sharpness: np.ndarray, motion: np.ndarray) -> list[int]:
