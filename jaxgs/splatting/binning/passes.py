@@ -57,8 +57,10 @@ def list_pass(
     """The Gaussians of pass `index`, by tile and then by depth, and where each tile's list starts."""
     # A pass starts inside one Gaussian, and at most `capacity` more start inside the pass.
     window = min(known_or(table.shape[0], capacity), capacity)
-    search = "compare_all" if is_symbolic(table.shape[0]) else "scan"  # a binary search must know its depth
-    first = jnp.searchsorted(boxes.first_pass, index, method=search).astype(jnp.int32)
+    if is_symbolic(table.shape[0]):  # a binary search must know its depth
+        first = jnp.sum(boxes.first_pass < index, dtype=jnp.int32)
+    else:
+        first = jnp.searchsorted(boxes.first_pass, index).astype(jnp.int32)
     following = first + jnp.arange(window, dtype=jnp.int32)
     origin = index.astype(jnp.uint32) * capacity
     begins = (boxes.starts.at[following].get(mode="clip") - origin).astype(jnp.int32)
