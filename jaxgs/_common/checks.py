@@ -1,6 +1,5 @@
 """Argument checks. They read only shapes, static values and concrete arrays, so they run at trace time."""
 
-import inspect
 import operator
 import warnings
 from collections.abc import Collection
@@ -14,9 +13,6 @@ import numpy as np
 _BRIGHTEST = 2  # whole numbers above this are bytes that were read as floats
 INT32_MAX = 2**31 - 1
 
-# `chex.disable_asserts()` silences chex's wrappers. The C++ and CUDA kernels trust these checks, so they call the
-# functions inside.
-_assert_shape, _assert_type = inspect.unwrap(chex.assert_shape), inspect.unwrap(chex.assert_type)
 _KINDS = {float: (float, "hold floats"), int: (int, "hold integers"), bool: (bool, "be a boolean mask")}
 
 
@@ -37,12 +33,13 @@ class Shapes:
             raise TypeError(f"{name} must be an array of shape {wanted}, got {type(array).__name__}")
         known = {axis: self._bound[axis] for axis in axes if axis in self._bound}
         expected = [int(axis) if axis.isdigit() else known.get(axis, (None,))[0] for axis in axes]
-        try:
-            _assert_shape(array, expected)
-        except AssertionError:
+        # The C++ and CUDA kernels trust this check, so it is no assertion of chex, which users can turn off.
+        if len(array.shape) != len(axes) or any(
+            size is not None and size != got for size, got in zip(expected, array.shape, strict=True)
+        ):
             sizes = " and ".join(f"{axis} = {size} as in {source}" for axis, (size, source) in known.items())
             message = f"{name} must have shape {wanted}{' with ' + sizes if sizes else ''}, got {list(array.shape)}"
-            raise ValueError(message) from None
+            raise ValueError(message)
         self._bound = {
             axis: (size, name) for axis, size in zip(axes, array.shape, strict=True) if not axis.isdigit()
         } | self._bound
@@ -52,7 +49,7 @@ def holds(name: str, array: Any, kind: type, detail: str = "", advice: str = "")
     """Raises unless `array` holds numbers of a `kind`: `float`, `int` (of either sign) or `bool`."""
     wanted, words = _KINDS[kind]
     try:
-        _assert_type(array, wanted)
+        chex.assert_type(array, wanted)
     except AssertionError:
         raise TypeError(f"{name} must {words}{detail}, got {array.dtype}{advice}") from None
 

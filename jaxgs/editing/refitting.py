@@ -9,8 +9,8 @@ import numpy as np
 from jaxgs import train
 from jaxgs.io import Dataset, View, pictures
 from jaxgs.scene import Camera, Gaussians
+from jaxgs.scene.gaussians import Primitive
 from jaxgs.splatting import render
-from jaxgs.splatting.options import Primitive
 from jaxgs.train.frames import thinned
 
 _MOST_VIEWS = 200  # all their pictures are in memory

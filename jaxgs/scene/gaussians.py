@@ -6,7 +6,7 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,8 @@ from jaxgs.scene.arguments import as_array, take
 if TYPE_CHECKING:
     from jaxtyping import Float
 
+Primitive = Literal["gaussian", "surfel"]
+
 # Points that coincide would otherwise start with a scale of 0, which has no finite logarithm.
 _MIN_SPACING = 1e-7
 _COARSEST_ROUNDING = 1e-4  # of a cloud's extent; more shows in a picture of the whole
@@ -32,17 +34,35 @@ _COARSEST_ROUNDING = 1e-4  # of a cloud's extent; more shows in a picture of the
 class Gaussians:
     """N Gaussians as unconstrained values, so that an optimizer can update them directly.
 
-    The constructor checks nothing: the same class holds gradients, optimizer labels and shardings.
+    The constructor does not check the arrays: the same class holds gradients, optimizer labels and shardings.
+    Those must have the scene's two static fields, so make them with `scene.replace(...)` or `jax.tree.map`.
+
+    Attributes:
+        means: The centres.
+        quats: The rotations, as wxyz quaternions of any nonzero length.
+        log_scales: The logarithms of the standard deviations along each Gaussian's own axes.
+        opacity_logits: The opacities before their sigmoid.
+        sh: The colours, as 1, 4, 9, 16 or 25 coefficients of spherical harmonics.
+        primitive: What each row is drawn as. `"surfel"` is a flat disc, as in 2D Gaussian splatting. It is static.
+        antialias: Whether the scene was trained with antialiasing, and so must be drawn with it. It is static.
     """
 
     means: Float[Array, "n 3"]
-    quats: Float[Array, "n 4"]  # wxyz, of any nonzero length
+    quats: Float[Array, "n 4"]
     log_scales: Float[Array, "n 3"]
     opacity_logits: Float[Array, "n"]
-    sh: Float[Array, "n k 3"]  # K is 1, 4, 9, 16 or 25
+    sh: Float[Array, "n k 3"]
+    primitive: Primitive = dataclasses.field(default="gaussian", metadata={"static": True})
+    antialias: bool = dataclasses.field(default=False, metadata={"static": True})
 
     # Otherwise Python would iterate through __getitem__, a Gaussian at a time.
     __iter__ = None
+
+    def __post_init__(self) -> None:
+        checks.one_of("primitive", self.primitive, get_args(Primitive))
+        object.__setattr__(self, "antialias", checks.flag("antialias", self.antialias))
+        if self.antialias and self.primitive == "surfel":
+            raise ValueError('primitive="surfel" has a filter of its own, so it takes no antialias')
 
     @property
     def count(self) -> int:
@@ -81,7 +101,7 @@ class Gaussians:
 
     @staticmethod
     def concatenate(scenes: Iterable[Gaussians]) -> Gaussians:
-        """Joins scenes in order. Lower SH degrees are padded with zeros, which changes no colour."""
+        """Joins scenes that are drawn alike. Lower SH degrees are padded with zeros, which changes no colour."""
         if isinstance(scenes, Gaussians):
             raise TypeError("scenes must be a list of Gaussians, got one Gaussians")
         scenes = list(scenes)
@@ -89,6 +109,12 @@ class Gaussians:
             raise ValueError("scenes must hold at least one Gaussians, got none")
         for scene in scenes:
             check_gaussians(scene)
+        for name in ("primitive", "antialias"):
+            if len(values := dict.fromkeys(getattr(scene, name) for scene in scenes)) > 1:
+                raise ValueError(
+                    f"scenes must agree in {name}, got {' and '.join(map(repr, values))}. "
+                    f"To draw one as the others are drawn, use scene.replace({name}=...)"
+                )
         return _concatenate(scenes)
 
     @classmethod
@@ -159,6 +185,9 @@ class Gaussians:
             np.full(count, opacity, dtype),
             sh,
         )
+
+
+ARRAYS = tuple(field.name for field in dataclasses.fields(Gaussians) if not field.metadata.get("static"))
 
 
 @jax.jit

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 from jax import Array
 
 from jaxgs._common import checks
 from jaxgs._dispatch.support import Autodiff
 from jaxgs.scene.camera import Camera
+from jaxgs.scene.gaussians import Primitive
 from jaxgs.splatting.compositing import Thresholds
-
-Primitive = Literal["gaussian", "surfel"]
 
 MAX_SIDE = 2**15  # pixels; tile and pixel indices then fit in int32
 MAX_CAPACITY = 2**28  # pairs; positions in a list then stay far from the int32 limit
@@ -43,14 +42,10 @@ class RenderOptions(NamedTuple):
 
     def drawing(self, primitive: Primitive, geometry: bool, camera: Camera) -> RenderOptions:
         """These options with a primitive and `geometry`, if the camera and the others allow it."""
-        checks.one_of("primitive", primitive, get_args(Primitive))
-        if primitive == "surfel":
-            if camera.model != "pinhole" or not camera.is_simple:
-                extra = "distortion" if camera.distortion is not None else "viewmat_end"
-                got = f"one with {extra}" if camera.model == "pinhole" else f'the model "{camera.model}"'
-                raise ValueError(f'primitive="surfel" needs an undistorted pinhole camera, got {got}')
-            if self.antialias:
-                raise ValueError('primitive="surfel" has a filter of its own, so it takes no antialias')
+        if primitive == "surfel" and (camera.model != "pinhole" or not camera.is_simple):
+            extra = "distortion" if camera.distortion is not None else "viewmat_end"
+            got = f"one with {extra}" if camera.model == "pinhole" else f'the model "{camera.model}"'
+            raise ValueError(f'primitive="surfel" needs an undistorted pinhole camera, got {got}')
         near = camera.near if primitive == "surfel" else 0.0
         return self._replace(primitive=primitive, geometry=checks.flag("geometry", geometry), near=near)
 

@@ -16,8 +16,8 @@ from jaxgs._dispatch.registry import Plan
 from jaxgs._dispatch.support import Autodiff, Implementation
 from jaxgs.scene import harmonics
 from jaxgs.scene.camera import Camera, check_camera
-from jaxgs.scene.gaussians import Gaussians, check_gaussians
-from jaxgs.splatting.options import Primitive, RenderOptions
+from jaxgs.scene.gaussians import Gaussians, Primitive, check_gaussians
+from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.screen import Rendering, choose, to_pictures, to_screen
 
 if TYPE_CHECKING:
@@ -34,13 +34,13 @@ def render(
     active: Bool[Array, "n"] | None = None,
     probe: Float[Array, "n 4"] | None = None,
     sh_degree: int | None = None,
-    antialias: bool = False,
+    antialias: bool | None = None,
     alpha_min: float = 1 / 255,
     transmittance_min: float = 1e-4,
     capacity: int | None = None,
     implementation: Implementation | None = None,
     autodiff: Autodiff = "reverse",
-    primitive: Primitive = "gaussian",
+    primitive: Primitive | None = None,
     geometry: bool = False,
 ) -> Rendering:
     """Renders Gaussians, differentiably in them, the camera, `features` and `background`.
@@ -56,7 +56,7 @@ def render(
             then the sum over pixels of that gradient's absolute value.
         sh_degree: The highest degree of the spherical harmonics to use; all by default.
         antialias: Fades a Gaussian by as much as the 0.3 pixel² of blur enlarged it: its opacity is
-            multiplied by sqrt(det before the blur / det after it).
+            multiplied by sqrt(det before the blur / det after it). By default it is the scene's own.
         alpha_min: A smaller alpha counts as 0.
         transmittance_min: A pixel stops once it lets less than this through.
         capacity: The most (tile, Gaussian) pairs that are listed at a time, up to 2²⁸; by default it follows
@@ -66,7 +66,7 @@ def render(
         autodiff: `"forward"` allows `jvp` and `jacfwd` in place of `grad`. It needs `"xla"`, which is then
             the default, or `"reference"`, and takes no `probe`.
         primitive: `"surfel"` draws each as a flat disc in the plane of its first two axes, as in 2D Gaussian
-            splatting. It needs an undistorted pinhole, and takes no `antialias`.
+            splatting. It needs an undistorted pinhole, and takes no `antialias`. By default it is the scene's own.
         geometry: Also gives normals, the median depth and the depth's variance.
 
     Returns:
@@ -87,6 +87,7 @@ def render(
         ([0.8, 0.0, 0.2], 2.0)
     """
     shapes, sh_degree = check_scene(gaussians, features, active, sh_degree)
+    gaussians, primitive, antialias = split_drawing(gaussians, primitive, antialias)
     check_camera(camera)
     if probe is not None:
         shapes.check("probe", probe, "N 4")
@@ -103,6 +104,20 @@ def render(
     implementation = implementation_for(implementation, shapes["N"])
     plan = choose(implementation, checks.float_dtype(*jax.tree.leaves((gaussians, camera, features))), options)
     return _render(plan, options, gaussians, camera, background, features, active, probe)
+
+
+def split_drawing(
+    gaussians: Gaussians, primitive: Primitive | None, antialias: bool | None
+) -> tuple[Gaussians, Primitive, bool]:
+    """The scene's arrays, and how to draw them: as the keywords say, or else as the scene does.
+
+    The arrays come with default static fields, so that the back ends' gradients need not copy them.
+    """
+    primitive = gaussians.primitive if primitive is None else primitive
+    if antialias is None:
+        antialias = gaussians.antialias and primitive != "surfel"
+    drawn = gaussians.replace(primitive=primitive, antialias=antialias)  # this checks them
+    return gaussians.replace(primitive="gaussian", antialias=False), drawn.primitive, drawn.antialias
 
 
 def check_scene(

@@ -25,10 +25,11 @@ from jaxgs._dispatch.registry import Plan
 from jaxgs._dispatch.support import Implementation
 from jaxgs.scene import Camera, Gaussians
 from jaxgs.scene.camera import check_lens
+from jaxgs.scene.gaussians import Primitive
 from jaxgs.splatting.backends import BACKENDS
-from jaxgs.splatting.options import Primitive, RenderOptions
+from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives.gaussian import Splat
-from jaxgs.splatting.rendering import check_scene
+from jaxgs.splatting.rendering import check_scene, split_drawing
 from jaxgs.splatting.screen import Rendering, Screen, choose, to_pictures, to_screen
 
 if TYPE_CHECKING:
@@ -78,12 +79,12 @@ def render_sharded(
     active: Bool[Array, "n"] | None = None,
     probe: Float[Array, "b n 4"] | None = None,
     sh_degree: int | None = None,
-    antialias: bool = False,
+    antialias: bool | None = None,
     alpha_min: float = 1 / 255,
     transmittance_min: float = 1e-4,
     capacity: int | None = None,
     implementation: Implementation | None = None,
-    primitive: Primitive = "gaussian",
+    primitive: Primitive | None = None,
     geometry: bool = False,
 ) -> Rendering:
     """`render` for each of B cameras, with no device holding more than its share of the Gaussians.
@@ -112,6 +113,7 @@ def render_sharded(
         [0.8, 0.8]
     """
     shapes, sh_degree = check_scene(gaussians, features, active, sh_degree)
+    gaussians, primitive, antialias = split_drawing(gaussians, primitive, antialias)
     if not isinstance(cameras, Camera):
         raise TypeError(f"cameras must be one jaxgs.Camera with stacked matrices, got {type(cameras).__name__}")
     shapes.check("viewmat", cameras.viewmat, "B 4 4")

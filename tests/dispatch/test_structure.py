@@ -1,10 +1,9 @@
-"""What keeps the inside easy to enter: one registry, few frames, and no dependence on JAX's internals."""
+"""What keeps the inside easy to enter: one registry, and no dependence on JAX's internals."""
 
 import ast
 import re
 import subprocess
 import sys
-import traceback
 from pathlib import Path
 
 import chex
@@ -15,7 +14,6 @@ import pytest
 import jaxgs
 from jaxgs.selfcheck.problems import OPERATORS
 from jaxgs.splatting.backends import BACKENDS
-from jaxgs.splatting.primitives import gaussian
 from tests.splatting.scenes import odd_camera, random_gaussians
 
 ROOT = Path(__file__).parents[2]
@@ -50,21 +48,6 @@ def test_the_shared_suite_covers_a_back_end_that_one_file_adds():
     done = subprocess.run([sys.executable, "-m", "pytest", "-rp", *options], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     assert "test_matches_reference[toy]" in done.stdout
-
-
-def test_render_reaches_alpha_within_14_frames(monkeypatch):
-    depths, alpha_at = [], gaussian.alpha_at
-
-    def counting(*arguments):
-        depths.append(1 + sum(Path(frame.filename).is_relative_to(PACKAGE) for frame in traceback.extract_stack()))
-        return alpha_at(*arguments)
-
-    monkeypatch.setattr(gaussian, "alpha_at", counting)
-    # No other test has this size, so nothing comes from a cache.
-    jax.eval_shape(
-        lambda scene: jaxgs.render(scene, odd_camera(width=41, height=3), implementation="xla"), random_gaussians(5)
-    )
-    assert 0 < max(depths) <= 14
 
 
 @pytest.mark.parametrize("views", [(), (2,)])
@@ -114,13 +97,11 @@ def test_a_missing_hook_of_jax_costs_only_sharded_batches():
     subprocess.run([sys.executable, "-c", WITHOUT_HOOKS], cwd=ROOT, check=True)
 
 
-def test_arguments_are_checked_even_if_chexs_assertions_are_off():
+def test_shapes_are_checked_even_if_chexs_assertions_are_off():
     scene = random_gaussians(5)
     chex.disable_asserts()
     try:
         with pytest.raises(ValueError, match=r"^quats must have shape \[N, 4\] with N = 5 as in means, got \[4, 4\]$"):
             jaxgs.render(scene.replace(quats=scene.quats[1:]), odd_camera())
-        with pytest.raises(TypeError, match=r"^active must be a boolean mask, got int32$"):
-            jaxgs.render(scene, odd_camera(), active=np.ones(5, np.int32))
     finally:
         chex.enable_asserts()

@@ -1,13 +1,12 @@
 """The rules of `render`: its options, its gradients, and what it culls."""
 
-import dataclasses
-
 import jax
 import numpy as np
 import pytest
 from jax.test_util import check_grads
 
 import jaxgs
+from jaxgs.scene.gaussians import ARRAYS
 from tests.present import GPU_KERNEL
 from tests.splatting.scenes import (
     END_TO_END,
@@ -92,7 +91,7 @@ def test_the_probe_is_the_gradient_of_screen_positions():
 
 
 def bad_values():
-    fields = [field.name for field in dataclasses.fields(jaxgs.Gaussians)]
+    fields = list(ARRAYS)
     for field in [*fields, "features"]:
         for value in (np.nan, np.inf, -np.inf):
             if (field, value) not in [("opacity_logits", np.inf), ("log_scales", -np.inf)]:

@@ -8,7 +8,6 @@ argument says whether it is lowered for a CPU.
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, get_args
 
@@ -16,16 +15,13 @@ from jax import Array
 
 from jaxgs.scene import lenses
 from jaxgs.scene.camera import Camera, Model
-from jaxgs.scene.gaussians import Gaussians
+from jaxgs.scene.gaussians import ARRAYS, Gaussians
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives.gaussian import SPLAT
 from jaxgs.splatting.primitives.surfel import Surfel
 
 Images = list[Array]  # one for each array of values, then alpha and T; all with a channel axis
 Gradients = tuple[Array, list[Array], Array]  # of the splats and the values, then the probe's absolute sums
-
-
-FIELDS = tuple(field.name for field in dataclasses.fields(Gaussians))
 
 
 def projected_shapes(options: RenderOptions, count: int) -> dict[str, tuple[int, ...]]:
@@ -39,7 +35,7 @@ def projected_shapes(options: RenderOptions, count: int) -> dict[str, tuple[int,
 def scene_arrays(gaussians: Gaussians, camera: Camera) -> dict[str, Any]:
     """The inputs of the first half, by the names that the C++ and CUDA kernels know."""
     of_camera = {"viewmat": camera.viewmat, "intrinsics": camera.K, "optics": lenses.for_kernels(camera)}
-    return {name: getattr(gaussians, name) for name in FIELDS} | of_camera
+    return {name: getattr(gaussians, name) for name in ARRAYS} | of_camera
 
 
 def kind_settings(options: RenderOptions, camera: Camera) -> dict[str, int]:

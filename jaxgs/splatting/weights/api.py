@@ -23,7 +23,7 @@ from jaxgs.splatting.backends import BACKENDS as RENDERERS
 from jaxgs.splatting.backends.record import Renderer
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.projection import Projection
-from jaxgs.splatting.rendering import check_scene
+from jaxgs.splatting.rendering import check_scene, split_drawing
 from jaxgs.splatting.screen import to_screen
 from jaxgs.splatting.weights import reference
 from jaxgs.splatting.weights.backends import BACKENDS, Weigh
@@ -52,7 +52,7 @@ def contributions(
     values: Float[Array, "h w f"] | None = None,
     active: Bool[Array, "n"] | None = None,
     sh_degree: int | None = None,
-    antialias: bool = False,
+    antialias: bool | None = None,
     alpha_min: float = 1 / 255,
     transmittance_min: float = 1e-4,
     capacity: int | None = None,
@@ -81,6 +81,9 @@ def contributions(
         ([0.8, 0.1], 0, -1)
     """
     _, sh_degree = check_scene(gaussians, None, active, sh_degree)
+    gaussians, primitive, antialias = split_drawing(gaussians, None, antialias)
+    if primitive != "gaussian":
+        raise ValueError(f'gaussians must have primitive="gaussian" for contributions, got "{primitive}"')
     check_camera(camera)
     if values is not None:
         checks.Shapes().check("values", values, f"{camera.height} {camera.width} F")

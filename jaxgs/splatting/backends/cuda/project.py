@@ -10,8 +10,8 @@ from jax import Array, ShapeDtypeStruct
 from jaxgs._cuda.launch import launch
 from jaxgs._cuda.source import Kernel
 from jaxgs.scene.camera import Camera
-from jaxgs.scene.gaussians import Gaussians
-from jaxgs.splatting.backends.record import FIELDS, kind_settings, projected_shapes, scene_arrays
+from jaxgs.scene.gaussians import ARRAYS, Gaussians
+from jaxgs.splatting.backends.record import kind_settings, projected_shapes, scene_arrays
 from jaxgs.splatting.options import RenderOptions
 
 _THREADS = 128  # their harmonics of degree 4 take 38 of a block's 48 KB of shared memory
@@ -45,7 +45,7 @@ def backward(
         "d_colors": d_colors,
         "d_depths": d_depths,
     }
-    outputs = {f"d_{name}": ShapeDtypeStruct(inputs[name].shape, jnp.float32) for name in FIELDS}
+    outputs = {f"d_{name}": ShapeDtypeStruct(inputs[name].shape, jnp.float32) for name in ARRAYS}
     outputs["d_camera"] = ShapeDtypeStruct((kernel.blocks * _THREADS // 32 * camera_moves, _CAMERA_SUMS), jnp.float32)
     *d_fields, d_camera_by_warp = launch(kernel, inputs, outputs, emulate=on_cpu).values()
 

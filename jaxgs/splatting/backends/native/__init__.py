@@ -8,9 +8,8 @@ from jaxgs._dispatch.registry import Backend
 from jaxgs._native import library
 from jaxgs._native.library import floats, integers
 from jaxgs.scene.camera import Camera
-from jaxgs.scene.gaussians import Gaussians
+from jaxgs.scene.gaussians import ARRAYS, Gaussians
 from jaxgs.splatting.backends.record import (
-    FIELDS,
     Gradients,
     Images,
     Projector,
@@ -57,7 +56,7 @@ def _project_backward(
     inputs = scene | {"radii": radii, "d_splats": d_splats, "d_colors": d_colors, "d_depths": d_depths}
     outputs = {f"d_{name}": floats(*array.shape) for name, array in scene.items() if name != "optics"}
     results = library.call("project_backward", inputs, outputs, **_projection_settings(options, camera))
-    d_gaussians = Gaussians(**{name: results[f"d_{name}"] for name in FIELDS})
+    d_gaussians = Gaussians(**{name: results[f"d_{name}"] for name in ARRAYS})
     return d_gaussians, camera.replace(viewmat=results["d_viewmat"], K=results["d_intrinsics"])
 
 
