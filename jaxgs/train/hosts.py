@@ -7,6 +7,7 @@ import os
 import secrets
 import sys
 import time
+import warnings
 import zlib
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxgs._common import checks
+from jaxgs._dispatch import primitives
 
 _HEARTBEAT_SECONDS = 30  # of silence from one process, after which JAX ends the others
 _GRACE_SECONDS = 3  # for the others to tell of the same error, before the loss of process 0 aborts them
@@ -37,8 +39,6 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
         checks.static_int("--process-id", process_id, 0, checks.static_int("--processes", processes, 1) - 1)
     # JAX would listen on every interface, whatever the address.
     address = coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
-    if address and _is_loopback(address):
-        os.environ.setdefault("NCCL_SOCKET_IFNAME", "=lo")  # GPUs exchange through sockets of their own
     # That service takes SIGTERM as a notice for the program to act on, and the process would run on.
     jax.config.update("jax_enable_preemption_service", False)
     try:
@@ -57,6 +57,8 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
             f"cannot start the coordinator at {coordinator or 'its address'}: "
             f"is that an address of process 0's machine, and is the port free? ({error})"
         ) from None
+    if address and _is_loopback(host := address.rpartition(":")[0].strip("[]")):
+        _keep_collectives_on(host)
     if jax.default_backend() == "cpu":
         # On JAX 0.12.1, CPUs deadlock unless their programs agree in every detail: in whether they came from the
         # cache, which only process 0 fills, and in the call stacks that they were traced from.
@@ -65,9 +67,18 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
     wait()  # CPUs allow only 30 s for their first exchange, and loading may put them further apart than that
 
 
-def _is_loopback(address: str) -> bool:
-    """Whether HOST:PORT can be reached only from this machine."""
-    host = address.rpartition(":")[0].strip("[]")
+def _keep_collectives_on(loopback: str) -> None:
+    """The devices exchange arrays through sockets of their own, which would listen on an outside address."""
+    os.environ.setdefault("NCCL_SOCKET_IFNAME", "=lo")
+    if jax.config.values["jax_cpu_collectives_implementation"] != "gloo":
+        return
+    if isinstance(collectives := primitives.load("collectives"), str):
+        warnings.warn(f"{collectives}, so Gloo listens on the address of this machine's name", stacklevel=3)
+    else:
+        collectives.listen_on(loopback)
+
+
+def _is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

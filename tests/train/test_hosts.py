@@ -31,11 +31,14 @@ for number in os.listdir("/dev/fd"):
     with contextlib.suppress(OSError), socket.socket(fileno=os.dup(int(number))) as own:
         if own.family != socket.AF_UNIX and own.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
             listening.append("%s:%d" % own.getsockname()[:2])
-assert (sys.argv[2] in [each.removeprefix("::ffff:") for each in listening]) == train.hosts.leads(), listening
-assert not any(each.startswith(("0.0.0.0:", ":::")) for each in listening), listening
+listening = [each.removeprefix("::ffff:") for each in listening]
+assert (sys.argv[2] in listening) == train.hosts.leads(), listening
+assert {each.rpartition(":")[0] for each in listening} == {sys.argv[2].rpartition(":")[0]}, listening
 options = train.Options(**scenes.OPTIONS, batch=2)
 scenes.assert_close(scenes.first_step(options, jax.devices()), scenes.first_step_by_hand(options))
 """
+# Gloo would take 127.0.0.1 by itself wherever the machine's name stands for that. Only Linux has further addresses.
+HOST = "127.0.0.2" if sys.platform == "linux" else "127.0.0.1"
 COMMAND = ["-m", "jaxgs", "train", "data", "-o", "run"]
 # Gloo connects the processes and says so in these pieces. Its threads print at once, so the pieces come in any order.
 GLOO = re.compile(r"\[Gloo\] Rank | is connected to | peer ranks\. |Expected number of connected peer ranks is : |\d")
@@ -46,8 +49,8 @@ def launch(tmp_path):
     """Starts two processes, whose `said()` is what they have printed. Arguments may differ as `(first, second)`."""
 
     def start(*arguments, slurm=False):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            address = f"127.0.0.1:{free.getsockname()[1]}"
+        with socket.create_server((HOST, 0)) as free:
+            address = f"{HOST}:{free.getsockname()[1]}"
         environment = {name: value for name, value in os.environ.items() if "_proxy" not in name.lower()} | {
             "JAX_PLATFORMS": "cpu",
             "JAX_NUM_CPU_DEVICES": "2",
