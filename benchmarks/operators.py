@@ -12,13 +12,13 @@ from benchmarks import calc_render, sort
 from benchmarks import perception_inputs as inputs
 from jaxgs import perception, train
 from jaxgs._dispatch.registry import Registry
+from jaxgs.losses.similarity.backends import BACKENDS as SIMILARITY
 from jaxgs.perception.occupancy.backends import BACKENDS as OCCUPANCY
 from jaxgs.perception.pooling.backends import BACKENDS as POOLING
 from jaxgs.perception.sampling.backends import BACKENDS as SAMPLING
 from jaxgs.perception.voxels.backends import BACKENDS as VOXELS
 from jaxgs.tiles.render.backends import BACKENDS as TILE_RENDER
 from jaxgs.tiles.sort.backends import BACKENDS as TILE_SORT
-from jaxgs.train.similarity.backends import BACKENDS as SIMILARITY
 
 
 class Case(NamedTuple):

@@ -23,7 +23,7 @@ from benchmarks.timing import compile_timed, interleave, print_table
 from jaxgs import train
 from jaxgs.io import Dataset, View, pictures
 from jaxgs.scene import framing
-from jaxgs.train.frames import position
+from jaxgs.train.data.frames import position
 
 MIN_PSNR, MAX_DEGREES = 30, 0.1
 

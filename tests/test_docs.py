@@ -9,7 +9,7 @@ import jax
 import pytest
 
 import jaxgs
-from jaxgs import perception, tiles, train
+from jaxgs import losses, perception, tiles
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,9 +21,7 @@ def python_of(page):
 
 def public_operators():
     """Each once, by name. Classes that only hold data are left out, and so are modules."""
-    public = [getattr(module, name) for module in (jaxgs, tiles, perception) for name in module.__all__]
-    public += [value for name in train.__all__ if inspect.getmodule(value := getattr(train, name)) is train.losses]
-    public.append(train.ssim)
+    public = [getattr(module, name) for module in (jaxgs, tiles, perception, losses) for name in module.__all__]
     called = [each for each in public if ("__call__" in vars(each) if inspect.isclass(each) else callable(each))]
     return {each.__name__: each for each in called}
 

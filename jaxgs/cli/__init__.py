@@ -12,7 +12,7 @@ import jax
 from jaxgs._common import extras
 from jaxgs.cli import cache
 from jaxgs.io import FormatWarning
-from jaxgs.train import hosts
+from jaxgs.train.run import hosts
 
 COMMANDS = (
     "demo",

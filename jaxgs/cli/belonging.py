@@ -13,7 +13,7 @@ from jaxgs.io.scenes import origins
 from jaxgs.io.scenes.api import load_with_settings
 from jaxgs.scene import Gaussians, rays
 from jaxgs.scene.gaussians import is_drawable
-from jaxgs.train import outputs
+from jaxgs.train.run import outputs
 
 _TRAINED_NAMES = (outputs.SCENE, "point_cloud.ply")  # what jaxgs and the original 3DGS code call their results
 _SAMPLES = 2000  # Gaussians; enough for a share

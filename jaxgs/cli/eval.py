@@ -17,7 +17,8 @@ from jaxgs.io.files import replacing
 from jaxgs.io.ledger import Ledger
 from jaxgs.io.scenes.api import load_with_settings
 from jaxgs.io.scenes.origins import origin_file
-from jaxgs.train import Frame, Options, evaluate, figures, loading, outputs, read_origin, summarize
+from jaxgs.train import Frame, Options, evaluate, read_origin, summarize
+from jaxgs.train.run import figures, loading, outputs
 
 _SCORES = "scores.json"
 _TURNED = 2  # degrees; refining poses turns most cameras by less

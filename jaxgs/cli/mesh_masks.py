@@ -12,7 +12,8 @@ from jaxgs.cli.scenes import Scene
 from jaxgs.io import FormatWarning, View, datasets
 from jaxgs.io.captures.capture import Reading
 from jaxgs.scene import Camera
-from jaxgs.train import Options, loading, outputs
+from jaxgs.train import Options
+from jaxgs.train.run import loading, outputs
 
 _LEVELS = 4  # a photo lies at most this many folders down in its data set
 _OPAQUE = 128

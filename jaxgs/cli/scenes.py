@@ -19,8 +19,8 @@ from jaxgs.io.scenes import origins, vertical
 from jaxgs.io.scenes.api import load_with_settings
 from jaxgs.io.scenes.positions import NeedsOrigin
 from jaxgs.scene import Camera, Gaussians, framing, ground, upright, viewpoints
-from jaxgs.splatting.options import Primitive
-from jaxgs.train import outputs
+from jaxgs.scene.gaussians import Primitive
+from jaxgs.train.run import outputs
 
 _ROUNDING = 1e-5  # more than float32 changes a rotation by
 

@@ -16,10 +16,11 @@ from jaxgs._common import checks, extras
 from jaxgs.cli.options import Count, Output, parse_color
 from jaxgs.cli.progress import Bar
 from jaxgs.cli.scenes import scene_file
-from jaxgs.splatting.options import Primitive
-from jaxgs.train import Progress, Run, hosts, loop, outputs
-from jaxgs.train.options import DepthSource, Exposure, StrategyName
-from jaxgs.train.runs import Stopped
+from jaxgs.scene.gaussians import Primitive
+from jaxgs.train import Progress, Run, loop
+from jaxgs.train.run import hosts, outputs
+from jaxgs.train.run.options import DepthSource, Exposure, StrategyName
+from jaxgs.train.run.run import Stopped
 from jaxgs.viewer import Viewer
 
 _VIEW_SECONDS = 2.0  # between the states that the viewer is given; drawing them takes time from training

@@ -13,8 +13,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgs.scene import Camera, Gaussians, depth_to_points, rays, rotations
+from jaxgs.scene.gaussians import Primitive
 from jaxgs.splatting import screen
-from jaxgs.splatting.options import Primitive, RenderOptions
+from jaxgs.splatting.options import RenderOptions
 
 _TRUNCATION = 4  # voxels; a depth says nothing of what lies further behind it
 _SOLID = 0.5  # under this alpha, a pixel has no surface

@@ -16,9 +16,8 @@ from jaxgs.editing import fusion
 from jaxgs.editing.fusion import Surface
 from jaxgs.scene import Camera, Gaussians
 from jaxgs.scene.camera import check_camera, without_scale
-from jaxgs.scene.gaussians import check_gaussians
-from jaxgs.splatting.options import Primitive
-from jaxgs.train.frames import thinned
+from jaxgs.scene.gaussians import Primitive, check_gaussians
+from jaxgs.train.data.frames import thinned
 
 MAX_VOXELS = 2**29  # every view visits every voxel, so this bounds the time
 _SLAB_VOXELS = 257**3  # they take about 10 bytes each; the default grid is one slab, as each slab draws all views

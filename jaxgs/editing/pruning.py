@@ -12,10 +12,9 @@ from jaxgs._common import checks, extras
 from jaxgs.editing.refitting import refitted
 from jaxgs.scene import Camera, Gaussians
 from jaxgs.scene.camera import without_scale
-from jaxgs.scene.gaussians import check_gaussians, is_drawable
+from jaxgs.scene.gaussians import Primitive, check_gaussians, is_drawable
 from jaxgs.scene.viewpoints import subject_distances
 from jaxgs.splatting import contributions, render
-from jaxgs.splatting.options import Primitive
 
 _FAINT = 0.01  # a Gaussian whose weight stays under this changes no pixel by more than three levels of 255
 _OPAQUE_LOGIT = 5.0

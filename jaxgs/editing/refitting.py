@@ -11,7 +11,7 @@ from jaxgs.io import Dataset, View, pictures
 from jaxgs.scene import Camera, Gaussians
 from jaxgs.scene.gaussians import Primitive
 from jaxgs.splatting import render
-from jaxgs.train.frames import thinned
+from jaxgs.train.data.frames import thinned
 
 _MOST_VIEWS = 200  # all their pictures are in memory
 _STEPS_A_VIEW, _FEWEST_STEPS = 5, 150

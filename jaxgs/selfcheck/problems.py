@@ -14,6 +14,7 @@ from jaxgs import perception, splatting, tiles, train
 from jaxgs._cuda import device
 from jaxgs._dispatch import cards
 from jaxgs._dispatch.registry import Backend, Registry
+from jaxgs.losses.similarity.backends import BACKENDS as SIMILARITIES
 from jaxgs.perception.occupancy.backends import BACKENDS as OCCUPANCIES
 from jaxgs.perception.pooling.backends import BACKENDS as POOLINGS
 from jaxgs.perception.sampling.backends import BACKENDS as SAMPLERS
@@ -25,7 +26,6 @@ from jaxgs.splatting.surfaces.backends import BACKENDS as SURFACES
 from jaxgs.splatting.weights.backends import BACKENDS as WEIGHERS
 from jaxgs.tiles.render.backends import BACKENDS as COMPOSITORS
 from jaxgs.tiles.sort.backends import BACKENDS as SORTS
-from jaxgs.train.similarity.backends import BACKENDS as SIMILARITIES
 
 _WIDTH, _HEIGHT, _GAUSSIANS = 90, 60, 320  # the dense references bound these
 _PIXELS = np.indices((_WIDTH, _HEIGHT)).reshape(2, -1) + 0.5

@@ -1,29 +1,29 @@
 """Training a scene on posed photos: small pure pieces, and a `Run` that puts them together."""
 
 from jaxgs.io.scenes.origins import read_origin
-from jaxgs.train.batches import Batches
-from jaxgs.train.checkpoints import Checkpoints
-from jaxgs.train.classic import Classic
+from jaxgs.losses.photometric import l1, over, photometric_loss, psnr, ssim
 from jaxgs.train.config import Batch, Config, State
-from jaxgs.train.depth import Depth, PointDepth
-from jaxgs.train.evaluation import Score, evaluate, summarize
-from jaxgs.train.exposure import BilateralGrid, Gain
-from jaxgs.train.frames import Frame
-from jaxgs.train.hosts import connect
+from jaxgs.train.data.batches import Batches
+from jaxgs.train.data.frames import Frame
+from jaxgs.train.data.start import default_budget, initial_gaussians
 from jaxgs.train.loop import Diverged, fit
-from jaxgs.train.losses import l1, over, photometric_loss, psnr, ssim
-from jaxgs.train.mcmc import MCMC
 from jaxgs.train.optimizer import Rates, make_optimizer
-from jaxgs.train.options import Options
 from jaxgs.train.poses import Alignment, PoseRefinement, Poses, corrected
-from jaxgs.train.runs import Progress, Run
+from jaxgs.train.run.checkpoints import Checkpoints
+from jaxgs.train.run.evaluation import Score, evaluate, summarize
+from jaxgs.train.run.hosts import connect
+from jaxgs.train.run.options import Options
+from jaxgs.train.run.run import Progress, Run
 from jaxgs.train.sharding import spread
-from jaxgs.train.slots import Events, Model
-from jaxgs.train.start import default_budget, initial_gaussians
-from jaxgs.train.steps import densify, init, state_shardings, train_step
-from jaxgs.train.strategy import Strategy
-from jaxgs.train.surfaces import DepthDistortion, NormalConsistency
-from jaxgs.train.terms import Parameters, Term
+from jaxgs.train.step import densify, init, state_shardings, train_step
+from jaxgs.train.strategies.classic import Classic
+from jaxgs.train.strategies.interface import Strategy
+from jaxgs.train.strategies.mcmc import MCMC
+from jaxgs.train.strategies.slots import Events, Model
+from jaxgs.train.terms.depth import Depth, PointDepth
+from jaxgs.train.terms.exposure import BilateralGrid, Gain
+from jaxgs.train.terms.interface import Parameters, Term
+from jaxgs.train.terms.surfaces import DepthDistortion, NormalConsistency
 
 __all__ = [
     "MCMC",

@@ -13,14 +13,14 @@ from jax.sharding import Mesh
 from jaxgs._common import checks, tuples
 from jaxgs._dispatch.support import Implementation
 from jaxgs.scene import Camera
-from jaxgs.splatting.options import Primitive
+from jaxgs.scene.gaussians import Primitive
 from jaxgs.splatting.sharded import VIEWS, check_mesh
 from jaxgs.train import learning, sharding
 from jaxgs.train.optimizer import Rates
 from jaxgs.train.poses import Poses
-from jaxgs.train.slots import Events, Model
-from jaxgs.train.strategy import Strategy
-from jaxgs.train.terms import Parameters, Term
+from jaxgs.train.strategies.interface import Strategy
+from jaxgs.train.strategies.slots import Events, Model
+from jaxgs.train.terms.interface import Parameters, Term
 
 
 @dataclasses.dataclass(frozen=True)

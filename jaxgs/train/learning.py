@@ -12,8 +12,8 @@ from jax import Array
 
 from jaxgs.scene import Gaussians
 from jaxgs.train import optimizer
-from jaxgs.train.slots import Learned
-from jaxgs.train.terms import Parameters, Term
+from jaxgs.train.strategies.slots import Learned
+from jaxgs.train.terms.interface import Parameters, Term
 
 _VIEW_DECAY = 0.5  # Adam's β₁ for a view's row: a whole epoch passes between its gradients, so they age fast
 

@@ -14,11 +14,12 @@ from jax import Array
 
 from jaxgs._common import checks
 from jaxgs.io.datasets import View
-from jaxgs.train import learning, precompiler, slots
-from jaxgs.train.batches import Batches
+from jaxgs.train import learning, precompiler
 from jaxgs.train.config import Config, State
-from jaxgs.train.steps import densify, train_step
-from jaxgs.train.strategy import MIN_OPACITY
+from jaxgs.train.data.batches import Batches
+from jaxgs.train.step import densify, train_step
+from jaxgs.train.strategies import slots
+from jaxgs.train.strategies.interface import MIN_OPACITY
 
 LAG = 4  # steps that the commands keep queued on the device
 _MAX_BROKEN = 0.01  # a strategy replaces the odd Gaussian that overflows; more of them mean divergence

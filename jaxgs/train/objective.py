@@ -10,13 +10,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxgs import losses
+from jaxgs.losses.photometric import masked
 from jaxgs.scene import Gaussians
 from jaxgs.splatting import Rendering, render, render_sharded
 from jaxgs.splatting.sharded import VIEWS, each_view
-from jaxgs.train import losses
 from jaxgs.train.config import Batch, Config
 from jaxgs.train.poses import Alignment
-from jaxgs.train.terms import Parameters
+from jaxgs.train.terms.interface import Parameters
 
 _TALLY = ""  # stands among the terms' names for the channels of `Variables.tally`
 
@@ -118,7 +119,7 @@ def _judge(
         image = term.image(parameters[term.name], image, view)
     image += behind
     if mask is not None:
-        image, photo = losses.masked(image, photo, mask)
+        image, photo = masked(image, photo, mask)
     loss = losses.photometric_loss(image, photo, config.ssim_weight)
     for term in config.terms:
         added = term.loss(parameters[term.name], dataclasses.replace(drawn, features=channels(term.name)), view)

@@ -18,7 +18,7 @@ from jax import Array, lax
 from jaxgs._common.vectors import cross
 from jaxgs.scene import Camera, depth_images, lenses
 from jaxgs.splatting import Rendering
-from jaxgs.train.frames import has_wide_lens
+from jaxgs.train.data.frames import has_wide_lens
 from jaxgs.train.optimizer import rate_scale
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 
-from jaxgs.train import steps
-from jaxgs.train.batches import Batches
+from jaxgs.train import step as steps
 from jaxgs.train.config import Config, State
+from jaxgs.train.data.batches import Batches
 
 
 def is_worthwhile() -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxgs._common import extras
 from jaxgs.io.captures import decoding
-from jaxgs.train.frames import position
+from jaxgs.train.data.frames import position
 from jaxgs.viewer import texts
 from jaxgs.viewer.stage import Stage
 

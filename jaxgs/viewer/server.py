@@ -19,8 +19,8 @@ from jaxgs._common import checks, extras
 from jaxgs.io import NamedCamera
 from jaxgs.io.cameras import true_up
 from jaxgs.scene import Gaussians, ground, upright
+from jaxgs.scene.gaussians import Primitive
 from jaxgs.scene.upright import Up
-from jaxgs.splatting.options import Primitive
 from jaxgs.viewer import page, standalone, texts
 from jaxgs.viewer.access import GuardedServer
 from jaxgs.viewer.stage import Content, Stage

@@ -14,10 +14,9 @@ from numpy.typing import ArrayLike
 from jaxgs._common import checks
 from jaxgs.io import NamedCamera
 from jaxgs.scene import Camera, Gaussians, framing, upright
-from jaxgs.scene.gaussians import check_gaussians
+from jaxgs.scene.gaussians import Primitive, check_gaussians
 from jaxgs.scene.viewpoints import Viewpoints
 from jaxgs.splatting import Rendering, render
-from jaxgs.splatting.options import Primitive
 
 _FOV_DEGREES = 50.0
 _VERTICAL = math.cos(math.radians(5))  # a view that is nearer to the vertical has no horizon to go by

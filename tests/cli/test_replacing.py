@@ -12,7 +12,7 @@ import jaxgs
 from jaxgs import cli, train
 from jaxgs.io import pictures
 from jaxgs.io.ledger import LEDGER, Ledger
-from jaxgs.train import outputs
+from jaxgs.train.run import outputs
 from tests.io.captures import frame, noise, save, viewmat, write_transforms
 from tests.io.scenes import random_scene
 

@@ -13,7 +13,7 @@ import pytest
 import jaxgs
 from jaxgs import cli
 from jaxgs.io import load_dataset
-from jaxgs.train.frames import position
+from jaxgs.train.data.frames import position
 from jaxgs.viewer import Viewer
 from tests.train import scenes
 

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 import jaxgs
 from jaxgs import cli
 from jaxgs.io import load_cameras
-from jaxgs.train.frames import position
+from jaxgs.train.data.frames import position
 from tests.io import captures
 
 PHOTOS, WIDTH, HEIGHT, FOCAL = 20, 320, 240, 300

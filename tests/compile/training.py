@@ -9,7 +9,8 @@ import numpy as np
 import jaxgs
 from jaxgs import train
 from jaxgs.splatting import make_mesh
-from jaxgs.train import sharding, steps
+from jaxgs.train import sharding
+from jaxgs.train import step as steps
 from tests.compile.rendering import LARGE, SMALL, shaped
 
 COUNT, WIDTH, HEIGHT = 20_000_000, 1920, 1080

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from jaxgs.io import reconstruct
 from jaxgs.io.captures import colmap_inputs, colmap_library, reconstruction, wide
-from jaxgs.train.frames import position
+from jaxgs.train.data.frames import position
 from tests.io.captures import load_with_notes, noise, save
 
 

@@ -11,7 +11,7 @@ from jaxgs import cli
 from jaxgs.io import NamedCamera, load_cameras, save_cameras
 from jaxgs.io.captures import colmap_library
 from jaxgs.scene import synthetic
-from jaxgs.train.frames import locate
+from jaxgs.train.data.frames import locate
 from tests.io.captures import frame, load_with_notes, noise, save, viewmat, write_colmap, write_transforms
 
 FISHEYE = (20, 20, 32, 16, 0.01, -0.002, 0, 0)  # the corners lie over 90 degrees from the axis

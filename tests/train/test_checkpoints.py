@@ -16,7 +16,7 @@ import pytest
 import jaxgs
 from jaxgs import train
 from jaxgs.io import FormatWarning, load_dataset
-from jaxgs.train import fingerprints
+from jaxgs.train.run import fingerprints
 from tests.io import captures
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*cameras lie far from the others")

@@ -5,7 +5,7 @@ import scipy.spatial
 import jaxgs
 from jaxgs import train
 from jaxgs.io import Dataset, FormatWarning, View
-from jaxgs.train import frames
+from jaxgs.train.data import frames
 from tests.io.captures import noise
 
 pytestmark = pytest.mark.filterwarnings("error::jaxgs.io.FormatWarning")

@@ -8,7 +8,8 @@ import pytest
 import jaxgs
 from jaxgs import cli, train
 from jaxgs.io import FormatWarning
-from jaxgs.train import loop, outputs, results
+from jaxgs.train import loop
+from jaxgs.train.run import outputs, results
 from tests.io.captures import frame, noise, save, viewmat, write_transforms
 from tests.io.scenes import to_columns
 

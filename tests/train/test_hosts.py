@@ -32,7 +32,7 @@ for number in os.listdir("/dev/fd"):
         if own.family != socket.AF_UNIX and own.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
             listening.append("%s:%d" % own.getsockname()[:2])
 listening = [each.removeprefix("::ffff:") for each in listening]
-assert (sys.argv[2] in listening) == train.hosts.leads(), listening
+assert (sys.argv[2] in listening) == train.run.hosts.leads(), listening
 assert {each.rpartition(":")[0] for each in listening} == {sys.argv[2].rpartition(":")[0]}, listening
 options = train.Options(**scenes.OPTIONS, batch=2)
 scenes.assert_close(scenes.first_step(options, jax.devices()), scenes.first_step_by_hand(options))

@@ -10,7 +10,10 @@ import pytest
 import jaxgs
 from jaxgs import train
 from jaxgs.io import View
-from jaxgs.train import batches, loop, precompiler, resident, slots, steps
+from jaxgs.train import loop, precompiler
+from jaxgs.train import step as steps
+from jaxgs.train.data import batches, resident
+from jaxgs.train.strategies import slots
 from tests.train import scenes
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from jaxgs import train
 from jaxgs.io import FormatWarning, load_dataset
-from jaxgs.train import depth_checks, loading
+from jaxgs.train.run import depth_checks, loading
 from tests.io import captures
 from tests.train import scenes
 

@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 import jaxgs
 from jaxgs import train
 from jaxgs.io import Dataset, View
-from jaxgs.train import batches, frames
+from jaxgs.train.data import batches, frames
 from tests.train import scenes
 
 
@@ -122,7 +122,7 @@ def test_the_state_keeps_its_types_under_x64(x64, strategy):
 
     def advance():
         state = train.init(config, gaussians, 1)
-        return state, train.steps._update(config, train.train_step(config, state, batch)[0])
+        return state, train.step._update(config, train.train_step(config, state, batch)[0])
 
     before, after = jax.eval_shape(advance)
     assert before == after

@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 
 import jaxgs
 from jaxgs import train
-from jaxgs.train.frames import position
+from jaxgs.train.data.frames import position
 from jaxgs.train.poses import Alignment
 from tests.train import scenes
 

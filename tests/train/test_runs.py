@@ -10,7 +10,7 @@ from PIL import Image
 import jaxgs
 from jaxgs import cli, train
 from jaxgs.io import FormatWarning
-from jaxgs.train import figures
+from jaxgs.train.run import figures
 from tests.train import scenes
 
 pytestmark = pytest.mark.optimized

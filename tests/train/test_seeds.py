@@ -31,7 +31,7 @@ def test_a_scene_is_taken_as_it_is(photos, tmp_path):
 
 def test_a_runs_folder_stands_for_its_scene_and_is_not_overwritten_by_its_own_restart(photos, tmp_path):
     (tmp_path / "first").mkdir()
-    train.outputs.write_options(tmp_path / "first", train.Options())
+    train.run.outputs.write_options(tmp_path / "first", train.Options())
     with pytest.raises(FileNotFoundError, match=r"first/scene\.ply"):
         train.Run(photos, tmp_path / "run", init=tmp_path / "first")
     jaxgs.save(tmp_path / "first/scene.ply", scenes.blobs())
@@ -87,7 +87,7 @@ def test_a_start_that_no_camera_sees_or_that_would_be_deleted_is_refused(photos,
     np.save(tmp_path / "far.npy", POINTS + np.array([0, 1e4, 0]))
     with pytest.raises(ValueError, match=r"far.npy: the cameras see none of its 20 points"):
         train.Run(photos, tmp_path / "run", init=tmp_path / "far.npy")
-    train.outputs.write_options(tmp_path, train.Options())
+    train.run.outputs.write_options(tmp_path, train.Options())
     jaxgs.save(tmp_path / "scene.ply", scenes.blobs())
     with pytest.raises(ValueError, match=r"scene.ply: starting over would delete this file"):
         train.Run(photos, tmp_path, init=tmp_path / "scene.ply", overwrite=True)

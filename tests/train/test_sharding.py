@@ -14,7 +14,8 @@ import jaxgs
 from jaxgs import cli, train
 from jaxgs.io import View
 from jaxgs.splatting import make_mesh
-from jaxgs.train import sharding, steps
+from jaxgs.train import sharding
+from jaxgs.train import step as steps
 from tests.train import scenes
 
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 import jaxgs
 from jaxgs import train
-from jaxgs.train import classic, mcmc, slots
+from jaxgs.train.strategies import classic, mcmc, slots
 
 SLOTS = 2048
 CLASSIC = train.Classic(steps=3000, budget=SLOTS)  # an update every 100 steps up to 1800, and resets at 600 and 1200

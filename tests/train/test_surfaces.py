@@ -14,7 +14,8 @@ from jaxgs import cli, editing, train
 from jaxgs.io import Dataset, FormatWarning, View, load_cameras, pictures
 from jaxgs.io.scenes.api import load_with_settings
 from jaxgs.scene.viewpoints import subject_distances
-from jaxgs.train import poses, surfaces
+from jaxgs.train import poses
+from jaxgs.train.terms import surfaces
 from tests.splatting.scenes import assert_close, odd_camera, random_gaussians
 from tests.splatting.test_lenses import directions, panorama
 

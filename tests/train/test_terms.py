@@ -13,7 +13,8 @@ import pytest
 import jaxgs
 from jaxgs import train
 from jaxgs.io import FormatWarning, View
-from jaxgs.train import batches, sharding
+from jaxgs.train import sharding
+from jaxgs.train.data import batches
 from tests.train import scenes
 
 

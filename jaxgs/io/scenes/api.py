@@ -33,9 +33,8 @@ from jaxgs.io.scenes import (
 )
 from jaxgs.io.scenes.ply_tables import Tables
 from jaxgs.scene import upright
-from jaxgs.scene.gaussians import Gaussians, check_gaussians
+from jaxgs.scene.gaussians import Gaussians, Primitive, check_gaussians
 from jaxgs.scene.upright import Up
-from jaxgs.splatting.options import Primitive
 
 _READABLE = (".ply", ".splat", ".spz", ".sog", ".zip", ".json", ".html", ".glb", ".gltf", ".csv")
 # The longer extension comes first. A value says how the format rounds.

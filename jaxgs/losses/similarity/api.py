@@ -1,0 +1,110 @@
+"""`ssim`: the checks, and the `custom_vjp` around the choice of kernel."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+import jax
+from jax import Array
+from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
+
+from jaxgs._common import checks
+from jaxgs._dispatch.meshes import on_any_mesh
+from jaxgs._dispatch.registry import Choice, Plan
+from jaxgs._dispatch.support import XLA, Implementation
+from jaxgs._dispatch.varying import vary_like
+from jaxgs.losses.similarity import reference, xla
+from jaxgs.losses.similarity.backends import BACKENDS, Similarity
+from jaxgs.losses.similarity.window import WINDOW
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+
+def check_images(image: Array, photo: Array) -> None:
+    """Raises unless both are float images of one shape."""
+    shapes = checks.Shapes()
+    for name, array in (("image", image), ("photo", photo)):
+        shapes.check(name, array, "H W C")
+        checks.holds(name, array, float, " from 0 to 1", ": convert a photo with `over`")
+
+
+def ssim(
+    image: Float[Array, "h w c"],
+    photo: Float[Array, "h w c"],
+    *,
+    implementation: Implementation | None = None,
+    as_map: bool = False,
+) -> Float[Array, ""]:
+    """The structural similarity (Wang et al. 2004), under a Gaussian window 11 wide with sigma 1.5.
+
+    Args:
+        image, photo: Floats from 0 to 1, of one shape, and at least 11 pixels a side.
+        implementation: The kernels to use; by default the platform's own.
+        as_map: Returns `[H−10,W−10,C]`, each window's own value, for weighting or masking. That is always plain JAX.
+
+    Returns:
+        The mean over channels and over the windows that lie wholly inside, as in scikit-image. Code that
+        pads the image with zeros reports slightly different values. It has a reverse-mode gradient only.
+
+    Example:
+        >>> import numpy as np
+        >>> from jaxgs import train
+        >>> dark, grey = np.full((11, 11, 3), 0.25), np.full((11, 11, 3), 0.5)
+        >>> round(train.ssim(grey, grey).item(), 2), round(train.ssim(dark, grey).item(), 2)
+        (1.0, 0.8)
+    """
+    check_images(image, photo)
+    if min(image.shape[:2]) < WINDOW:
+        raise ValueError(f"SSIM needs an image of at least {WINDOW} by {WINDOW} pixels, got {list(image.shape)}")
+    if not image.shape[2]:
+        raise ValueError(f"SSIM needs at least one channel, got {list(image.shape)}")
+    if as_map:
+        checks.one_of("with as_map, implementation", implementation, (None, XLA.name))
+        return _ssim_map(image, photo)
+    return _ssim(BACKENDS.choose(implementation, checks.float_dtype(image, photo)), image, photo)
+
+
+@jax.jit
+@on_any_mesh
+def _ssim_map(image: Array, photo: Array) -> Array:
+    dtype = checks.float_dtype(image, photo)
+    rows = xla.each_window(*vary_like((image.astype(dtype), photo.astype(dtype))))
+    return rows.reshape(len(rows), -1, image.shape[2])
+
+
+@functools.partial(jax.jit, static_argnums=0)
+@on_any_mesh
+def _ssim(plan: Plan[Similarity], image: Array, photo: Array) -> Array:
+    dtype = checks.float_dtype(image, photo)
+    image, photo = vary_like((image.astype(dtype), photo.astype(dtype)))
+    return reference.value(image, photo) if plan.is_reference else _similarity(plan, image, photo)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _similarity(plan: Plan[Similarity], image: Array, photo: Array) -> Array:
+    return plan.dispatch(lambda choice, *pair: choice.functions.value(*pair, choice.on_cpu))(image, photo)
+
+
+def _similarity_forward(
+    plan: Plan[Similarity], image: CustomVJPPrimal, photo: CustomVJPPrimal
+) -> tuple[Array, list[Array | None]]:
+    def run(choice: Choice[Similarity], first: Array, second: Array) -> tuple[Array, Array]:
+        return choice.functions.value_and_gradient(first, second, choice.on_cpu)
+
+    # SSIM is symmetric, so one kernel gives either gradient.
+    value, d_image = plan.dispatch(run)(image.value, photo.value)
+    d_photo = plan.dispatch(run)(photo.value, image.value)[1] if photo.perturbed else None
+    return value, [d_image, d_photo]
+
+
+def _similarity_backward(
+    plan: Plan[Similarity], gradients: list[Array | None], cotangent: Array | SymbolicZero
+) -> tuple[Array | None, ...]:
+    if isinstance(cotangent, SymbolicZero):
+        return None, None
+    return tuple(None if gradient is None else cotangent * gradient for gradient in gradients)
+
+
+_similarity.defvjp(_similarity_forward, _similarity_backward, symbolic_zeros=True)

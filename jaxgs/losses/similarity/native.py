@@ -1,0 +1,26 @@
+"""The structural similarity of two `[H,W,C]` images, with its gradient from the same sweep."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxgs._native import library
+from jaxgs.losses.similarity.window import C1, C2, TAPS
+
+_STRIP = 80  # rows for a thread; each strip repeats ten rows of the one above
+
+
+def value(image: Array, other: Array, on_cpu: bool) -> Array:
+    return _call(image, other, (0,))[0]
+
+
+def value_and_gradient(image: Array, other: Array, on_cpu: bool) -> tuple[Array, Array]:
+    """The gradient is in `image`."""
+    return _call(image, other, image.shape)
+
+
+def _call(image: Array, other: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    inputs = {"image": image, "other": other, "taps": jnp.array(TAPS, np.float32)}
+    outputs = {"sums": library.floats(-(-len(image) // _STRIP)), "d_image": library.floats(*shape)}
+    results = library.call("ssim", inputs, outputs, c1=C1, c2=C2)
+    return results["sums"].sum(), results["d_image"]

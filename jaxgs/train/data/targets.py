@@ -1,0 +1,77 @@
+"""A view's arrays beside its photo. Those with a value for each pixel are cropped and halved as the photo is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from jaxgs.io import spill
+from jaxgs.io.datasets import View
+from jaxgs.train.terms.interface import Term
+
+# Some views may lack these, and then have this value everywhere.
+_ABSENT = {"mask": np.True_, "depth": np.float32(np.nan)}
+
+
+class Targets:
+    """Gathers each view's targets. All views must have the same ones, since one program serves them."""
+
+    def __init__(self, views: Sequence[View], terms: Sequence[Term]) -> None:
+        self._terms = terms
+        self._optional = {name: value for name, value in _ABSENT.items() if any(name in view.targets for view in views)}
+        self._first, self._kinds = views[0].name, self._kinds_of(views[0], self._gather(views[0]))
+
+    def cut(self, view: View, factor: int, rows: slice, columns: slice) -> dict[str, np.ndarray]:
+        """For the window of the photo in those `rows` and `columns`, whose sides are divided by `factor`."""
+        found = self._gather(view)
+        kinds = self._kinds_of(view, found)
+        for name in sorted(kinds.keys() | self._kinds.keys()):
+            if (here := kinds.get(name, "missing")) != (there := self._kinds.get(name, "missing")):
+                raise ValueError(f"{view.name}: the target {name} is {here}, but for {self._first} it is {there}")
+        return {
+            name: _reduced(spill.in_memory(array[rows, columns]), factor) if _is_picture(view, array) else array
+            for name, array in found.items()
+        }
+
+    def _gather(self, view: View) -> dict[str, np.ndarray]:
+        found = {name: np.broadcast_to(value, view.photo.shape[:2]) for name, value in self._optional.items()}
+        found |= {name: np.asarray(array) for name, array in view.targets.items()}
+        whole = view._replace(targets={name: found[name] for name in view.targets})
+        for term in self._terms:
+            own = {name: np.asarray(array) for name, array in term.targets(whole).items()}
+            check_maps(view._replace(targets=own))
+            for name in (own.keys() & found.keys()) - {"mask"}:
+                raise ValueError(f"{view.name}: the term {term.name} gives the target {name}, which exists already")
+            found |= own | ({"mask": own["mask"] & found["mask"]} if "mask" in own and "mask" in found else {})
+        return found
+
+    @staticmethod
+    def _kinds_of(view: View, found: dict[str, np.ndarray]) -> dict[str, str]:
+        def kind(array: np.ndarray) -> str:
+            shape = ["H", "W", *array.shape[2:]] if _is_picture(view, array) else array.shape
+            return f"{jax.dtypes.canonicalize_dtype(array.dtype)} [{', '.join(map(str, shape))}]"
+
+        return {name: kind(array) for name, array in found.items()}
+
+
+def check_maps(view: View) -> None:
+    """Raises unless a mask or a depth map has the photo's size and the right type."""
+    for name in sorted(_ABSENT.keys() & view.targets.keys()):
+        array = view.targets[name] if hasattr(view.targets[name], "dtype") else np.asarray(view.targets[name])
+        if array.shape != view.photo.shape[:2] or array.dtype.kind != _ABSENT[name].dtype.kind:
+            wanted = f"{_ABSENT[name].dtype} {list(view.photo.shape[:2])}"
+            raise ValueError(f"{view.name}: its {name} must be {wanted}, got {array.dtype} {list(array.shape)}")
+
+
+def _is_picture(view: View, array: np.ndarray) -> bool:
+    return array.shape[:2] == view.photo.shape[:2]
+
+
+def _reduced(picture: np.ndarray, factor: int) -> np.ndarray:
+    """A block's mean for floats, whether all of it is true for a mask, and its first value for labels."""
+    parts = [picture[y::factor, x::factor] for y in range(factor) for x in range(factor)]
+    if factor == 1 or np.issubdtype(picture.dtype, np.integer):
+        return parts[0]
+    return np.all(parts, axis=0) if picture.dtype == bool else np.mean(parts, axis=0, dtype=picture.dtype)

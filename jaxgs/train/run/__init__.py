@@ -1,0 +1,1 @@
+"""A whole run in a folder: its options, files and checkpoints."""

@@ -1,0 +1,83 @@
+"""Loads a run's data set as its options ask, and checks that the two fit."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxgs.io import datasets
+from jaxgs.io.captures import packed, reconstruction
+from jaxgs.io.captures.capture import Reading
+from jaxgs.io.datasets import Dataset
+from jaxgs.train.run.options import Options
+
+_FEW_VIEWS = 12
+_HUGE_SIDE = 2500  # pixels
+
+
+def load(data: str | os.PathLike[str], options: Options, report: Callable[[str], Any]) -> Dataset:
+    """Unpacks a zip or a video, finds the poses if there are none, and reads the photos."""
+    if jax.process_count() > 1 and packed.is_packed(Path(data)):
+        raise ValueError(f"{data}: several hosts need a folder: unpack it with jaxgs.io.reconstruct or unzip first")
+    source = packed.unpacked(Path(data), report)
+    if not datasets.has_poses(source):
+        if jax.process_count() > 1:
+            raise ValueError(f"{data}: there are no poses yet: run jaxgs.io.reconstruct on it in one process first")
+        masks = {"masks": not options.ignore_masks, "invert_masks": options.invert_masks}
+        report(f"Kept the poses in {reconstruction.reconstruct(source, report=report, **masks)}")
+    return datasets.read(source, reading(options))
+
+
+def reading(options: Options) -> Reading:
+    """How a run with those options reads its capture."""
+    return Reading(
+        downscale=options.downscale,
+        max_size=options.max_size,
+        masks=not options.ignore_masks,
+        depth=options.depth not in (None, "points"),
+        undistort=options.undistorts,
+        invert_masks=options.invert_masks,
+        remove_background=options.remove_background,
+        depth_unit=options.depth_unit if options.depth == "metric" else None,
+        depth_params=options.depth != "inverse",  # that loss takes the inverse depths as they are stored
+        first_rules=options.loader == 1,
+    )
+
+
+def check_options(options: Options, given: Mapping[str, Any], is_loaded: bool) -> None:
+    """Raises for options that would have no effect. `is_loaded` tells that the run was given a `Dataset`."""
+    if options.depth_unit is not None and options.depth != "metric":
+        raise ValueError("--depth-unit is for maps that hold true depths, so it needs --depth metric")
+    names = ("ignore_masks", "undistort", "invert_masks", "remove_background", "depth_unit")
+    if is_loaded and (options.downscale != 1 or options.max_size or any(given.get(name) for name in names)):
+        raise ValueError(
+            f"downscale, max_size, {', '.join(names[:-1])} and {names[-1]} are for loading: give them to load_dataset"
+        )
+
+
+def check(data: str, dataset: Dataset, options: Options, report: Callable[[str], Any]) -> None:
+    """Raises if there is nothing to train on as asked, and tells of what users may not expect."""
+    training, _ = dataset.split(options.test_every)
+    if not training.views:
+        raise ValueError(f"{data}: all {len(dataset.views)} views are held out: try --test-every 0")
+    if options.depth not in (None, "points") and not any("depth" in view.targets for view in training.views):
+        raise ValueError(f"{data}: --depth {options.depth} needs maps in a folder `depths`, or in depth_file_path")
+    if options.primitive == "surfel":
+        for view in (view for view in dataset.views if view.camera.model != "pinhole" or not view.camera.is_simple):
+            raise ValueError(
+                f"{data}: --primitive surfel needs undistorted pinhole cameras, but {view.name} has another"
+            )
+    color = "white" if options.invert_masks else "black"
+    if options.remove_background:
+        report(f"What is {color} in the masks is trained as empty space")
+    elif masked := sum(view.mask is not None for view in training.views):
+        report(f"{masked} training photos have masks, whose {color} pixels are ignored")
+    if len(training.views) < _FEW_VIEWS and len(dataset.points) and options.depth is None:
+        report("With so few photos, --depth points may give fewer floaters")
+    side = max(max(view.photo.shape[:2]) for view in training.views)
+    if side > _HUGE_SIDE and options.max_size is None:
+        report(f"The photos have up to {side} pixels a side: --max-size 1600 trains far faster")

@@ -1,0 +1,218 @@
+"""A run's folder: which files are the run's, its record of options, and who may write there."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import os
+import shutil
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxgs._common import extras
+from jaxgs.io import cameras
+from jaxgs.io.files import FormatWarning, replacing, unused
+from jaxgs.io.ledger import Ledger
+from jaxgs.io.scenes import origins
+from jaxgs.train.run.checkpoints import FORMAT_VERSION, READABLE_VERSIONS, Checkpoints
+from jaxgs.train.run.checkpoints.folder import check_discardable
+from jaxgs.train.run.options import Options
+
+RECORD, CHECKPOINTS, RENDERS = "run.json", "checkpoints", "renders"
+LOCK = ".jaxgs.lock"
+SCENE, METRICS, PLOT, POSES = "scene.ply", "metrics.json", "loss.png", "poses.json"
+ORIGIN, PARAMETERS, LOGS = "scene.origin.json", "parameters.npz", "tensorboard"
+EARLIER = "earlier-results"
+_RESULTS = (SCENE, ORIGIN, METRICS, PLOT, POSES, PARAMETERS)
+_ALL = (CHECKPOINTS, RENDERS, *_RESULTS, RECORD)
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keeps other runs out of the folder. The system frees the lock when a process ends, however it ends."""
+    filelock = extras.require("filelock")
+    try:
+        held = filelock.FileLock(folder / LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise BlockingIOError(f"{folder}: another run is using this folder: stop it, or choose another") from None
+    with held:
+        yield
+
+
+def existing(folder: Path) -> list[str]:
+    """What a run would write over."""
+    return [name for name in _ALL if (folder / name).exists()]
+
+
+def holds_run(folder: Path) -> bool:
+    """Whether the folder has a `run.json` that jaxgs wrote, in any format version."""
+    try:
+        record = json.loads((folder / RECORD).read_bytes())
+        return isinstance(record["format_version"], int) and {"steps", "strategy"} <= set(record["options"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def check_owned(folder: Path) -> None:
+    """Raises if a run would write over something that no run wrote."""
+    if (found := existing(folder)) and not holds_run(folder):
+        if RECORD in found and Checkpoints(folder / CHECKPOINTS).latest is not None:
+            read_options(folder)  # a run whose record was edited: this says what is wrong with it
+        raise FileExistsError(
+            f"{folder}: it holds {found[0]} but no {RECORD} of a jaxgs run: move that away, or choose another folder"
+        )
+
+
+def check_clearable(folder: Path, has_origin: bool) -> None:
+    """Raises if a new run would harm the user's files: in a checkpoint, beside its scene, or sharing its origin."""
+    check_discardable(folder / CHECKPOINTS)
+    if (has_origin or (folder / ORIGIN).exists()) and (others := origins.sharers(folder / SCENE)):
+        raise FileExistsError(f"{others[0]}: a new run would change its {ORIGIN}: move it away, with that file if any")
+    _check_in_the_way(folder, [cameras_file(folder), *([folder / ORIGIN] if has_origin else [])])
+
+
+def _check_in_the_way(folder: Path, results: Sequence[Path]) -> None:
+    """Raises if a new run needs the place of a file that is not the old run's.
+
+    It needs those of its `results`. It also needs those of the scene's sidecars, which would move the new scene, or
+    give it the wrong cameras.
+    """
+    written = ledger(folder)
+    needed = [*results, folder / ORIGIN, cameras_file(folder)]
+    unlisted = _unlisted(folder, needed)
+    for path in needed:
+        is_edited_result = path in results and holds_run(folder) and written.knows(path)
+        if not is_edited_result and path not in unlisted:
+            Ledger(folder, "train", advice="choose another folder").check(path)
+
+
+def check_spared(folder: Path, photos: Iterable[Path], init: str | Path | None = None) -> None:
+    """Raises if `clear` would remove one of the photos or the file to start from, or a link on the way to it."""
+    doomed = {folder.resolve() / name for name in existing(folder)}
+    for photo in (*photos, *map(Path, filter(None, [init]))) if doomed else ():
+        written = Path(os.path.abspath(photo))
+        places = {part.parent.resolve() / part.name for part in (written, *written.parents)}
+        if hit := doomed & {*places, photo.resolve(), *photo.resolve().parents}:
+            what = "file" if str(photo) == str(Path(init or "")) else "photo"
+            raise ValueError(f"{photo}: starting over would delete this {what} with {min(hit)}: choose another folder")
+
+
+def ledger(folder: Path) -> Ledger:
+    """The results that runs have written there."""
+    return Ledger(folder, "train", advice="remove it, and then give --resume")
+
+
+def cameras_file(folder: Path) -> Path:
+    """Where a run's cameras go. A `cameras.json` that is not as a run wrote it stays, and the scene gets its own."""
+    shared, own = folder / cameras.SHARED, folder / cameras.own_file(folder / SCENE).name
+    return own if own.exists() or (shared.exists() and not ledger(folder).owns(shared)) else shared
+
+
+def check_results(folder: Path, results: Sequence[Path]) -> None:
+    """Raises if a resumed run, which will write `results`, would replace a file that is not its own as it left it."""
+    unlisted = set(_unlisted(folder, results))
+    ledger(folder).check(*(path for path in results if path not in unlisted))
+
+
+def make_way(folder: Path, results: Sequence[Path]) -> None:
+    """Gets ready to write `results`. Those of a version 1 run may have been edited since, so they are moved aside."""
+    check_results(folder, results)
+    _move_aside(folder, _unlisted(folder, results))
+
+
+def _move_aside(folder: Path, paths: Sequence[Path]) -> None:
+    if not paths:
+        return
+    aside = unused(folder / EARLIER)
+    for path in paths:
+        (aside / path.parent.relative_to(folder)).mkdir(parents=True, exist_ok=True)
+        shutil.move(path, aside / path.relative_to(folder))
+    warnings.warn(f"{folder}: moved the results of the earlier release to {aside}", FormatWarning, stacklevel=4)
+
+
+def _unlisted(folder: Path, paths: Sequence[Path]) -> list[Path]:
+    """Those files that a run of format version 1, which kept no ledger, may have written."""
+    if not holds_run(folder) or json.loads((folder / RECORD).read_bytes())["format_version"] != 1:
+        return []
+    paths = [path for path in paths if path.name != PARAMETERS and not path.name.endswith(cameras.SHARED)]
+    return list(itertools.filterfalse(ledger(folder).knows, filter(Path.is_file, paths)))
+
+
+def clear(folder: Path, results: Sequence[Path] = ()) -> None:
+    """Removes a run's files. Those that were edited since go only if they are among the next run's `results`.
+
+    Other files stay, and if one is in the way this raises before anything changes. The record goes last, so that
+    what a kill leaves is still a run's.
+    """
+    check_owned(folder)
+    _check_in_the_way(folder, results)
+    # A run of format version 1 wrote these two only at times, so they may be the user's.
+    _move_aside(folder, _unlisted(folder, [folder / ORIGIN, folder / POSES]))
+    named = [folder / name for name in (*_RESULTS, cameras.SHARED, cameras.own_file(folder / SCENE).name)]
+    unchanged = filter(ledger(folder).owns, (*named, *folder.glob(f"{RENDERS}/*")))
+    for path in {*unchanged, *_unlisted(folder, named), *results}:
+        path.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # it is missing, or holds other files
+        (folder / RENDERS).rmdir()
+    Checkpoints(folder / CHECKPOINTS).discard()
+    (folder / RECORD).unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
+
+
+def write_options(folder: Path, options: Options) -> None:
+    write_json(folder / RECORD, {"format_version": FORMAT_VERSION, "options": dataclasses.asdict(options)})
+
+
+def read_options(folder: Path) -> Options | None:
+    """The options that the run in `folder` was started with, if there is one."""
+    file = folder / RECORD
+    if not file.exists():
+        return None
+    try:
+        record = json.loads(file.read_bytes())
+        if not isinstance(version := record["format_version"], int) or version not in READABLE_VERSIONS:
+            raise ValueError(f"it has format version {version!r}, but jaxgs reads up to {FORMAT_VERSION}")
+        return Options.stored(record["options"], version)
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{file}: cannot read the run's options: {error}") from None
+
+
+def options_for(folder: Path, resume: bool, overwrite: bool, given: dict[str, Any]) -> Options:
+    """The options of a run in `folder`. Raises if it would disturb another."""
+    if resume and overwrite:
+        raise ValueError("give --resume or --overwrite, not both")
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(f"{folder}: the output must be a folder, but this is a file")
+    check_owned(folder)
+    stored, found = read_options(folder) if resume else None, existing(folder)
+    if stored is None:
+        if found and not overwrite:
+            raise FileExistsError(
+                f"{folder}: it already holds {found[0]} of a run: --resume continues it, and --overwrite starts over"
+            )
+        if resume and not given:
+            # A run that was killed while it loaded has recorded nothing, and the defaults may be another job.
+            raise FileNotFoundError(f"{folder}: it holds no run to resume: repeat the first command, with its options")
+        return Options(**given)
+    results = [name for name in found if name in (SCENE, METRICS)]
+    if results and Checkpoints(folder / CHECKPOINTS).latest is None:
+        raise FileExistsError(
+            f"{folder}: it holds {results[0]} of a finished run, but no checkpoint to resume: --overwrite starts over"
+        )
+    wanted = dataclasses.replace(stored, **given)
+    for name in given:
+        if name == "steps" and wanted.steps > stored.steps:
+            continue
+        if (old := getattr(stored, name)) != (new := getattr(wanted, name)):
+            option = f"--{name.replace('_', '-')}"
+            before = f"without {option}" if old is None else f"with {option} {old}"
+            raise ValueError(f"{folder}: the run was started {before}, so it cannot resume with {new}")
+    return wanted

@@ -1,0 +1,200 @@
+"""The training step and the densification step: pure, jitted, and with their state donated."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.sharding import Mesh, NamedSharding
+
+from jaxgs._common import checks, extras
+from jaxgs.scene import Gaussians
+from jaxgs.splatting.sharded import ROWS
+from jaxgs.train import learning, objective, sharding
+from jaxgs.train.config import Batch, Config, State
+from jaxgs.train.optimizer import make_optimizer
+from jaxgs.train.poses import Alignment, PoseRefinement, Poses, corrected
+from jaxgs.train.strategies import slots
+from jaxgs.train.strategies.slots import Events, Model
+
+_FLAT = -14.0  # a surfel's third log scale. Nothing draws it, and densification must never take it for the longest
+
+
+def init(config: Config, gaussians: Gaussians, views: int, size: int | None = None) -> State:
+    """The state before the first step, with `size` slots; by default some room to grow."""
+    if gaussians.count > config.strategy.budget:
+        raise ValueError(f"there are {gaussians.count} Gaussians, but the budget is {config.strategy.budget}")
+    size = slots.slots_for(gaussians.count, config.strategy.budget) if size is None else size
+    size = sharding.rounded(checks.static_int("size", size, max(1, gaussians.count)), config.mesh)
+    scene = (gaussians, None) if config.mesh is None else sharding.spread(gaussians, config.mesh, size)
+    return _init(config, views, size, *scene)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _init(config: Config, views: int, size: int, gaussians: Gaussians, alive: Array | None) -> State:
+    if config.primitive == "surfel":
+        gaussians = gaussians.replace(log_scales=gaussians.log_scales.at[:, 2].set(_FLAT))
+    model, zero = Model.create(gaussians, make_optimizer(config.steps, config.rates), size), jnp.zeros((), jnp.int32)
+    terms, per_gaussian = learning.init(config.terms, gaussians, views)
+    if per_gaussian and not config.strategy.moves_extras:
+        raise ValueError(
+            f"{type(config.strategy).__name__} does not move the parameters that the term {min(per_gaussian)} has for "
+            "each Gaussian: give its new model `model.inherited(...)` as extras, and set `moves_extras`"
+        )
+    model = model._replace(extras=sharding.padded(per_gaussian, size))
+    state = State(
+        zero,
+        model if alive is None else model._replace(alive=alive),
+        config.strategy.init(size),
+        PoseRefinement(config.steps).init(views) if config.refine_poses else None,
+        Events(*[zero] * len(Events._fields)),
+        terms,
+    )
+    return _laid_out(config, state)
+
+
+def state_shardings(state: State, mesh: Mesh) -> State:
+    """Where each array of a state belongs: split if it has a row for each slot, and otherwise on every device."""
+
+    def split(tree: Any) -> Any:
+        return jax.tree.map(lambda _: NamedSharding(mesh, jax.P(ROWS)), tree)
+
+    whole = jax.tree.map(lambda _: NamedSharding(mesh, jax.P()), state)
+    model = Model(
+        split(state.model.gaussians),
+        split(state.model.alive),
+        slots.map_moments(split, whole.model.optimizer),
+        split(state.model.extras),
+    )
+    return whole._replace(model=model, strategy=split(state.strategy))
+
+
+def _laid_out(config: Config, state: State) -> State:
+    return state if config.mesh is None else lax.with_sharding_constraint(state, state_shardings(state, config.mesh))
+
+
+@functools.partial(jax.jit, static_argnames="config", donate_argnames="state")
+def train_step(config: Config, state: State, batch: Batch) -> tuple[State, Array]:
+    """One step of gradient descent. Returns the new state and the views' mean loss; the old state is used up."""
+    model, strategy, poses, step = state.model, config.strategy, state.poses, state.step + 1
+    if batch.photo.ndim == 3:
+        batch = jax.tree.map(lambda array: jnp.asarray(array)[None], batch)
+    views, count = jnp.asarray(batch.view), len(batch.photo)
+    if set(state.terms) != {term.name for term in config.terms}:
+        raise ValueError(
+            f"the state has the terms {sorted(state.terms)}, which are not the config's: make it with `init`"
+        )
+
+    def total(variables: objective.Variables, corrections: Array | None) -> tuple[Array, Any]:
+        cameras = batch.camera if corrections is None else jax.vmap(corrected)(batch.camera, corrections)
+        each, *seen = objective.each_loss(
+            config, variables, model.alive, batch._replace(camera=cameras), step.astype(jnp.float32)
+        )
+        penalty = strategy.penalty(model._replace(gaussians=variables.gaussians))
+        for term in config.terms:
+            parameters = variables.parameters[term.name]._replace(per_view=None)
+            penalty += term.penalty(parameters, variables.gaussians, model.alive)
+        return each.mean() + penalty, (each.mean(), *seen)
+
+    quats = model.gaussians.quats
+    variables = objective.Variables(
+        model.gaussians,
+        learning.values(state.terms, model.extras, views),
+        jnp.zeros((count, *quats.shape), quats.dtype) if strategy.probes else None,
+        jnp.zeros_like(quats[:, :2]) if {"weights", "errors"} & set(strategy.statistics) else None,
+    )
+    corrections = None if poses is None else poses.corrections[views]
+    (gradients, d_corrections), (loss, radii, alignments) = jax.grad(total, (0, 1), has_aux=True)(
+        variables, corrections
+    )
+    # These are of the mean loss, and thresholds are for each view's own.
+    d_probe, d_tally, d_corrections = jax.tree.map(
+        lambda d: count * d, (gradients.probe, gradients.tally, d_corrections)
+    )
+
+    updates, moments = make_optimizer(config.steps, config.rates).update(gradients.gaussians, model.optimizer)
+    terms: dict[str, learning.TermState] = {}
+    per_gaussian: dict[str, slots.Learned] = {}
+    for term in config.terms:
+        before = state.terms[term.name], model.extras.get(term.name)
+        terms[term.name], extra = learning.update(
+            term, *before, gradients.parameters[term.name], views, step, config.steps
+        )
+        per_gaussian |= {term.name: slots.cleared(extra, ~model.alive)} if extra else {}
+    model = Model(extras.require("optax").apply_updates(model.gaussians, updates), model.alive, moments, per_gaussian)
+    if poses is not None:
+        poses = _refined(config, poses, views, d_corrections, alignments, state.step)
+
+    offered = {"gradients": gradients.gaussians, "batch": batch}
+    offered |= {} if d_tally is None else {"weights": d_tally[:, 0], "errors": d_tally[:, 1]}
+    asked = {name: offered[name] for name in strategy.statistics}
+    seen, model = strategy.observe(
+        state.strategy, model, d_probe, radii, batch.camera, step, _key(config, step, 0), **asked
+    )
+    return _laid_out(config, State(step, model, seen, poses, state.events, terms)), loss
+
+
+def _refined(config: Config, poses: Poses, views: Array, gradients: Array, alignments: Alignment, step: Array) -> Poses:
+    """Moves each view's camera. One that a step repeats moves once: the same move again would overshoot."""
+
+    def new_row(view: Array, gradient: Array, alignment: Alignment) -> Poses:
+        moved = PoseRefinement(config.steps).update(poses, view, gradient, alignment, step)
+        return jax.tree.map(lambda rows: rows[view], moved)
+
+    targets, new_rows = (
+        learning.first_of_each(views, len(poses.residuals)),
+        jax.vmap(new_row)(views, gradients, alignments),
+    )
+    return jax.tree.map(lambda rows, new: rows.at[targets].set(new, mode="drop"), poses, new_rows)
+
+
+def densify(config: Config, state: State) -> State:
+    """Runs the strategy's update, after growing the slots if it wants more. The old state is used up."""
+    wanted, size = int(_wanted(config, state)), len(state.model.alive)
+    while size < min(wanted, config.strategy.budget):
+        size = next_size(config, size)
+    return _update(config, state if size == len(state.model.alive) else _grown(config, size, state))
+
+
+def next_size(config: Config, size: int) -> int:
+    """The number of slots that follows `size`. It does not depend on the scene, so it can be compiled for early."""
+    return sharding.rounded(slots.slots_for(size, config.strategy.budget), config.mesh)
+
+
+def lower_growth(config: Config, state: State) -> tuple[State, list[jax.stages.Lowered]]:
+    """The shapes that `state` has at the next size, and the programs that `densify` needs for it."""
+
+    def placed_as(new: jax.ShapeDtypeStruct, old: Array) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(new.shape, new.dtype, sharding=old.sharding if old.committed else None)
+
+    growing = _grown.lower(config, next_size(config, len(state.model.alive)), state)
+    grown = jax.tree.map(placed_as, growing.out_info, state)
+    return grown, [growing, _update.lower(config, grown), _wanted.lower(config, grown)]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _wanted(config: Config, state: State) -> Array:
+    return config.strategy.wanted(state.strategy, state.model, state.step)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _grown(config: Config, size: int, state: State) -> State:
+    with sharding.using(config.mesh):
+        state = state._replace(model=state.model.grown(size), strategy=sharding.padded(state.strategy, size))
+    return _laid_out(config, state)
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _update(config: Config, state: State) -> State:
+    key = _key(config, state.step, 1)
+    with sharding.using(config.mesh):
+        seen, model, events = config.strategy.update(state.strategy, state.model, state.step, key)
+    events = jax.tree.map(lambda total, new: total + jnp.asarray(new, total.dtype), state.events, events)
+    return _laid_out(config, state._replace(model=model, strategy=seen, events=events))
+
+
+def _key(config: Config, step: Array, purpose: int) -> Array:
+    return jax.random.fold_in(jax.random.key(config.seed), 2 * step + purpose)

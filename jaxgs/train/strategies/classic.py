@@ -1,0 +1,166 @@
+"""Clone, split, prune and opacity reset (Kerbl et al. 2023), with the absolute gradients of AbsGS (Ye et al. 2024)."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxgs._common import checks
+from jaxgs.scene import Camera, Gaussians
+from jaxgs.train import sharding
+from jaxgs.train.strategies import slots
+from jaxgs.train.strategies.interface import MIN_OPACITY, Strategy
+from jaxgs.train.strategies.slots import Events, Model
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, UInt
+
+_SHRINK = 1.6
+# The halves of a cut, after Deng et al. 2024: how far apart from the centre they lie, in standard deviations of the
+# whole, and their share of its length, its width and its opacity.
+_APART, _LENGTH, _WIDTH, _OPACITY = 0.8, 0.5, 0.85, 0.65
+_RESET_LOGIT = math.log(2 * MIN_OPACITY / (1 - 2 * MIN_OPACITY))
+_RECOVERY = 600  # the fewest steps between resets, by default
+
+
+class ScreenGradients(NamedTuple):
+    """Since the last update: each Gaussian's summed screen gradient, and the number of views that saw it.
+
+    `seeds` give each Gaussian its own random numbers.
+    """
+
+    total: Float[Array, "n"]
+    views: Float[Array, "n"]
+    # Kept for life. If splits drew by slot, one rounding error that shifts the slots would redraw them all.
+    seeds: UInt[Array, "n"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Classic(Strategy):
+    """Doubles the Gaussians with the largest screen gradients: a small one is cloned, and a large one split.
+
+    The budget is handed out over all updates, largest gradient first, as in Taming 3DGS (Mallick et al. 2024).
+    """
+
+    absolute: bool = True  # sum the size of each pixel's gradient, so that opposite ones do not cancel
+    threshold: float | None = None  # of the mean gradient per half image; by default 0.0006, or 0.0002 if signed
+    split_scale: float = 0.003  # a Gaussian up to this size is cloned
+    prune_scale: float = 0.5  # a larger one is pruned; beyond a distance of 1 from the origin, in proportion
+    reset_every: int | None = None  # steps: by default a tenth of the run, and at least 600; 0 for never
+    long_axis: bool = False  # cut each one in two across its longest axis, in place of cloning and random splits
+    coverage: float = 0.0  # candidates rank by their mean gradient times this power of the views that saw them
+
+    probes: ClassVar[bool] = True
+    moves_extras: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.static_int("reset_every", self.reset_every or 0, 0)
+        checks.static_fraction("coverage", self.coverage)
+
+    def init(self, slots: int) -> ScreenGradients:
+        return ScreenGradients(
+            jnp.zeros(slots, jnp.float32), jnp.zeros(slots, jnp.float32), jnp.arange(slots, dtype=jnp.uint32)
+        )
+
+    def observe(
+        self, state: ScreenGradients, model: Model, pull: Array, radii: Array, camera: Camera, step: Array, key: Array
+    ) -> tuple[ScreenGradients, Model]:
+        x, y = (pull[..., 2], pull[..., 3]) if self.absolute else (pull[..., 0], pull[..., 1])
+        lengths = jnp.sqrt((x * camera.width / 2) ** 2 + (y * camera.height / 2) ** 2)
+        total, views = (jnp.atleast_2d(each).sum(axis=0, dtype=jnp.float32) for each in (lengths, radii[..., 0] > 0))
+        return ScreenGradients(state.total + total, state.views + views, state.seeds), model
+
+    def wanted(self, state: ScreenGradients, model: Model, step: Array | int) -> Array:
+        kept, _, births = self._plan(state, model, step)
+        return kept.sum() + births
+
+    def update(
+        self, state: ScreenGradients, model: Model, step: Array | int, key: Array
+    ) -> tuple[ScreenGradients, Model, Events]:
+        size = len(model.alive)
+        kept, scores, births = self._plan(state, model, step)
+        births = jnp.minimum(births, size - kept.sum())
+
+        # The nth free slot takes a copy of the Gaussian with the nth highest score.
+        turn = jnp.cumsum(~kept) - 1
+        born = ~kept & (turn < births)
+        source = jnp.where(born, jnp.argsort(-scores)[turn], jnp.arange(size))
+        parent = jnp.zeros(size, bool).at[jnp.where(born, source, size)].set(True, mode="drop")
+        gaussians, inherited = sharding.take((model.gaussians, state.seeds), source)
+        halves = (born | parent) & (self.long_axis | (gaussians.scales.max(axis=1) > self.split_scale))
+
+        def draw(seed: Array, is_child: Array) -> tuple[Array, Array]:
+            offset_key, seed_key = jax.random.split(jax.random.fold_in(jax.random.fold_in(key, seed), is_child))
+            return jax.random.normal(offset_key, (3,), gaussians.means.dtype), jax.random.bits(seed_key, (), jnp.uint32)
+
+        normal, seeds = jax.vmap(draw, out_axes=(1, 0))(inherited, born.astype(jnp.uint32))
+        halved = _cut(gaussians, born) if self.long_axis else _sampled(gaussians, list(normal))
+        gaussians = jax.tree.map(
+            lambda new, old: jnp.where(jnp.expand_dims(halves, range(1, old.ndim)), new, old), halved, gaussians
+        )
+
+        alive = kept | born
+        faded = self._resets(step) & alive & (gaussians.opacity_logits > _RESET_LOGIT)
+        gaussians = gaussians.replace(opacity_logits=jnp.where(faded, _RESET_LOGIT, gaussians.opacity_logits))
+
+        def forget(moments: Gaussians) -> Gaussians:
+            moments = slots.cleared(moments, ~kept | halves)
+            return moments.replace(opacity_logits=slots.cleared(moments.opacity_logits, faded))
+
+        events = Events(
+            cloned=jnp.sum(born & ~halves),
+            split=jnp.sum(born & halves),
+            pruned=jnp.sum(model.alive & ~kept),
+            reset=faded.sum(),
+        )
+        model = Model(
+            slots.cleared(gaussians, ~alive),
+            alive,
+            slots.map_moments(forget, model.optimizer),
+            model.inherited(source, ~kept | halves),
+        )
+        return self.init(size)._replace(seeds=jnp.where(born, seeds, inherited)), model, events
+
+    def _plan(self, state: ScreenGradients, model: Model, step: Array | int) -> tuple[Array, Array, Array]:
+        """Which Gaussians stay, their scores, and how many of them to double."""
+        gaussians = model.gaussians
+        largest = self.prune_scale * jnp.maximum(jnp.linalg.norm(gaussians.means, axis=1), 1)
+        kept = model.alive & slots.is_sound(gaussians)
+        kept &= (gaussians.opacities >= MIN_OPACITY) & (gaussians.scales.max(axis=1) <= largest)
+        threshold = (6e-4 if self.absolute else 2e-4) if self.threshold is None else self.threshold
+        mean_gradient = state.total / jnp.maximum(state.views, 1)
+        scores = jnp.where(kept & (mean_gradient > threshold), mean_gradient, 0)
+        scores *= state.views**self.coverage if self.coverage else 1
+        # Twice an even share: the earlier a Gaussian is born, the longer it has to settle.
+        room = jnp.maximum(self.budget - kept.sum(), 0)
+        rounds = self.rounds_left(step).astype(room.dtype)
+        return kept, scores, jnp.minimum(jnp.sum(scores > 0), -(-2 * room // (rounds + 1)))
+
+    def _resets(self, step: Array | int) -> Array | bool:
+        """Whether this is the first update in a new period, with enough updates left to prune what stays faint."""
+        period = max(_RECOVERY, self.steps // 10) if self.reset_every is None else self.reset_every
+        return period > 0 and (step >= period) & (step % period < self.interval) & (self.rounds_left(step) > 3)
+
+
+def _sampled(gaussians: Gaussians, normal: list[Array]) -> Gaussians:
+    """Smaller, at a random place within each."""
+    means = gaussians.means + slots.to_world(gaussians, normal)
+    return gaussians.replace(means=means, log_scales=gaussians.log_scales - math.log(_SHRINK))
+
+
+def _cut(gaussians: Gaussians, second: Array) -> Gaussians:
+    """The first or the `second` half of each. Together they look much like the whole."""
+    longest = jax.nn.one_hot(gaussians.log_scales.argmax(axis=1), 3, dtype=gaussians.means.dtype)
+    offsets = slots.to_world(gaussians, list((longest * jnp.where(second, _APART, -_APART)[:, None]).T))
+    opacities = _OPACITY * gaussians.opacities
+    return gaussians.replace(
+        means=gaussians.means + offsets,
+        log_scales=gaussians.log_scales + math.log(_WIDTH) + longest * math.log(_LENGTH / _WIDTH),
+        opacity_logits=jnp.log(opacities) - jnp.log1p(-opacities),
+    )

@@ -1,0 +1,1 @@
+"""Terms of the loss: their interface, and those that come with jaxgs."""

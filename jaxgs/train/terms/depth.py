@@ -1,0 +1,108 @@
+"""Terms that hold the rendered depth to depth maps, or to a data set's points."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Literal, get_args
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxgs._common import checks
+from jaxgs.io.datasets import View
+from jaxgs.scene import Camera, rays
+from jaxgs.splatting import Rendering
+from jaxgs.train.config import Batch
+from jaxgs.train.data.frames import locate, thinned
+from jaxgs.train.terms.interface import Parameters, Term
+
+Kind = Literal["metric", "relative", "inverse"]
+
+_SOLID = 0.5  # under this alpha a pixel has no depth to speak of
+_POINTS_A_VIEW, _POINTS_TRIED = 2048, 200_000
+_CELLS, _BEHIND = 24, 1.1  # a point is hidden if one in its cell, of that many along a side, is nearer by this factor
+_OUTLIER = 0.1  # from this relative error on, a point pulls less and less
+
+
+@dataclasses.dataclass(frozen=True)
+class Depth(Term):
+    """Compares with each view's target `"depth"`, in which NaN is unknown.
+
+    A `"metric"` map has camera z, and the loss is the mean relative error. A `"relative"` one has it up to a scale
+    and a shift, and an `"inverse"` one its inverse, as monocular networks give. For those the loss is 1 − correlation.
+    """
+
+    kind: Kind = "metric"
+    weight: float = 0.2
+
+    def __post_init__(self) -> None:
+        checks.one_of("kind", self.kind, get_args(Kind))
+
+    def loss(self, parameters: Parameters, rendering: Rendering, batch: Batch) -> Array:
+        if "depth" not in batch.targets:
+            raise ValueError("no view has a depth map: load the data set with depth=True")
+        known = jnp.isfinite(batch.targets["depth"]) & (rendering.alpha > _SOLID) & batch.targets.get("mask", True)
+        known &= batch.targets["depth"] > 0 if self.kind == "metric" else True
+        target, depth = (jnp.where(known, each, 1) for each in (batch.targets["depth"], rendering.depth))
+        if self.kind == "metric":
+            return self.weight * _mean(abs(depth - target) / target, known)
+        found, wanted = (
+            _standardized(each, known) for each in (1 / depth if self.kind == "inverse" else depth, target)
+        )
+        return self.weight * _mean((found - wanted) ** 2 / 2, known & wanted.any())
+
+
+class PointDepth(Term):
+    """Holds the depth to those of `[P,3]` points in the normalized frame, where they seem to be in front."""
+
+    def __init__(self, points: np.ndarray, weight: float = 0.1) -> None:
+        if not len(points):
+            raise ValueError("the data set has no points to take depths from")
+        self.weight, self._points = weight, thinned(np.asarray(points, np.float32), _POINTS_TRIED)
+        self._seen: dict[bytes, np.ndarray] = {}
+
+    def targets(self, view: View) -> Mapping[str, np.ndarray]:
+        key = np.asarray(view.camera.viewmat).tobytes() + np.asarray(view.camera.K).tobytes()
+        if key not in self._seen:
+            front = thinned(in_front(view.camera, self._points), _POINTS_A_VIEW)
+            self._seen[key] = np.pad(front, ((0, _POINTS_A_VIEW - len(front)), (0, 0)), constant_values=np.nan)
+        return {"points": self._seen[key]}
+
+    def loss(self, parameters: Parameters, rendering: Rendering, batch: Batch) -> Array:
+        camera, points = batch.camera, batch.targets["points"]
+        local = (
+            jnp.matmul(jnp.nan_to_num(points), camera.viewmat[:3, :3].T, precision="highest")
+            + camera.viewmat[None, :3, 3]
+        )
+        known = jnp.isfinite(points[:, 0])
+        pixels, z, seen = rays.locate(camera, jnp.where(known[:, None], local, 1))
+        known &= seen
+        z, (x, y) = jnp.where(known, z, 1), jnp.floor(pixels).astype(jnp.int32).T
+        solid = (rendering.alpha > _SOLID) & batch.targets.get("mask", True)
+        known &= solid.at[y, x].get(mode="fill", fill_value=False, wrap_negative_indices=False)
+        errors = abs(rendering.depth.at[y, x].get(mode="clip") - z) / z
+        return self.weight * _mean(_OUTLIER * jnp.log1p(errors / _OUTLIER), known)
+
+
+def in_front(camera: Camera, points: np.ndarray) -> np.ndarray:
+    """The points that the camera sees, and that no other seems to hide."""
+    pixels, depths, inside = locate(camera, points)
+    cells = (pixels[inside] * _CELLS / (camera.width, camera.height)).astype(int) @ (1, _CELLS + 1)
+    nearest = np.full((_CELLS + 1) ** 2, np.inf)
+    np.minimum.at(nearest, cells, depths[inside])
+    return points[inside][depths[inside] <= _BEHIND * nearest[cells]]
+
+
+def _mean(values: Array, known: Array) -> Array:
+    return jnp.sum(jnp.where(known, values, 0)) / jnp.maximum(known.sum(dtype=values.dtype), 1)
+
+
+def _standardized(values: Array, known: Array) -> Array:
+    """With a mean of 0 and a variance of 1 where they are known. Values that are all alike, to rounding, give zeros."""
+    mean = _mean(values, known)
+    centred = jnp.where(known, values - mean, 0)
+    variance = _mean(centred**2, known)
+    varies = variance > 1e-10 * mean**2
+    return jnp.where(varies, centred, 0) / jnp.sqrt(jnp.where(varies, variance, 1))
