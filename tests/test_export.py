@@ -75,3 +75,50 @@ def test_every_public_pytree_keeps_its_structure_and_its_stored_name():
     assert all(f"jaxgs.{type(tree).__name__}".encode() in data for tree in trees)
     static = b'"static": {"width": 3, "height": 2, "model": "ortho", "near": -1.0, "far": 5.5}'
     assert b'{"children": ["viewmat", "K", "distortion", "viewmat_end"], %s}' % static in data
+
+
+def with_symbolic_rows(tree):
+    (count,) = export.symbolic_shape("n")
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((count, *leaf.shape[1:]), leaf.dtype), tree)
+
+
+@pytest.mark.slow
+def test_one_program_draws_any_number_of_gaussians_and_has_their_gradient():
+    def draw(gaussians, camera):
+        return jaxgs.render(gaussians, camera, capacity=64)  # one scene has fewer Gaussians than that, and one more
+
+    program = export.export(with_gradients(draw))(with_symbolic_rows(ARGUMENTS[0]), ARGUMENTS[1])
+    for arguments in (ARGUMENTS, (random_gaussians(90, degree=0), ARGUMENTS[1])):
+        assert_close(program.call(*arguments), with_gradients(draw)(*arguments))
+
+
+@pytest.mark.slow
+def test_surfels_panoramas_and_contributions_take_a_symbolic_count_too():
+    scene, camera = ARGUMENTS
+
+    def draw(gaussians):
+        surfels = jaxgs.render(gaussians, camera, primitive="surfel", geometry=True)
+        return surfels, jaxgs.contributions(gaussians, camera.replace(model="equirect"))
+
+    assert_close(export.export(jax.jit(draw))(with_symbolic_rows(scene)).call(scene), draw(scene))
+
+
+GRID = (1, 1, 1), (0, 0, 0, 4, 4, 4)
+
+
+@pytest.mark.parametrize(
+    ("operator", "example", "message"),
+    [
+        (
+            lambda scene: jaxgs.render(scene, ARGUMENTS[1], implementation="native"),
+            ARGUMENTS[0],
+            'a symbolic number of Gaussians needs implementation="xla"',
+        ),
+        (lambda points: jaxgs.voxelization(points, *GRID), np.zeros((9, 4), "f"), r"points has the shape \[n, 4\]"),
+        (lambda counts: tiles.get_render_schedule(counts, 2), np.zeros(9, "i"), r"tile_counts has the shape \[n\]"),
+        (lambda image: perception.grid_sample(image, image), np.zeros((9, 2, 2, 2), "f"), "grid_sample cannot take"),
+    ],
+)
+def test_a_size_that_cannot_be_symbolic_is_named(operator, example, message):
+    with pytest.raises(ValueError, match=message):
+        export.export(jax.jit(operator))(with_symbolic_rows(example))

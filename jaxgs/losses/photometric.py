@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxgs._common import checks
 from jaxgs._common.columns import stage
+from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.meshes import on_any_mesh
 from jaxgs.losses.similarity.api import check_images, ssim
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 
+@naming_symbolic_sizes
 def l1(image: Float[Array, "h w c"], photo: Float[Array, "h w c"]) -> Float[Array, ""]:
     """The mean absolute difference.
 
@@ -37,6 +39,7 @@ def l1(image: Float[Array, "h w c"], photo: Float[Array, "h w c"]) -> Float[Arra
     return _l1(image, photo)
 
 
+@naming_symbolic_sizes
 def psnr(image: Float[Array, "h w c"], photo: Float[Array, "h w c"]) -> Float[Array, ""]:
     """The peak signal-to-noise ratio.
 

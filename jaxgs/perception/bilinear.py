@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgs._common import checks, indexing
+from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.meshes import on_any_mesh
 from jaxgs.perception import arguments
 
@@ -41,6 +42,7 @@ class _Settings(NamedTuple):
         return v * self.v_r_offset + LANES * block * self.dst_blk_stride + lane
 
 
+@naming_symbolic_sizes
 def bilinear_interpolation(
     src0: Float16[Array, "values"],
     src0_offset: Int[Array, "blocks"],

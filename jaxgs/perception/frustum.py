@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from jaxgs._common import checks, indexing
 from jaxgs._common.exports import serializable
+from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.meshes import on_any_mesh
 from jaxgs._dispatch.varying import vary_like
 from jaxgs.perception import arguments
@@ -130,6 +131,7 @@ def _inverse(matrices: Array) -> Array:
     return cofactors.mT / determinant
 
 
+@naming_symbolic_sizes
 def bev_ranks(
     points: Float[Array, "b n d h w 3"],
     voxel_size: Sequence[float],

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxgs._common import checks, indexing, radix
 from jaxgs._common.exports import serializable
+from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.batches import per_item
 from jaxgs._dispatch.meshes import on_any_mesh
 
@@ -30,6 +31,7 @@ class ScatteredVoxels(NamedTuple):
     point_to_voxel: Int[Array, "n"]  # -1 for a dropped point
 
 
+@naming_symbolic_sizes
 def dynamic_scatter(
     feats: Float[Array, "n c"], coors: Int[Array, "n k"], reduce: Reduce = "max", *, size: int | None = None
 ) -> ScatteredVoxels:

@@ -20,6 +20,7 @@ from jax import Array, lax
 from jax.sharding import AxisType, Mesh
 
 from jaxgs._common import checks
+from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch import cards
 from jaxgs._dispatch.registry import Plan
 from jaxgs._dispatch.support import Implementation
@@ -69,6 +70,7 @@ def check_mesh(mesh: Mesh, views: int) -> None:
         raise ValueError(f"the mesh is for a multiple of {mesh.shape[VIEWS]} views, got {views}")
 
 
+@naming_symbolic_sizes
 def render_sharded(
     gaussians: Gaussians,
     cameras: Camera,

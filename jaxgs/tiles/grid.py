@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxgs._common import checks
+from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.meshes import on_any_mesh
 from jaxgs.splatting.tiling import TileGrid
 
@@ -52,6 +53,7 @@ def _tile_coords(grid: TileGrid) -> Array:
     return grid.coords(np.dtype(np.float32))
 
 
+@naming_symbolic_sizes
 def to_image(values: Float[Array, "c t p"], width: int, height: int) -> Float[Array, "h w c"]:
     """Puts the tiles that `calc_render` returns side by side, and crops the padding.
 

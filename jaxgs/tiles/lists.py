@@ -14,6 +14,7 @@ from jaxgs._common import checks
 from jaxgs._common.checks import is_concrete
 from jaxgs._common.exports import serializable
 from jaxgs._common.ordering import depth_order, owners, sort_pairs
+from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.meshes import on_any_mesh
 from jaxgs.splatting.tiling import TileGrid
 from jaxgs.tiles.grid import checked_grid
@@ -41,6 +42,7 @@ class _Boxes(NamedTuple):
     down: Array
 
 
+@naming_symbolic_sizes
 def tile_lists(
     means: Float[Array, "2 n"],
     radii: Float[Array, "n"],

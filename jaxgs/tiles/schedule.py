@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from jaxgs._common import checks
 from jaxgs._common.checks import INT32_MAX, as_int32, is_concrete
+from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.batches import per_item
 from jaxgs.tiles.indices import check_counts, saturating_total
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 MAX_BINS = 2**20  # far more workers than any chip has
 
 
+@naming_symbolic_sizes
 def get_render_schedule(tile_counts: Int[Array, "*batch t"], num_bins: int) -> Int[Array, "*batch bins+2t"]:
     """Balances tiles over `num_bins` workers: heaviest first, each to the bin with the least load.
 

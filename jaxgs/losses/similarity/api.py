@@ -10,6 +10,7 @@ from jax import Array
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 
 from jaxgs._common import checks
+from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.meshes import on_any_mesh
 from jaxgs._dispatch.registry import Choice, Plan
 from jaxgs._dispatch.support import XLA, Implementation
@@ -30,6 +31,7 @@ def check_images(image: Array, photo: Array) -> None:
         checks.holds(name, array, float, " from 0 to 1", ": convert a photo with `over`")
 
 
+@naming_symbolic_sizes
 def ssim(
     image: Float[Array, "h w c"],
     photo: Float[Array, "h w c"],

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxgs._common import checks
+from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.meshes import on_any_mesh
 from jaxgs._dispatch.registry import Choice, Plan
 from jaxgs._dispatch.support import Implementation
@@ -29,6 +30,7 @@ MAX_VOXELS = MAX_GAUSSIANS = 2**30
 _WIDEST_CUTOFF = 40.0  # beyond it, exp(−m²/2) is 0 even in float64
 
 
+@naming_symbolic_sizes
 def gaussians_to_voxels(
     means: Float[Array, "n 3"],
     quats: Float[Array, "n 4"],

@@ -31,7 +31,7 @@ def forward(extent: Extent, ellipsoids: Ellipsoids, on_cpu: bool) -> Array:
 
 def backward(extent: Extent, ellipsoids: Ellipsoids, d_grid: Array, on_cpu: bool) -> tuple[Array, Array]:
     rows, values, boxes = ellipsoids
-    d_grid = d_grid.reshape(len(d_grid), -1).T
+    d_grid = d_grid.reshape(d_grid.shape[0], -1).T
 
     def step(sums: tuple[Array, Array], gaussian: Array, voxel: Array, position: list[Array]) -> tuple[Array, Array]:
         weights, pullback = jax.vjp(

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxgs._common import checks
+from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.batches import per_sample
 from jaxgs._dispatch.meshes import Axes, on_any_mesh, sharded_alike
 from jaxgs._dispatch.registry import Choice, Plan
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
 
+@naming_symbolic_sizes
 def bev_pool_v2(
     depth: Float[Array, "b n d h w"],
     feat: Float[Array, "b n h w c"],

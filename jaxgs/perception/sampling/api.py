@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgs._common import checks
+from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.meshes import sharded_alike
 from jaxgs._dispatch.support import Autodiff, Implementation
 from jaxgs.perception import arguments
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 Padding = Literal["zeros", "border"]
 
 
+@naming_symbolic_sizes
 def grid_sample(
     input: Float[Array, "n c h w"],
     grid: Float[Array, "n h_out w_out 2"],
@@ -86,6 +88,7 @@ def _grid_sample(image: Array, grid: Array, padding: Padding, align_corners: boo
     return jnp.moveaxis(sums.weighted_sums(jnp.moveaxis(image, 1, -1), index, weights, summation), -1, 1)
 
 
+@naming_symbolic_sizes
 def multi_scale_deformable_attention(
     value: Float[Array, "b keys heads c"],
     value_spatial_shapes: Any,

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgs._common import checks
+from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.meshes import on_any_mesh
 from jaxgs._dispatch.registry import Choice, Plan
 from jaxgs._dispatch.support import Implementation
@@ -29,6 +30,7 @@ Layout = Literal["XYZ", "ZYX"]
 MAX_POINTS = 2**29
 
 
+@naming_symbolic_sizes
 def voxelization(
     points: Float[Array, "n f"],
     voxel_size: Sequence[float],

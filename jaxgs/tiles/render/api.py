@@ -13,6 +13,7 @@ from jax import Array, lax
 from jaxgs._common import checks
 from jaxgs._common.checks import as_int32, is_concrete
 from jaxgs._common.culling import finite_rows, keep_rows
+from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.meshes import on_any_mesh
 from jaxgs._dispatch.registry import Choice, Plan
 from jaxgs._dispatch.support import Implementation
@@ -33,6 +34,7 @@ _CLIP = 0.01  # of alpha in a strip, and of the transmittance in a tile
 _UNCLIPPED_PIXELS = 64 * 64  # such tiles have no transmittance clip
 
 
+@naming_symbolic_sizes
 def calc_render(
     means: Float[Array, "2 n"],
     conic0: Float[Array, "n"],

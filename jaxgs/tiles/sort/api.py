@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from jaxgs._common import checks
 from jaxgs._common.checks import as_int32, is_concrete
+from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.batches import per_sample
 from jaxgs._dispatch.meshes import Axes, sharded_alike
 from jaxgs._dispatch.registry import Plan
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float, Int, Real
 
 
+@naming_symbolic_sizes
 def gaussian_sort(
     lb_sched: Int[Array, "b c bins+2t"],
     tile_counts: Int[Array, "b c t"] | Int[Array, "b c t 1"],

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgs._common.ordering import depth_order
+from jaxgs._common.symbolic import known_or
 from jaxgs._dispatch.varying import vary_like
 from jaxgs.splatting.backends.record import Gradients, Images, Rasterizer
 from jaxgs.splatting.binning import passes
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MIN_CAPACITY = 2
+_USUAL_COUNT = 2**18  # of Gaussians; passes are sized for it where the count is symbolic
 _PAIRS_PER_GAUSSIAN = 16  # ample for trained scenes; it sizes what is kept for the backward pass
 _MAX_KEPT_PASSES = 8  # their lists take about as much memory as making one pass does
 _MAX_PASS_VALUES = 2**28  # a TPU holds a row of the table for each pair: 1 GB of them, or 2 GB rounded up
@@ -101,7 +103,8 @@ def front_to_back(
         )
         return index + 1, image, saved
 
-    kept = min(-(-_PAIRS_PER_GAUSSIAN * max(len(table), grid.tiles) // capacity), _MAX_KEPT_PASSES)
+    pairs = _PAIRS_PER_GAUSSIAN * max(known_or(table.shape[0], _USUAL_COUNT), grid.tiles)
+    kept = min(-(-pairs // capacity), _MAX_KEPT_PASSES)
     # Pixels past the image's edge start opaque, so that they hold up no tile.
     in_image = grid.split(jnp.ones((options.height, options.width, 1), table.dtype))[:, 0]
     start = Residuals(
@@ -174,7 +177,7 @@ def back_to_front(
         after, sums = undraw(tiles, table, after, sums)
         return index - 1, after.transmittance, after.behind, sums
 
-    sums, behind = jnp.zeros((len(table), columns), table.dtype), grid.split(d_transmittance)[:, 0]
+    sums, behind = jnp.zeros((table.shape[0], columns), table.dtype), grid.split(d_transmittance)[:, 0]
     start: tuple[Array, ...] = vary_like((saved.last_pass.max(), saved.transmittance, behind, sums), table)
     sums = lax.while_loop(lambda state: state[0] >= 0, one_pass, start)[-1]
     return jnp.zeros_like(sums).at[saved.order].set(sums, unique_indices=True)
@@ -187,6 +190,7 @@ def longest_first(coords: Array, ids: Array, offsets: Array) -> Tiles:
 
 
 def choose_capacity(on_cpu: bool, options: RenderOptions, grid: TileGrid, count: int, columns: int) -> int:
+    count = known_or(count, _USUAL_COUNT)
     if options.capacity is not None:
         wanted = 1 << (options.capacity.bit_length() - 1)
     elif on_cpu:
