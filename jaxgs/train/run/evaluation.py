@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from jaxgs import losses
-from jaxgs._common import tuples
 from jaxgs.io import spill
 from jaxgs.io.datasets import View
 from jaxgs.losses.similarity.window import WINDOW
@@ -31,29 +30,15 @@ from jaxgs.train.terms import exposure
 MAX_PSNR = 100.0  # what equal images score, since JSON has no infinity
 
 
-@tuples.extended("corrected")
-class Score(tuple[Any, ...]):
-    """How well a view is rendered, where it is not masked. It unpacks without `corrected`."""
+class Score(NamedTuple):
+    """How well a view is rendered, where it is not masked."""
 
     name: str
     psnr: float
     ssim: float
     image: np.ndarray  # clipped to [0, 1]
     photo: np.ndarray  # over the background
-    corrected: tuple[float, float] | None  # PSNR and SSIM after fitting the image's colours to the photo's
-
-    _replace = tuples.replace
-
-    def __new__(
-        cls,
-        name: str,
-        psnr: float,
-        ssim: float,
-        image: np.ndarray,
-        photo: np.ndarray,
-        corrected: tuple[float, float] | None = None,
-    ) -> Score:
-        return tuples.build(cls, name, psnr, ssim, image, photo, corrected)
+    corrected: tuple[float, float] | None = None  # PSNR and SSIM after fitting the image's colours to the photo's
 
 
 def evaluate(
