@@ -16,7 +16,7 @@ from jaxgs.train.data.frames import thinned
 _MOST_VIEWS = 200  # all their pictures are in memory
 _STEPS_A_VIEW, _FEWEST_STEPS = 5, 150
 # Lower than in training, as the scene is nearly right; and all harmonics learn from the start.
-_RATES = train.Rates(3e-5, 1e-3, 4e-3, 1e-2, 6e-4, 3e-5, degree_parts=10**6)
+_RATES = train.Rates(3e-5, 1e-3, 4e-3, 1e-2, 6e-4, 3e-5, final=0.1, sh_degree_interval=1)
 
 
 def refitted(
@@ -36,7 +36,8 @@ def refitted(
         for view in frame.enter(dataset).views
     ]
     without_densifying = train.Classic(max(_FEWEST_STEPS, _STEPS_A_VIEW * len(views)), part.count, stop=0)
-    config = train.Config(without_densifying, _RATES, coarse=0, antialias=antialias, primitive=primitive)
+    config = train.Config(without_densifying, _RATES, coarse=0)
+    part = part.replace(antialias=antialias, primitive=primitive)
     start = train.init(config, frame.enter_scene(jax.device_get(part)), len(views), part.count)
     ((state, _),) = collections.deque(train.fit(config, start, views, train.loop.LAG), maxlen=1)
     return frame.leave_scene(state.model.living())

@@ -2,8 +2,8 @@
 
 from jaxgs.io.scenes.origins import read_origin
 from jaxgs.losses.photometric import l1, over, photometric_loss, psnr, ssim
-from jaxgs.train.config import Batch, Config, State
-from jaxgs.train.data.batches import Batches
+from jaxgs.train.config import Config
+from jaxgs.train.data.batches import Batch
 from jaxgs.train.data.frames import Frame
 from jaxgs.train.data.start import default_budget, initial_gaussians
 from jaxgs.train.loop import Diverged, fit
@@ -14,7 +14,9 @@ from jaxgs.train.run.evaluation import Score, evaluate, summarize
 from jaxgs.train.run.hosts import connect
 from jaxgs.train.run.options import Options
 from jaxgs.train.run.run import Progress, Run
+from jaxgs.train.sampler import Batches
 from jaxgs.train.sharding import spread
+from jaxgs.train.state import State
 from jaxgs.train.step import densify, init, state_shardings, train_step
 from jaxgs.train.strategies.classic import Classic
 from jaxgs.train.strategies.interface import Strategy

@@ -14,9 +14,10 @@ from jax import Array
 
 from jaxgs._common import checks
 from jaxgs.io.datasets import View
-from jaxgs.train import learning, precompiler
-from jaxgs.train.config import Config, State
-from jaxgs.train.data.batches import Batches
+from jaxgs.train import precompiler, term_optimizer
+from jaxgs.train.config import Config
+from jaxgs.train.sampler import Batches
+from jaxgs.train.state import State
 from jaxgs.train.step import densify, train_step
 from jaxgs.train.strategies import slots
 from jaxgs.train.strategies.interface import MIN_OPACITY
@@ -117,6 +118,6 @@ def _health(state: State) -> tuple[Array, Array, Array | bool, dict[str, Array]]
     posed = state.poses is None or jax.numpy.isfinite(state.poses.corrections).all()
     terms = {
         name: jax.numpy.array([jax.numpy.isfinite(array).all() for array in jax.tree.leaves(parameters)], bool).all()
-        for name, parameters in learning.values(state.terms, state.model.extras).items()
+        for name, parameters in term_optimizer.values(state.terms, state.model.extras).items()
     }
     return (alive & ~slots.is_sound(state.model.gaussians)).sum(), alive.sum(), posed, terms

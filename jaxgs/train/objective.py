@@ -13,10 +13,12 @@ from jax import Array, lax
 from jaxgs import losses
 from jaxgs.losses.photometric import masked
 from jaxgs.scene import Gaussians
-from jaxgs.splatting import Rendering, render, render_sharded
+from jaxgs.splatting import Rendering, render_sharded
 from jaxgs.splatting.sharded import VIEWS, each_view
-from jaxgs.train.config import Batch, Config
+from jaxgs.train.config import Config
+from jaxgs.train.data.batches import Batch
 from jaxgs.train.poses import Alignment
+from jaxgs.train.terms import pictures
 from jaxgs.train.terms.interface import Parameters
 
 _TALLY = ""  # stands among the terms' names for the channels of `Variables.tally`
@@ -44,8 +46,6 @@ def each_loss(
     options: dict[str, Any] = {
         "active": alive,
         "features": features,
-        "antialias": config.antialias,
-        "primitive": config.primitive,
         "geometry": any(term.geometry for term in config.terms),
         "implementation": config.implementation,
     }
@@ -56,14 +56,8 @@ def each_loss(
 
     def one_view(inputs: tuple[Batch, Any, Array | None]) -> tuple[Rendering, Array]:
         view, own, probe = inputs
-        scene = gaussians
-        for term in config.terms:
-            scene = term.scene(whole[term.name]._replace(per_view=own[term.name]), scene, view)
-        if config.mesh is None:
-            return _apart(render(scene, view.camera, background=view.background, probe=probe, **options))
-        camera, probe = jax.tree.map(lambda array: array[None], (view.camera, probe))
-        drawn = render_sharded(scene, camera, config.mesh, background=view.background, probe=probe, **options)
-        return _apart(jax.tree.map(lambda array: array[0], drawn))
+        own = {name: each._replace(per_view=own[name]) for name, each in whole.items()}
+        return _apart(pictures.render_view(config.terms, own, gaussians, view, config.mesh, probe, **options))
 
     def draw_and_judge(inputs: tuple[Batch, Any, Array | None]) -> tuple[tuple[Array, Alignment | None], Array]:
         drawn, radii = one_view(inputs)
@@ -110,14 +104,9 @@ def _judge(
     def channels(name: str) -> Any:
         return drawn.features[..., columns[name]] if drawn.features is not None and name in columns else None
 
-    image, photo, mask = drawn.image, losses.over(view.photo, view.background), view.targets.get("mask")
-    # A transparent photo is laid over the background as it is, so the terms see only what is in front of that.
-    cut_out = config.terms and view.photo.shape[2] == 4
-    behind = (1 - drawn.alpha[..., None]) * view.background[None, None] if cut_out else 0
-    image -= behind
-    for term in config.terms:
-        image = term.image(parameters[term.name], image, view)
-    image += behind
+    image = pictures.final_image(config.terms, parameters, drawn, view)
+    photo = losses.over(view.photo, view.background)
+    mask = view.targets.get("mask")
     if mask is not None:
         image, photo = masked(image, photo, mask)
     loss = losses.photometric_loss(image, photo, config.ssim_weight)

@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 
-from jaxgs.train import step as steps
-from jaxgs.train.config import Config, State
-from jaxgs.train.data.batches import Batches
+from jaxgs.train.config import Config
+from jaxgs.train.sampler import Batches
+from jaxgs.train.state import State
+from jaxgs.train.step import lower_growth, next_size, train_step
 
 
 def is_worthwhile() -> bool:
@@ -38,11 +39,11 @@ class Precompiler:
 
     def _prepare(self, state: State, grown: bool, coarse: bool) -> None:
         config, size = self._config, len(state.model.alive)
-        if (target := (steps.next_size(config, size) if grown else size, coarse)) in self._prepared:
+        if (target := (next_size(config, size) if grown else size, coarse)) in self._prepared:
             return
         self._prepared.add(target)
-        state, programs = steps.lower_growth(config, state) if grown else (state, [])
-        programs += [steps.train_step.lower(config, state, batch) for batch in self._batches.examples(coarse)]
+        state, programs = lower_growth(config, state) if grown else (state, [])
+        programs += [train_step.lower(config, state, batch) for batch in self._batches.examples(coarse)]
         for program in programs:
             self._thread.submit(program.compile)
 

@@ -13,10 +13,12 @@ from jax.sharding import Mesh, NamedSharding
 from jaxgs._common import checks, extras
 from jaxgs.scene import Gaussians
 from jaxgs.splatting.sharded import ROWS
-from jaxgs.train import learning, objective, sharding
-from jaxgs.train.config import Batch, Config, State
+from jaxgs.train import objective, sharding, term_optimizer
+from jaxgs.train.config import Config
+from jaxgs.train.data.batches import Batch
 from jaxgs.train.optimizer import make_optimizer
 from jaxgs.train.poses import Alignment, PoseRefinement, Poses, corrected
+from jaxgs.train.state import State, ViewCount
 from jaxgs.train.strategies import slots
 from jaxgs.train.strategies.slots import Events, Model
 
@@ -35,15 +37,13 @@ def init(config: Config, gaussians: Gaussians, views: int, size: int | None = No
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _init(config: Config, views: int, size: int, gaussians: Gaussians, alive: Array | None) -> State:
-    if config.primitive == "surfel":
+    if gaussians.primitive == "surfel":
         gaussians = gaussians.replace(log_scales=gaussians.log_scales.at[:, 2].set(_FLAT))
-    model, zero = Model.create(gaussians, make_optimizer(config.steps, config.rates), size), jnp.zeros((), jnp.int32)
-    terms, per_gaussian = learning.init(config.terms, gaussians, views)
-    if per_gaussian and not config.strategy.moves_extras:
-        raise ValueError(
-            f"{type(config.strategy).__name__} does not move the parameters that the term {min(per_gaussian)} has for "
-            "each Gaussian: give its new model `model.inherited(...)` as extras, and set `moves_extras`"
-        )
+    model, zero = (
+        Model.create(gaussians, make_optimizer(config.steps, config.rates, views), size),
+        jnp.zeros((), jnp.int32),
+    )
+    terms, per_gaussian = term_optimizer.init(config.terms, gaussians, views)
     model = model._replace(extras=sharding.padded(per_gaussian, size))
     state = State(
         zero,
@@ -52,6 +52,7 @@ def _init(config: Config, views: int, size: int, gaussians: Gaussians, alive: Ar
         PoseRefinement(config.steps).init(views) if config.refine_poses else None,
         Events(*[zero] * len(Events._fields)),
         terms,
+        ViewCount(views),
     )
     return _laid_out(config, state)
 
@@ -102,7 +103,7 @@ def train_step(config: Config, state: State, batch: Batch) -> tuple[State, Array
     quats = model.gaussians.quats
     variables = objective.Variables(
         model.gaussians,
-        learning.values(state.terms, model.extras, views),
+        term_optimizer.values(state.terms, model.extras, views),
         jnp.zeros((count, *quats.shape), quats.dtype) if strategy.probes else None,
         jnp.zeros_like(quats[:, :2]) if {"weights", "errors"} & set(strategy.statistics) else None,
     )
@@ -115,12 +116,14 @@ def train_step(config: Config, state: State, batch: Batch) -> tuple[State, Array
         lambda d: count * d, (gradients.probe, gradients.tally, d_corrections)
     )
 
-    updates, moments = make_optimizer(config.steps, config.rates).update(gradients.gaussians, model.optimizer)
-    terms: dict[str, learning.TermState] = {}
+    updates, moments = make_optimizer(config.steps, config.rates, state.views).update(
+        gradients.gaussians, model.optimizer
+    )
+    terms: dict[str, term_optimizer.TermState] = {}
     per_gaussian: dict[str, slots.Learned] = {}
     for term in config.terms:
         before = state.terms[term.name], model.extras.get(term.name)
-        terms[term.name], extra = learning.update(
+        terms[term.name], extra = term_optimizer.update(
             term, *before, gradients.parameters[term.name], views, step, config.steps
         )
         per_gaussian |= {term.name: slots.cleared(extra, ~model.alive)} if extra else {}
@@ -134,7 +137,7 @@ def train_step(config: Config, state: State, batch: Batch) -> tuple[State, Array
     seen, model = strategy.observe(
         state.strategy, model, d_probe, radii, batch.camera, step, _key(config, step, 0), **asked
     )
-    return _laid_out(config, State(step, model, seen, poses, state.events, terms)), loss
+    return _laid_out(config, State(step, model, seen, poses, state.events, terms, state.views)), loss
 
 
 def _refined(config: Config, poses: Poses, views: Array, gradients: Array, alignments: Alignment, step: Array) -> Poses:
@@ -145,7 +148,7 @@ def _refined(config: Config, poses: Poses, views: Array, gradients: Array, align
         return jax.tree.map(lambda rows: rows[view], moved)
 
     targets, new_rows = (
-        learning.first_of_each(views, len(poses.residuals)),
+        term_optimizer.first_of_each(views, len(poses.residuals)),
         jax.vmap(new_row)(views, gradients, alignments),
     )
     return jax.tree.map(lambda rows, new: rows.at[targets].set(new, mode="drop"), poses, new_rows)
@@ -192,6 +195,11 @@ def _update(config: Config, state: State) -> State:
     key = _key(config, state.step, 1)
     with sharding.using(config.mesh):
         seen, model, events = config.strategy.update(state.strategy, state.model, state.step, key)
+    if lost := state.model.extras.keys() - model.extras.keys():
+        raise ValueError(
+            f"{type(config.strategy).__name__}.update dropped the parameters that the term {min(lost)} has for each "
+            "Gaussian: give its new model `model.inherited(source, fresh)` as extras"
+        )
     events = jax.tree.map(lambda total, new: total + jnp.asarray(new, total.dtype), state.events, events)
     return _laid_out(config, state._replace(model=model, strategy=seen, events=events))
 

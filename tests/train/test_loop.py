@@ -39,7 +39,7 @@ def fake_fit(monkeypatch):
             return state, Loss(len(begun))
 
         monkeypatch.setattr(loop, "train_step", train_step)
-        states = train.fit(train.Config(train.Classic(10, 1)), train.State(0, *[None] * 4), [noise(11, 11)], lag)
+        states = train.fit(train.Config(train.Classic(10, 1)), train.State(0, *[None] * 6), [noise(11, 11)], lag)
         return [round(10 * loss) for _, loss in states], reads
 
     return run

@@ -15,7 +15,7 @@ from jaxgs.io import Dataset, FormatWarning, View, load_cameras, pictures
 from jaxgs.io.scenes.api import load_with_settings
 from jaxgs.scene.viewpoints import subject_distances
 from jaxgs.train import poses
-from jaxgs.train.terms import surfaces
+from jaxgs.train.data import start
 from tests.splatting.scenes import assert_close, odd_camera, random_gaussians
 from tests.splatting.test_lenses import directions, panorama
 
@@ -85,7 +85,7 @@ def test_pruning_keeps_every_surfel_that_shows():
 def test_discs_keep_a_gaussians_shape_and_round_ones_face_the_camera():
     scene, camera = random_gaussians(), odd_camera()
     scene.log_scales[:20] = -2
-    discs = surfaces.as_discs(scene, [View("a", camera, np.zeros((1, 1, 3), np.uint8))])
+    discs = start.as_discs(scene, [View("a", camera, np.zeros((1, 1, 3), np.uint8))])
     assert_close(*(jaxgs.render(each, camera).image for each in (discs, scene)))
     assert (discs.log_scales.min(axis=1) == discs.log_scales[:, 2]).all()
     normals = Rotation.from_quat(np.roll(discs.quats[:20], -1, axis=1)).as_matrix()[:, :, 2]

@@ -9,19 +9,17 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from jaxgs.train.config import Config
-
 _BYTES_PER_SLOT = 2048  # at degree 3, a Gaussian with its moments and gradient takes 944, and growing copies it
 _SHARE = 0.25  # of the memory that the slots leave; rendering needs the rest
 
 
-def room(config: Config) -> int | None:
-    """The bytes of photos that the default device can keep. None on a CPU, which has them already, and on a mesh."""
-    if config.mesh is not None or jax.default_backend() == "cpu":
+def room(budget: int) -> int | None:
+    """The bytes of photos that the default device can keep beside `budget` Gaussians. A CPU has them already."""
+    if jax.default_backend() == "cpu":
         return None
     (device,) = jax.device_put(0).devices()
     memory = device.memory_stats() or {}
-    return max(0, int(_SHARE * (memory.get("bytes_limit", 0) - _BYTES_PER_SLOT * config.strategy.budget)))
+    return max(0, int(_SHARE * (memory.get("bytes_limit", 0) - _BYTES_PER_SLOT * budget)))
 
 
 class Resident:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxgs._common import checks
+from jaxgs._common import checks, extras
 from jaxgs.io import spill
 from jaxgs.io.datasets import Dataset, View
 from jaxgs.scene import Camera, Gaussians
@@ -161,3 +161,22 @@ def _sample(photo: np.ndarray, pixels: np.ndarray, background: np.ndarray) -> np
     if photo.shape[2] == 4:
         return values
     return np.concatenate([values, (abs(values - background) > 1 / 255).any(axis=-1, keepdims=True)], axis=-1)
+
+
+def as_discs(gaussians: Gaussians, views: Sequence[View]) -> Gaussians:
+    """As surfels, with each one's shortest axis as its third. A round one is turned to face the nearest camera."""
+    spatial = extras.require("scipy.spatial")
+    rotation, log_scales = spatial.transform.Rotation, np.asarray(gaussians.log_scales)
+    order = (log_scales.argmin(axis=1)[:, None] + np.arange(1, 4)) % 3
+    axes = rotation.from_quat(np.roll(gaussians.quats, -1, axis=1)).as_matrix()
+    quats = np.roll(rotation.from_matrix(np.take_along_axis(axes, order[:, None], 2)).as_quat(), 1, axis=1)
+
+    eyes, means = np.array([position(view.camera) for view in views]), np.asarray(gaussians.means)
+    x, y, z = (eyes[spatial.KDTree(eyes).query(means)[1]] - means).T
+    # The shortest turn from the z axis to that direction, or to its opposite, which gives the same disc.
+    facing = np.stack([np.sqrt(x * x + y * y + z * z) + abs(z), -y, x, np.zeros_like(z)], axis=1)
+    facing[z < 0, 1:] *= -1
+    is_round = (np.ptp(log_scales, axis=1) == 0) & facing.any(axis=1)
+    quats[is_round] = facing[is_round] / np.linalg.norm(facing[is_round], axis=1, keepdims=True)
+    log_scales = np.take_along_axis(log_scales, order, 1)
+    return gaussians.replace(quats=quats.astype(np.float32), log_scales=log_scales, primitive="surfel", antialias=False)

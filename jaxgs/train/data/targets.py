@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxgs.io import spill
 from jaxgs.io.datasets import View
-from jaxgs.train.terms.interface import Term
+
+Sources = Mapping[str, Callable[[View], Mapping[str, ArrayLike]]]  # each term's `targets`, by the term's name
 
 # Some views may lack these, and then have this value everywhere.
 _ABSENT = {"mask": np.True_, "depth": np.float32(np.nan)}
@@ -18,8 +20,8 @@ _ABSENT = {"mask": np.True_, "depth": np.float32(np.nan)}
 class Targets:
     """Gathers each view's targets. All views must have the same ones, since one program serves them."""
 
-    def __init__(self, views: Sequence[View], terms: Sequence[Term]) -> None:
-        self._terms = terms
+    def __init__(self, views: Sequence[View], sources: Sources) -> None:
+        self._sources = sources
         self._optional = {name: value for name, value in _ABSENT.items() if any(name in view.targets for view in views)}
         self._first, self._kinds = views[0].name, self._kinds_of(views[0], self._gather(views[0]))
 
@@ -39,11 +41,11 @@ class Targets:
         found = {name: np.broadcast_to(value, view.photo.shape[:2]) for name, value in self._optional.items()}
         found |= {name: np.asarray(array) for name, array in view.targets.items()}
         whole = view._replace(targets={name: found[name] for name in view.targets})
-        for term in self._terms:
-            own = {name: np.asarray(array) for name, array in term.targets(whole).items()}
+        for term, source in self._sources.items():
+            own = {name: np.asarray(array) for name, array in source(whole).items()}
             check_maps(view._replace(targets=own))
             for name in (own.keys() & found.keys()) - {"mask"}:
-                raise ValueError(f"{view.name}: the term {term.name} gives the target {name}, which exists already")
+                raise ValueError(f"{view.name}: the term {term} gives the target {name}, which exists already")
             found |= own | ({"mask": own["mask"] & found["mask"]} if "mask" in own and "mask" in found else {})
         return found
 

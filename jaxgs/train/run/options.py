@@ -14,14 +14,14 @@ from jaxgs._common import checks
 from jaxgs.scene import harmonics
 from jaxgs.scene.gaussians import Primitive
 from jaxgs.splatting import make_mesh
-from jaxgs.train.config import Config, checked_terms
+from jaxgs.train.config import Config
 from jaxgs.train.optimizer import Rates
 from jaxgs.train.strategies.classic import Classic
 from jaxgs.train.strategies.interface import MAX_GAUSSIANS, Strategy
 from jaxgs.train.strategies.mcmc import MCMC
 from jaxgs.train.terms.depth import Depth, PointDepth
 from jaxgs.train.terms.exposure import BilateralGrid, Gain
-from jaxgs.train.terms.interface import Term
+from jaxgs.train.terms.interface import Term, checked_terms
 from jaxgs.train.terms.surfaces import DepthDistortion, NormalConsistency
 
 StrategyName = Literal["absgrad", "classic", "mcmc"]
@@ -137,18 +137,16 @@ class Options:
             seed=self.seed,
             batch=self.batch,
             mesh=None if devices is None else make_mesh(devices, views_at_once),
-            antialias=self.antialias,
             terms=tuple(terms),
-            primitive=self.primitive,
         )
 
     def _tuning(self, budget: int, views: int) -> tuple[Strategy, Rates, float]:
         """The last is the share of the run at half size."""
+        interval = max(1, min(1000, self.steps // 10))
+        older = Rates(quats=2e-3, log_scales=5e-3, color=2.5e-3, sh=2.5e-4, final=0.1, sh_degree_interval=interval)
         if self.strategy == "mcmc":
-            return MCMC(self.steps, budget), Rates(), Config.coarse
+            return MCMC(self.steps, budget), older, 0.5
         if self.strategy == "classic" or self.recipe == 1:
-            return Classic(self.steps, budget, absolute=self.strategy == "absgrad"), Rates(), Config.coarse
-        sh = 3.75e-4 * min(1, views / _ENOUGH_VIEWS)
-        rates = Rates(quats=4e-3, log_scales=1.5e-2, color=1.75e-3, sh=sh, final=0.2, degree_parts=20)
-        # Densification goes on into the full-size photos, which show where detail is missing.
-        return Classic(self.steps, budget, stop=0.7, reset_every=0, long_axis=True, coverage=0.5), rates, 0.6
+            paper = Classic(self.steps, budget, stop=0.6, reset_every=None, long_axis=False, coverage=0)
+            return dataclasses.replace(paper, absolute=self.strategy == "absgrad"), older, 0.5
+        return Classic(self.steps, budget), Rates(), Config.coarse

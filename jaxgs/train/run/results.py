@@ -45,9 +45,9 @@ def write_scene(path: Path, gaussians: Gaussians, frame: Frame, config: Config, 
     scenes.save(
         path,
         frame.shifted(offset).leave_scene(gaussians),
-        antialias=config.antialias,
+        antialias=gaussians.antialias,
         up=up,
-        primitive=config.primitive,
+        primitive=gaussians.primitive,
     )
 
 

@@ -22,9 +22,8 @@ from jaxgs.io.captures import clouds
 from jaxgs.io.datasets import Dataset
 from jaxgs.scene import Gaussians
 from jaxgs.scene.gaussians import is_drawable
-from jaxgs.train import learning, loop
+from jaxgs.train import loop, term_optimizer
 from jaxgs.train import step as steps
-from jaxgs.train.config import State, checked_terms
 from jaxgs.train.data import batches, frames, start
 from jaxgs.train.data.frames import Frame
 from jaxgs.train.run import (
@@ -40,8 +39,9 @@ from jaxgs.train.run import (
 )
 from jaxgs.train.run.checkpoints import Checkpoints
 from jaxgs.train.run.options import Options
-from jaxgs.train.terms import surfaces
-from jaxgs.train.terms.interface import Term
+from jaxgs.train.sampler import Batches
+from jaxgs.train.state import State
+from jaxgs.train.terms.interface import Term, checked_terms
 
 _POLL = 10  # steps between asking the other processes whether one of them got Ctrl+C
 _SCORED_VIEWS = 8
@@ -133,7 +133,7 @@ class Run:
             outputs.check_spared(self.folder, dataset.files, init_file)
             outputs.check_clearable(self.folder, has_origin=bool(self.frame.offset().any()))
         self._configure(0 if scene is None else scene.count * 5 // 4)
-        if batches.Batches(self.training.views, self.config).streams:  # it also raises now what it would in the loop
+        if Batches(self.training.views, self.config).streams:  # it also raises now what it would in the loop
             report("The photos do not fit the device beside the scene, so each step sends its own")
 
         checksums = self._fingerprint["data"], self._fingerprint["files"]
@@ -191,8 +191,8 @@ class Run:
             gaussians,
             self.held_out.views,
             background=config.background,
-            antialias=config.antialias,
-            primitive=config.primitive,
+            antialias=self.options.antialias,
+            primitive=self.options.primitive,
             devices=self.devices,
             correct_colors=self.options.exposure is not None,
         )
@@ -238,7 +238,7 @@ class Run:
     @property
     def _learns(self) -> bool:
         """Whether a term has parameters."""
-        return bool(jax.tree.leaves(learning.values(self.state.terms, self.state.model.extras)))
+        return bool(jax.tree.leaves(term_optimizer.values(self.state.terms, self.state.model.extras)))
 
     def _locked(self, writing: bool = False) -> contextlib.AbstractContextManager[None]:
         """A folder that is only looked at is not given a lock file."""
@@ -282,7 +282,7 @@ class Run:
     ) -> None:
         first, count = int(self.state.step), _count(self.state)
         poll = 1 if jax.process_count() == 1 else _POLL
-        states = loop.advance(self.config, self.state, batches.Batches(self.training.views, self.config), losses)
+        states = loop.advance(self.config, self.state, Batches(self.training.views, self.config), losses)
         for step, self.state in enumerate(states, first + 1):
             count = _count(self.state) if self.config.strategy.due(step) else count
             polling = step % poll == 0
@@ -303,7 +303,13 @@ class Run:
     def _score(self, step: int) -> None:
         config, model, views = self.config, self.state.model, frames.thinned(self.held_out.views, _SCORED_VIEWS)
         scores = evaluation.scores(
-            model.gaussians, model.alive, config.mesh, views, config.background, config.antialias, config.primitive
+            model.gaussians,
+            model.alive,
+            config.mesh,
+            views,
+            config.background,
+            self.options.antialias,
+            self.options.primitive,
         )
         summary = evaluation.summarize(scores)
         self.scores.append({"step": step, "psnr": summary["psnr"], "ssim": summary["ssim"]})
@@ -330,7 +336,8 @@ class Run:
         if options.remove_background:
             scene = starting_scene.without_background(scene, self.training.views)
         if options.primitive == "surfel":
-            scene = surfaces.as_discs(scene, self.training.views)
+            scene = start.as_discs(scene, self.training.views)
+        scene = scene.replace(primitive=options.primitive, antialias=options.antialias)
         return steps.init(self.config, scene, len(self.training.views))
 
     def _configure(self, fewest: int = 0, recorded: int | None = None) -> None:
@@ -343,9 +350,12 @@ class Run:
 
     def _restore(self, data: str, dataset: Dataset) -> State:
         one = Gaussians(*(np.zeros((1, *shape), np.float32) for shape in ((3,), (4,), (3,), (), (1, 3))))  # type: ignore[arg-type]
+        one = one.replace(primitive=self.options.primitive, antialias=self.options.antialias)
         mesh, alone = self.config.mesh, dataclasses.replace(self.config, mesh=None, terms=())
         like = jax.eval_shape(lambda: steps.init(alone, one, len(self.training.views)))
-        terms, rows = jax.eval_shape(lambda: learning.init(self.config.terms, one, len(self.training.views), True))
+        terms, rows = jax.eval_shape(
+            lambda: term_optimizer.init(self.config.terms, one, len(self.training.views), True)
+        )
         like = like._replace(terms=terms, model=like.model._replace(extras=rows))
         placed = like if mesh is None else steps.state_shardings(like, mesh)
         tree, notes = self._checkpoints.restore({"state": placed, "history": self._history})

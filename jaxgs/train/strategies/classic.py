@@ -51,12 +51,11 @@ class Classic(Strategy):
     threshold: float | None = None  # of the mean gradient per half image; by default 0.0006, or 0.0002 if signed
     split_scale: float = 0.003  # a Gaussian up to this size is cloned
     prune_scale: float = 0.5  # a larger one is pruned; beyond a distance of 1 from the origin, in proportion
-    reset_every: int | None = None  # steps: by default a tenth of the run, and at least 600; 0 for never
-    long_axis: bool = False  # cut each one in two across its longest axis, in place of cloning and random splits
-    coverage: float = 0.0  # candidates rank by their mean gradient times this power of the views that saw them
+    reset_every: int | None = 0  # steps: 0 for never, and None for a tenth of the run, but at least 600
+    long_axis: bool = True  # cut each one in two across its longest axis, in place of cloning and random splits
+    coverage: float = 0.5  # candidates rank by their mean gradient times this power of the views that saw them
 
     probes: ClassVar[bool] = True
-    moves_extras: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -35,10 +35,9 @@ class Strategy(abc.ABC):
     steps: int
     budget: int
     every: int | None = None  # steps between updates: by default 100, or a 30th of a shorter run
-    stop: float = 0.6  # the share of the run after which nothing is added or removed
+    stop: float = 0.7  # the share of the run after which nothing is added or removed
 
     probes: ClassVar[bool] = False  # whether `observe` reads the gradient of `render`'s probe
-    moves_extras: ClassVar[bool] = False  # whether `update` passes `Model.inherited` on to the model that it returns
     statistics: ClassVar[tuple[str, ...]] = ()  # those of `STATISTICS` that `observe` gets as further keywords
 
     def __post_init__(self) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -30,8 +29,6 @@ class MCMC(Strategy):
     noise: float = 80.0  # the paper's 5·10⁵ times its rate for the means
     opacity_weight: float = 0.01
     scale_weight: float = 0.01
-
-    moves_extras: ClassVar[bool] = True
 
     def penalty(self, model: Model) -> Array:
         alive, gaussians = model.alive, model.gaussians

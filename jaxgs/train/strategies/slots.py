@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxgs._common import checks, tuples
+from jaxgs._common import checks
 from jaxgs._common.columns import join, split
 from jaxgs._common.culling import finite_rows
 from jaxgs.scene import Gaussians, rotations
@@ -38,24 +38,20 @@ class Learned(NamedTuple):
         return cls(value, *(jax.tree.map(jnp.zeros_like, value) for _ in range(2)))
 
 
-@tuples.extended("extras")
-class Model(tuple[Any, ...]):
-    """What is trained. `optimizer` is any optax state: its per-Gaussian parts are found by their type.
+class Model(NamedTuple):
+    """What is trained: Gaussians in a fixed number of slots, of which some are free.
 
-    It unpacks as its first three fields. `extras` are the terms' parameters for each Gaussian, by the term's name.
+    Attributes:
+        gaussians: A row for each slot.
+        alive: Which slots are in use.
+        optimizer: Any optax state. Its parts with a row for each slot are found by their type, `Gaussians`.
+        extras: The terms' parameters for each slot, with their moments, by the term's name.
     """
 
     gaussians: Gaussians
     alive: Bool[Array, "n"]
     optimizer: Any
-    extras: Mapping[str, Learned]
-
-    _replace = tuples.replace
-
-    def __new__(
-        cls, gaussians: Gaussians, alive: Array, optimizer: Any, extras: Mapping[str, Learned] | None = None
-    ) -> Model:
-        return tuples.build(cls, gaussians, alive, optimizer, dict(extras or {}))
+    extras: Mapping[str, Learned] = {}
 
     @classmethod
     def create(cls, gaussians: Gaussians, optimizer: GradientTransformation, slots: int) -> Model:

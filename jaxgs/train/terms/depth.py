@@ -14,7 +14,7 @@ from jaxgs._common import checks
 from jaxgs.io.datasets import View
 from jaxgs.scene import Camera, rays
 from jaxgs.splatting import Rendering
-from jaxgs.train.config import Batch
+from jaxgs.train.data.batches import Batch
 from jaxgs.train.data.frames import locate, thinned
 from jaxgs.train.terms.interface import Parameters, Term
 

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxgs._common import checks
 from jaxgs.scene import Gaussians
 from jaxgs.splatting import Rendering
-from jaxgs.train.config import Batch
+from jaxgs.train.data.batches import Batch
 from jaxgs.train.terms.interface import Parameters, Term
 
 _SATURATED = 254  # a photo's byte from which on the true colour may be any brighter

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
+import jax
 from jax import Array
 from numpy.typing import ArrayLike
 
 from jaxgs.io.datasets import View
 from jaxgs.scene import Gaussians
 from jaxgs.splatting import Rendering
-
-if TYPE_CHECKING:
-    from jaxgs.train.config import Batch
+from jaxgs.train.data.batches import Batch
 
 
 class Parameters(NamedTuple):
@@ -75,7 +74,33 @@ class Term:
         """Follows each step, with all rows of `per_view`: for putting parameters back in their range."""
         return parameters
 
+    def held_out(self, per_view: Any) -> Any:
+        """The row of `per_view` that `scene` and `image` get for a view that was not trained on: by default the mean.
+
+        Args:
+            per_view: The rows of all training views.
+        """
+        return jax.tree.map(lambda rows: rows.mean(axis=0), per_view)
+
+    @property
+    def changes_picture(self) -> bool:
+        """Whether it counts in scores and saved renders."""
+        return self.moves_scene or type(self).image is not Term.image
+
     @property
     def moves_scene(self) -> bool:
         """Whether each view has a scene of its own."""
         return type(self).scene is not Term.scene
+
+
+def checked_terms(terms: Iterable[Term]) -> tuple[Term, ...]:
+    """The terms as a tuple. Raises unless they can be told apart, and be static arguments."""
+    terms = tuple(terms)
+    for index, term in enumerate(terms):
+        if not isinstance(term, Term):
+            raise TypeError(f"terms must be instances of train.Term, got {term!r}")
+        if type(term).__hash__ is None:
+            raise TypeError(f"{type(term).__name__} must be hashable: give its dataclass frozen=True or eq=False")
+        if term.name in (other.name for other in terms[:index]):
+            raise ValueError(f"two terms have the name {term.name}: give one another `name`")
+    return terms

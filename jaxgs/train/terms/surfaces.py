@@ -1,20 +1,15 @@
-"""Training surfels: how they start, and the two losses of 2D Gaussian splatting (Huang et al. 2024)."""
+"""The two losses that keep surfels on surfaces, from 2D Gaussian splatting (Huang et al. 2024)."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from jaxgs._common import extras
-from jaxgs.io.datasets import View
-from jaxgs.scene import Gaussians, depth_to_normals
+from jaxgs.scene import depth_to_normals
 from jaxgs.splatting import Rendering
-from jaxgs.train.config import Batch
-from jaxgs.train.data.frames import position
+from jaxgs.train.data.batches import Batch
 from jaxgs.train.terms.interface import Parameters, Term
 
 _FAINT = 0.05  # under this alpha, a pixel's depth says little of any surface
@@ -58,21 +53,3 @@ class DepthDistortion(Term):
 
 def _counts(alpha: Array, batch: Batch) -> Array:
     return (alpha > _FAINT) & batch.targets.get("mask", True)
-
-
-def as_discs(gaussians: Gaussians, views: Sequence[View]) -> Gaussians:
-    """With each one's shortest axis as its third. A round one is turned to face the nearest camera."""
-    spatial = extras.require("scipy.spatial")
-    rotation, log_scales = spatial.transform.Rotation, np.asarray(gaussians.log_scales)
-    order = (log_scales.argmin(axis=1)[:, None] + np.arange(1, 4)) % 3
-    axes = rotation.from_quat(np.roll(gaussians.quats, -1, axis=1)).as_matrix()
-    quats = np.roll(rotation.from_matrix(np.take_along_axis(axes, order[:, None], 2)).as_quat(), 1, axis=1)
-
-    eyes, means = np.array([position(view.camera) for view in views]), np.asarray(gaussians.means)
-    x, y, z = (eyes[spatial.KDTree(eyes).query(means)[1]] - means).T
-    # The shortest turn from the z axis to that direction, or to its opposite, which gives the same disc.
-    facing = np.stack([np.sqrt(x * x + y * y + z * z) + abs(z), -y, x, np.zeros_like(z)], axis=1)
-    facing[z < 0, 1:] *= -1
-    is_round = (np.ptp(log_scales, axis=1) == 0) & facing.any(axis=1)
-    quats[is_round] = facing[is_round] / np.linalg.norm(facing[is_round], axis=1, keepdims=True)
-    return gaussians.replace(quats=quats.astype(np.float32), log_scales=np.take_along_axis(log_scales, order, 1))

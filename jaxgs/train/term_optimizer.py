@@ -15,6 +15,7 @@ from jaxgs.train import optimizer
 from jaxgs.train.strategies.slots import Learned
 from jaxgs.train.terms.interface import Parameters, Term
 
+_FINAL_RATE = 0.1  # the share of a term's rate that is left at the end
 _VIEW_DECAY = 0.5  # Adam's β₁ for a view's row: a whole epoch passes between its gradients, so they age fast
 
 
@@ -71,7 +72,7 @@ def update(
     term: Term, state: TermState, extra: Learned | None, gradients: Parameters, views: Array, step: Array, steps: int
 ) -> tuple[TermState, Learned | None]:
     """One step of Adam. `gradients.per_view` has a row for each of `views`, and `step` counts this one."""
-    rate = term.rate * optimizer.cosine_fall((step - 1).astype(jnp.float32) / steps)
+    rate = term.rate * optimizer.cosine_fall((step - 1).astype(jnp.float32) / steps, _FINAL_RATE)
     shared = _adam(state.shared, gradients.shared, step, rate)
     extra = extra and _adam(extra, gradients.per_gaussian, step, rate)
 
