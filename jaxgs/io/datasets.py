@@ -9,12 +9,12 @@ import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxgs._common import checks, tuples
+from jaxgs._common import checks
 from jaxgs.io import spill
 from jaxgs.io.captures import (
     colmap,
@@ -39,26 +39,33 @@ _BYTES = {"mask": 1, "depth": 4}  # of a pixel
 _MASK_PLACES = "in a folder `masks` beside the photos' folder, or in each frame's mask_path"
 
 
-@tuples.extended("targets")
-class View(tuple[Any, ...]):
-    """A photo, and the camera that took it. The camera's matrices are NumPy arrays.
-
-    It unpacks as its first three fields. `targets` are further arrays to train on, by name. Loading may give
-    `"mask"`, bool `[H,W]` and false where the photo is ignored, and `"depth"`, float32 `[H,W]` and NaN where unknown.
-    """
-
+class _ViewFields(NamedTuple):
     name: str
     camera: Camera
-    photo: np.ndarray  # uint8 [H,W,3], or [H,W,4] if any of it is transparent
+    photo: np.ndarray
     targets: Mapping[str, Any]
 
-    _replace = tuples.replace
+
+class View(_ViewFields):
+    """A photo and the camera that took it, as a named tuple.
+
+    Attributes:
+        name: The photo's name in its capture, such as `"left/0001.jpg"`.
+        camera: Its camera, whose matrices are NumPy arrays.
+        photo: uint8 `[H,W,3]`, or `[H,W,4]` if any of it is transparent.
+        targets: Further arrays to train on, by name; by default none. `load_dataset` may give `"mask"`, which is bool
+            `[H,W]` and false where the photo is ignored, and `"depth"`, which is float32 `[H,W]` and NaN where unknown.
+    """
+
+    __slots__ = ()
 
     def __new__(cls, name: str, camera: Camera, photo: np.ndarray, targets: Mapping[str, Any] | None = None) -> View:
-        return tuples.build(cls, name, camera, photo, dict(targets or {}))
+        # A field's default would be one dictionary, shared by all views.
+        return super().__new__(cls, name, camera, photo, {} if targets is None else targets)
 
     @property
     def mask(self) -> np.ndarray | None:
+        """`targets["mask"]`, or None if the view has no mask."""
         return self.targets.get("mask")
 
 
@@ -105,7 +112,7 @@ def load_dataset(
     max_size: int | None = None,
     masks: bool = True,
     depth: bool = False,
-    undistort: bool = True,
+    undistort: bool = False,
     invert_masks: bool = False,
     remove_background: bool = False,
     depth_unit: float | None = None,

@@ -30,7 +30,7 @@ COMMANDS = {
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     def evaluate(gaussians, views, **options):
-        return (train.Score(name, 1.0, 1.0, photo / 255, photo / 255) for name, _, photo in views)
+        return (train.Score(name, 1.0, 1.0, photo / 255, photo / 255) for name, _, photo, _ in views)
 
     monkeypatch.setattr(importlib.import_module("jaxgs.cli.eval"), "evaluate", evaluate)  # spares a compilation
     monkeypatch.chdir(tmp_path)

@@ -30,7 +30,7 @@ def project(folder, cameras=(PINHOLE,), model="sparse/0", binary=False):
 def test_reads_a_model_in_name_order(tmp_path, model, binary):
     dataset = load_dataset(project(tmp_path / "ä b", model=model, binary=binary))
     assert [view.name for view in dataset.views] == sorted(NAMES)
-    for name, camera, photo in dataset.views:
+    for name, camera, photo, _ in dataset.views:
         np.testing.assert_allclose(camera.viewmat, viewmat(NAMES.index(name)), atol=1e-14)
         np.testing.assert_array_equal(camera.K, [[30, 0, 16.5], [0, 31, 11], [0, 0, 1]])
         np.testing.assert_array_equal(photo, noise(NAMES.index(name)), strict=True)
@@ -78,7 +78,7 @@ def test_undistorts_on_load(tmp_path, camera, distort):
 
     write_colmap(tmp_path / "sparse", [camera], ["a.png"])
     save(tmp_path / "images/a.png", waves(*np.meshgrid(np.arange(320) + 0.5, np.arange(240) + 0.5)).round().astype("B"))
-    ((_, pinhole, photo),) = load_dataset(tmp_path).views
+    ((_, pinhole, photo, _),) = load_dataset(tmp_path).views
     u, v = np.meshgrid(np.arange(pinhole.width) + 0.5, np.arange(pinhole.height) + 0.5)
     x, y = distort((u - pinhole.K[0, 2]) / pinhole.K[0, 0], (v - pinhole.K[1, 2]) / pinhole.K[1, 1])
     # The waves climb 25 levels a pixel, so this is an eighth of a pixel, with two roundings in it.
@@ -137,7 +137,7 @@ def test_real_points_project_onto_their_own_colours(data):
     training, held_out = dataset.split(8)
     assert [view.name for view in held_out.views] == [view.name for view in dataset.views[::8]]
     assert len(training.views) == 38
-    for _, camera, photo in held_out.views:
+    for _, camera, photo, _ in held_out.views:
         projected = (dataset.points @ camera.viewmat[:3, :3].T + camera.viewmat[:3, 3]) @ camera.K.T
         pixels = projected[:, :2] / projected[:, 2:]
         seen = ((pixels > 0) & (pixels < (camera.width, camera.height))).all(axis=1)

@@ -27,7 +27,7 @@ def rewrite(model, form):
 
 
 def summary(dataset):
-    views = [(name, camera.viewmat.round(9).tolist(), camera.K.tolist()) for name, camera, _ in dataset.views]
+    views = [(name, camera.viewmat.round(9).tolist(), camera.K.tolist()) for name, camera, *_ in dataset.views]
     return views, dataset.points.tolist(), dataset.colors.tolist()
 
 

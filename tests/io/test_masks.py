@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 
-from jaxgs.io import load_dataset
+from jaxgs.io import View, load_dataset
 from jaxgs.io.captures import map_names, maps
 from tests.io.captures import frame, load_with_notes, noise, save, viewmat, write_project, write_transforms
 
@@ -172,8 +172,15 @@ def test_the_black_around_a_fisheyes_image_circle_is_masked_but_not_that_around_
     lit = distances < 140 if is_circle else (abs(columns - 166) < 110) & (abs(rows - 118) < 70)
     for index, name in enumerate("ab"):
         save(tmp_path / f"images/{name}.jpg", noise(index, 320, 240) * lit[..., None])
-    dataset, notes = load_with_notes(tmp_path, undistort=False)
+    dataset, notes = load_with_notes(tmp_path)
     kept = dataset.views[1].mask
     assert kept[distances < 130].all()
     assert kept[(distances > 140) & (distances < 190)].any() != is_circle
     assert any("masked the black around the image circle of 2 photos" in note for note in notes) == is_circle
+
+
+def test_a_view_keeps_its_mask_through_unpacking_and_shares_no_targets():
+    view = View("a", None, noise(0), {"mask": OBJECT})
+    assert View(*view).mask is OBJECT and view._replace(name="b").mask is OBJECT
+    View("b", None, noise(0)).targets["mask"] = OBJECT
+    assert View("c", None, noise(0)).mask is None

@@ -65,8 +65,8 @@ def seen_pixels(folder, size):
     """Loads a photo whose colours are its own coordinates. Returns the rays, the pixels that they show, and notes."""
     u, v = np.meshgrid(*(np.arange(side, dtype=np.uint8) for side in size))
     save(folder / "a.png", np.stack([u, v, np.full_like(u, 255)], axis=2))
-    dataset, notes = load_with_notes(folder)
-    ((_, camera, photo),) = dataset.views
+    dataset, notes = load_with_notes(folder, undistort=True)
+    ((_, camera, photo, _),) = dataset.views
     assert photo[..., 2].min() == 255, "no blank pixels"
     pixels = np.stack(np.meshgrid(np.arange(camera.width), np.arange(camera.height)), axis=2) + 0.5
     return (pixels - camera.K[:2, 2]) / np.diag(camera.K)[:2], photo[..., :2] + 0.5, notes

@@ -14,7 +14,7 @@ K = [[30, 0, 16], [0, 30, 12], [0, 0, 1]]
 
 def one_view(folder, file_path="a.png", **fields):
     write_transforms(folder, [frame(file_path, viewmat(1))], **{"fl_x": 30, **fields})
-    (view,) = load_dataset(folder).views
+    (view,) = load_dataset(folder, undistort=True).views
     return view
 
 
@@ -27,7 +27,7 @@ def test_blender_has_an_angle_no_extensions_alpha_and_its_own_split(tmp_path):
     dataset = load_dataset(tmp_path)
     training, held_out = dataset.split()
     assert [view.name for view in training.views + held_out.views] == ["train/r.0", "train/r.1", "test/r.2"]
-    for index, (_, camera, photo) in enumerate(training.views + held_out.views):
+    for index, (_, camera, photo, _) in enumerate(training.views + held_out.views):
         np.testing.assert_allclose(camera.viewmat, viewmat(index), atol=1e-14)
         np.testing.assert_allclose(camera.K, K)
         np.testing.assert_array_equal(photo, noise(index, channels=4), strict=True)
@@ -68,7 +68,7 @@ def test_instant_ngp_distortion_means_what_colmaps_does(tmp_path, fields, camera
     save(tmp_path / "a.png", noise(0))
     view = one_view(tmp_path, camera_angle_x=0.1, aabb_scale=16, **fields)
     write_colmap(tmp_path / "sparse", [camera], ["a.png"])
-    (expected,) = load_dataset(tmp_path).views
+    (expected,) = load_dataset(tmp_path, undistort=True).views
     np.testing.assert_allclose(view.camera.K, expected.camera.K)
     np.testing.assert_allclose(view.photo, expected.photo, atol=1)
     assert not np.array_equal(view.photo, noise(0))
@@ -193,7 +193,7 @@ def test_a_fisheye_is_masked_outside_its_crop_radius(tmp_path):
     save(tmp_path / "a.png", noise(0))
     write_transforms(tmp_path, [frame("a.png", viewmat(0))], fl_x=14, is_fisheye=True, fisheye_crop_radius=10)
     rows, columns = np.indices((24, 32)) + 0.5
-    (view,) = load_dataset(tmp_path, undistort=False).views
+    (view,) = load_dataset(tmp_path).views
     np.testing.assert_array_equal(view.mask, np.hypot(columns - 16, rows - 12) <= 10)
 
 

@@ -37,17 +37,17 @@ def assert_sees_as(camera, model, params):
 
 
 @pytest.mark.parametrize("source", ["colmap", "json"])
-def test_a_wide_fisheye_stays_whole_if_asked(tmp_path, source):
+def test_a_wide_fisheye_stays_whole_unless_it_is_to_be_undistorted(tmp_path, source):
     if source == "colmap":
         project(tmp_path, "OPENCV_FISHEYE 64 32 " + " ".join(map(str, FISHEYE)))
     else:
         transforms(tmp_path, camera_model="OPENCV_FISHEYE", fl_x=20, k1=0.01, k2=-0.002)
-    dataset, notes = load_with_notes(tmp_path, undistort=False)
+    dataset, notes = load_with_notes(tmp_path)
     (view,) = dataset.views
     assert np.array_equal(view.photo, noise(0, 64, 32)) and view.mask[16, 1:-1].all() and not view.mask[0, 0]
     assert len(notes) == 1 and "over 90 degrees" in notes[0]
     assert_sees_as(view.camera, "OPENCV_FISHEYE", FISHEYE)
-    assert load_with_notes(tmp_path)[0].views[0].camera.model == "pinhole"
+    assert load_with_notes(tmp_path, undistort=True)[0].views[0].camera.model == "pinhole"
 
 
 def test_eval_scores_a_fisheye_whole_or_undistorted(tmp_path):
@@ -60,7 +60,7 @@ def test_eval_scores_a_fisheye_whole_or_undistorted(tmp_path):
 
 
 def test_a_mild_fisheye_is_still_undistorted(tmp_path):
-    dataset, notes = load_with_notes(project(tmp_path, "OPENCV_FISHEYE 64 32 200 200 32 16 0.3 0 0 0"), undistort=False)
+    dataset, notes = load_with_notes(project(tmp_path, "OPENCV_FISHEYE 64 32 200 200 32 16 0.3 0 0 0"))
     assert dataset.views[0].camera.model == "pinhole" and dataset.views[0].camera.distortion is None and not notes
 
 
@@ -88,7 +88,7 @@ def test_a_panorama_of_over_a_turn_is_refused(tmp_path):
 
 def test_cameras_json_keeps_the_lens(tmp_path):
     folder = project(tmp_path, "OPENCV_FISHEYE 64 32 " + " ".join(map(str, FISHEYE)))
-    camera, file = load_with_notes(folder, undistort=False)[0].views[0].camera, tmp_path / "cameras.json"
+    camera, file = load_with_notes(folder)[0].views[0].camera, tmp_path / "cameras.json"
     save_cameras(file, [NamedCamera("a", camera)])
     assert_sees_as(load_cameras(file)[0].camera, "OPENCV_FISHEYE", FISHEYE)
     for change, message in (({"model": "ortho"}, "model must be"), ({"distortion": [0] * 5}, "may have 4 terms")):

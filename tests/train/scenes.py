@@ -48,7 +48,7 @@ def dataset(size=SIZE):
 def write(folder, scale=1.0, shift=(0, 0, 0)):
     """Writes the data set in coordinates x · scale + shift."""
     frames = []
-    for name, camera, photo in dataset().views:
+    for name, camera, photo, _ in dataset().views:
         captures.save(folder / name, photo)
         frames.append(captures.frame(name, camera.viewmat))
         for row, offset in zip(frames[-1]["transform_matrix"], shift, strict=False):

@@ -27,7 +27,7 @@ def test_the_ssim_map_is_scikit_images():
 
 
 def test_scores_leave_out_what_is_masked_and_can_correct_colours():
-    _, camera, photo = scenes.dataset().views[0]
+    _, camera, photo, _ = scenes.dataset().views[0]
     mask, spoiled = np.ones((32, 32), bool), pictures.to_uint8(photo / 255 * [0.7, 0.8, 0.6] + 0.1)
     mask[3:9, 20:28], spoiled[3:9, 20:28] = False, 255
     (score,) = train.evaluate(scenes.blobs(), [View("", camera, spoiled, {"mask": mask})], correct_colors=True)

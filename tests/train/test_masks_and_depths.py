@@ -89,7 +89,7 @@ def test_options_that_would_have_no_effect_are_refused(tmp_path, options, messag
 
 def test_a_run_without_background_starts_on_the_object_and_resumes_only_with_its_masks(tmp_path):
     data = scenes.write(tmp_path / "data")
-    for name, _, photo in scenes.dataset().views:
+    for name, _, photo, _ in scenes.dataset().views:
         captures.save(data / "masks" / name, photo.max(axis=2) < 8)
     on_object = np.float64(scenes.blobs().means[:50])
     around = 4 * np.r_[np.eye(3), -np.eye(3), [[0, 0, 40], [40, 0, 0]]]

@@ -133,7 +133,7 @@ def test_resuming_refuses_other_options_and_other_data(photos, copy, tmp_path):
 
 
 def test_resuming_notices_a_changed_photo_but_not_a_new_file_of_the_same_one(photos, copy, tmp_path):
-    data, (name, _, photo) = shutil.copytree(photos, tmp_path / "data"), scenes.dataset().views[3]
+    data, (name, _, photo, _) = shutil.copytree(photos, tmp_path / "data"), scenes.dataset().views[3]
     Image.fromarray(photo).save(data / name, compress_level=0)
     assert (data / name).read_bytes() != (photos / name).read_bytes()
     assert train.Run(data, copy, resume=True).saved == 120

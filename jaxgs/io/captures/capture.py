@@ -59,7 +59,7 @@ class Reading(NamedTuple):
     max_size: int | None = None
     masks: bool = True
     depth: bool = False
-    undistort: bool = True
+    undistort: bool = False
     invert_masks: bool = False
     remove_background: bool = False
     depth_unit: float | None = None
