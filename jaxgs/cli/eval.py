@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 import tyro
 
-from jaxgs.cli import inputs
+from jaxgs.cli import flags, inputs
 from jaxgs.cli.options import SpzAxes, parse_color
 from jaxgs.cli.scenes import check_not_input, drawn_as, levelling, scene_file
 from jaxgs.io import Dataset, FormatWarning, NamedCamera, cameras, datasets
@@ -25,6 +25,7 @@ _TURNED = 2  # degrees; refining poses turns most cameras by less
 _FAR = 50  # viewing distances from the cameras to most of a scene; so far off, it is in other coordinates
 
 
+@flags.rewording()
 def eval(
     scene: Path,
     data: Path,

@@ -13,6 +13,7 @@ import jax
 import tyro
 
 from jaxgs._common import checks, extras
+from jaxgs.cli import flags
 from jaxgs.cli.options import Count, Output, parse_color
 from jaxgs.cli.progress import Bar
 from jaxgs.cli.scenes import scene_file
@@ -28,6 +29,7 @@ _LOG_EVERY = 10  # steps
 
 
 # An option that is left out takes its value from the run that is resumed, so its default here is None.
+@flags.rewording()
 def train(
     data: Path,
     /,
@@ -156,7 +158,15 @@ def train(
     }
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     chosen = _devices("all" if joins else devices)
-    run = Run(data, output, resume=resume, overwrite=overwrite, devices=chosen, report=_say, **given)
+    run = Run(
+        data,
+        output,
+        resume=resume,
+        overwrite=overwrite,
+        devices=chosen,
+        report=lambda text: _say(flags.reworded(text)),
+        **given,
+    )
     camera = run.training.views[0].camera
     _say(
         f"Training on {len(run.training.views)} photos ({camera.width} by {camera.height}) with "

@@ -1,12 +1,14 @@
 """What protects a folder, and what a run must not pass over in silence. Nothing here trains."""
 
 import importlib
+import warnings
 
 import numpy as np
 import pytest
 
 import jaxgs
 from jaxgs import cli, train
+from jaxgs.cli import flags
 from jaxgs.io import FormatWarning
 from jaxgs.train import loop
 from jaxgs.train.run import outputs, results
@@ -54,7 +56,7 @@ def test_overwrite_spares_photos_among_a_runs_files(tmp_path, refusal):
     (tmp_path / "link").symlink_to("p")
     assert "would delete this photo" in refusal("train link -o p --overwrite")
     assert "would delete this photo" in refusal("train p -o link --overwrite")
-    outputs.check_spared(tmp_path / "p", [tmp_path / "p/images/0.png"])
+    outputs.check_inputs_survive(tmp_path / "p", [tmp_path / "p/images/0.png"])
     outputs.clear(tmp_path / "p")
     assert sorted(path.name for path in (tmp_path / "p").iterdir()) == ["renders", "transforms.json"]
     assert len(list(tmp_path.glob("p/renders/*"))) == 4
@@ -73,6 +75,19 @@ def test_resume_neither_guesses_options_nor_replaces_a_finished_scene(tmp_path, 
 
 def test_the_viewers_options_need_the_viewer(refusal):
     assert "need --view" in refusal("train p -o run --port 8080")
+
+
+def test_the_command_speaks_of_flags_where_the_library_speaks_of_arguments(tmp_path, refusal):
+    (tmp_path / "seed=1").mkdir()
+    outputs.write_options(tmp_path / "seed=1", train.Options())
+    with pytest.raises(ValueError, match="seed=1: the run was started with `strategy='absgrad'`, so"):
+        train.Run("p", "seed=1", resume=True, strategy="mcmc")
+    assert "seed=1: the run was started with --strategy absgrad," in refusal(
+        "train p -o seed=1 --resume --strategy mcmc"
+    )
+    assert "--resume continues it, and --overwrite starts over" in refusal("train p -o seed=1")
+    with pytest.warns(UserWarning, match="^--depth-unit 0.5 would fit$"), flags.rewording():
+        warnings.warn("`depth_unit=0.5` would fit", stacklevel=1)
 
 
 def test_eval_follows_the_run_beside_the_scene(tmp_path, monkeypatch, capsys):

@@ -41,14 +41,14 @@ def check(folder, **fields):
 @pytest.mark.parametrize("unit", [1e-3, 1e-2, 1e4])
 def test_metric_maps_in_other_units_are_refused_until_the_unit_is_given(tmp_path, unit, points):
     write_slope(tmp_path, SLOPE / unit, points)
-    with pytest.raises(ValueError, match=r"other units than its poses. Give --depth-unit"):
+    with pytest.raises(ValueError, match=r"other units than its poses. Give `depth_unit`"):
         train.Run(tmp_path, tmp_path / "run", depth="metric", test_every=0)
     np.testing.assert_allclose(check(tmp_path, depth="metric", depth_unit=unit), SLOPE, rtol=1e-6)
     assert not (tmp_path / "run").exists()
 
 
 def test_a_given_unit_is_kept_though_the_points_disagree(tmp_path):
-    with pytest.warns(FormatWarning, match=r"--depth-unit (1|1\.0\d|0\.9\d+) would fit"):
+    with pytest.warns(FormatWarning, match=r"`depth_unit=(1|1\.0\d|0\.9\d+)` would fit"):
         np.testing.assert_allclose(check(write_slope(tmp_path, SLOPE), depth="metric", depth_unit=4), 4 * SLOPE, 1e-6)
 
 
@@ -57,7 +57,7 @@ def test_a_given_unit_is_kept_though_the_points_disagree(tmp_path):
     [(5 / SLOPE, "relative", "inverse"), (1 / SLOPE, "metric", "inverse"), (9 * SLOPE + 1, "inverse", "relative")],
 )
 def test_maps_that_would_swap_near_and_far_are_refused(tmp_path, maps, wrong, right):
-    with pytest.raises(ValueError, match=f"near and far would swap: give --depth {right}"):
+    with pytest.raises(ValueError, match=f"near and far would swap: give `depth='{right}'`"):
         check(write_slope(tmp_path, maps), depth=wrong)
     np.testing.assert_allclose(check(tmp_path, depth=right), maps, rtol=1e-6)
 

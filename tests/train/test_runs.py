@@ -114,7 +114,7 @@ def test_a_run_in_which_every_gaussian_dies_says_so(photos, tmp_path):
 
 def test_starting_over_is_refused_unless_asked_for(photos, copy):
     (copy / "notes.txt").write_text("mine")
-    with pytest.raises(FileExistsError, match="--resume continues it, and --overwrite starts over"):
+    with pytest.raises(FileExistsError, match="`resume=True` continues it, and `overwrite=True` starts over"):
         train.Run(photos, copy)
     with pytest.raises(FileNotFoundError):
         train.Run(photos / "gone", copy, overwrite=True)
@@ -125,7 +125,7 @@ def test_starting_over_is_refused_unless_asked_for(photos, copy):
 
 
 def test_resuming_refuses_other_options_and_other_data(photos, copy, tmp_path):
-    with pytest.raises(ValueError, match="started with --steps 120, so it cannot resume with 5"):
+    with pytest.raises(ValueError, match="started with `steps=120`, so it cannot resume with 5"):
         train.Run(photos, copy, resume=True, steps=5)
     with pytest.raises(ValueError, match="not the photos and poses"):
         train.Run(scenes.write(tmp_path / "other", scale=2), copy, resume=True)

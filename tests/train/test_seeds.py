@@ -75,7 +75,7 @@ class Unit(train.Term):
 @pytest.mark.slow
 def test_a_term_that_is_tied_to_its_start_scene_trains_and_resumes(photos, tmp_path):
     jaxgs.save(tmp_path / "a.ply", scenes.blobs(), antialias=True)
-    with pytest.warns(FormatWarning, match="give --antialias"):
+    with pytest.warns(FormatWarning, match="give `antialias=True`"):
         run = train.Run(photos, tmp_path / "run", init=tmp_path / "a.ply", terms=[Unit()], steps=2, max_size=16)
     run.train()
     again = train.Run(photos, tmp_path / "run", resume=True, terms=[Unit()])

@@ -144,5 +144,5 @@ def test_a_room_is_learnt_through_a_wide_lens(tmp_path, model):
     assert {view.camera.model for view in load_cameras(tmp_path / "cameras.json")} == {model}
     assert cli.main(["render", str(tmp_path), "-o", str(tmp_path / "view.png")]) == 0
     assert json.loads((tmp_path / "run.json").read_text())["options"]["undistort"] is False
-    with pytest.raises(ValueError, match="--primitive surfel needs undistorted pinhole cameras"):
+    with pytest.raises(ValueError, match="`primitive='surfel'` needs undistorted pinhole cameras"):
         train.Run(dataset, tmp_path / "other", primitive="surfel")

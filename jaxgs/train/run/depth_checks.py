@@ -12,7 +12,8 @@ from jaxgs.train.data.frames import locate, position, thinned
 from jaxgs.train.run.options import Options
 from jaxgs.train.terms.depth import in_front
 
-_VIEWS, _POINTS = 8, 200_000  # that are compared
+_VIEWS = 8  # that are compared
+_POINTS = 200_000  # that are compared
 _OTHER_UNITS = 1.5  # hidden points alone do not put the maps off by this factor
 _PLAUSIBLE = 1 / 500, 50  # depths in viewing distances, where only the cameras tell how long one is
 _APART = 0.01  # viewing distances between the cameras; closer ones tell nothing of it
@@ -29,10 +30,12 @@ def check(name: str, dataset: Dataset, options: Options) -> None:
         return
     ratios = np.concatenate([mapped / true for mapped, true in pairs])
     if (ratios > 0).any():
-        ratio, against = np.median(ratios[ratios > 0]), "the depths of its points"
+        ratio = np.median(ratios[ratios > 0])
+        against = "the depths of its points"
         fits = 1 / _OTHER_UNITS < ratio < _OTHER_UNITS
     else:
-        ratio, against = _median_depth(views), "the viewing distance that its cameras suggest"
+        ratio = _median_depth(views)
+        against = "the viewing distance that its cameras suggest"
         spread = np.ptp([position(view.camera) for view in dataset.views], axis=0).max()
         fits = _PLAUSIBLE[0] < ratio < _PLAUSIBLE[1] or spread < _APART
     if np.isnan(ratio):
@@ -42,10 +45,10 @@ def check(name: str, dataset: Dataset, options: Options) -> None:
     problem = f"{name}: its depth maps give {ratio:.3g} times {against}"
     if options.depth_unit is None:
         raise ValueError(
-            f"{problem}, so they are in other units than its poses. Give --depth-unit, the depth that a 1 in a map "
-            "stands for (0.001 for millimetres, with poses in metres), or give --depth relative"
+            f"{problem}, so they are in other units than its poses. Give `depth_unit`, the depth that a 1 in a map "
+            "stands for (0.001 for millimetres, with poses in metres), or give `depth='relative'`"
         )
-    warnings.warn(f"{problem}: --depth-unit {options.depth_unit / ratio:.3g} would fit", FormatWarning, stacklevel=3)
+    warnings.warn(f"{problem}: `depth_unit={options.depth_unit / ratio:.3g}` would fit", FormatWarning, stacklevel=3)
 
 
 def _at_points(view: View, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -64,10 +67,9 @@ def _check_order(name: str, pairs: list[tuple[np.ndarray, np.ndarray]], is_inver
         if len(true) >= _ENOUGH_POINTS and np.ptp(mapped) and np.ptp(true)
     ]
     if correlations and np.median(correlations) < _REVERSED:
-        found, remedy = ("depth", "relative or metric") if is_inverse else ("inverse depth", "inverse")
-        raise ValueError(
-            f"{name}: by its points, its maps hold {found}, so near and far would swap: give --depth {remedy}"
-        )
+        found = "depth" if is_inverse else "inverse depth"
+        remedy = "`depth='relative'` or `depth='metric'`" if is_inverse else "`depth='inverse'`"
+        raise ValueError(f"{name}: by its points, its maps hold {found}, so near and far would swap: give {remedy}")
 
 
 def _median_depth(views: list[View]) -> float:

@@ -53,5 +53,5 @@ def check(dataset: Dataset, now: dict[str, Any], notes: dict[str, Any], where: o
     if changed:
         raise ValueError(
             f"{len(changed)} of the {len(dataset.views)} photos have changed since the run in {where} started, "
-            f"such as {changed[0]}: put them back, with their masks and depths, or start over with --overwrite"
+            f"such as {changed[0]}: put them back, with their masks and depths, or start over with `overwrite=True`"
         )

@@ -27,16 +27,20 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
     """Joins the other processes, before anything else uses JAX.
 
     Give all three arguments, or none where JAX can find them, as on a TPU pod or under Slurm.
-    Process 0 listens only on the `coordinator`'s address.
+
+    Args:
+        coordinator: `HOST:PORT`, at which the others reach process 0. It listens on that address only.
+        processes: How many processes take part.
+        process_id: Which of them this is, from 0.
     """
     given = [value is not None for value in (coordinator, processes, process_id)]
     if any(given):
         if not all(given):
-            raise ValueError("give all of --coordinator, --processes and --process-id, or --distributed alone")
+            raise ValueError("give all of `coordinator`, `processes` and `process_id`, or none of them")
         host, _, port = str(coordinator).rpartition(":")
         if not (host and port.isdecimal() and 0 < int(port) < 2**16):
-            raise ValueError(f"--coordinator must be HOST:PORT, got {coordinator}")
-        checks.static_int("--process-id", process_id, 0, checks.static_int("--processes", processes, 1) - 1)
+            raise ValueError(f"`coordinator` must be HOST:PORT, got {coordinator}")
+        checks.static_int("`process_id`", process_id, 0, checks.static_int("`processes`", processes, 1) - 1)
     # JAX would listen on every interface, whatever the address.
     address = coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
     # That service takes SIGTERM as a notice for the program to act on, and the process would run on.
@@ -51,7 +55,7 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
             heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
         )
     except ValueError as error:
-        raise ValueError(f"JAX found no cluster ({error}): give --coordinator, --processes and --process-id") from None
+        raise ValueError(f"JAX found no cluster ({error}): give `coordinator`, `processes` and `process_id`") from None
     except jax.errors.JaxRuntimeError as error:
         raise OSError(
             f"cannot start the coordinator at {coordinator or 'its address'}: "

@@ -51,7 +51,7 @@ def reading(options: Options) -> Reading:
 def check_options(options: Options, given: Mapping[str, Any], is_loaded: bool) -> None:
     """Raises for options that would have no effect. `is_loaded` tells that the run was given a `Dataset`."""
     if options.depth_unit is not None and options.depth != "metric":
-        raise ValueError("--depth-unit is for maps that hold true depths, so it needs --depth metric")
+        raise ValueError("`depth_unit` is for maps that hold true depths, so it needs `depth='metric'`")
     names = ("ignore_masks", "undistort", "invert_masks", "remove_background", "depth_unit")
     if is_loaded and (options.downscale != 1 or options.max_size or any(given.get(name) for name in names)):
         raise ValueError(
@@ -63,13 +63,15 @@ def check(data: str, dataset: Dataset, options: Options, report: Callable[[str],
     """Raises if there is nothing to train on as asked, and tells of what users may not expect."""
     training, _ = dataset.split(options.test_every)
     if not training.views:
-        raise ValueError(f"{data}: all {len(dataset.views)} views are held out: try --test-every 0")
+        raise ValueError(f"{data}: all {len(dataset.views)} views are held out: try `test_every=0`")
     if options.depth not in (None, "points") and not any("depth" in view.targets for view in training.views):
-        raise ValueError(f"{data}: --depth {options.depth} needs maps in a folder `depths`, or in depth_file_path")
+        raise ValueError(
+            f"{data}: `depth={options.depth!r}` needs maps in a folder named depths, or in depth_file_path"
+        )
     if options.primitive == "surfel":
         for view in (view for view in dataset.views if view.camera.model != "pinhole" or not view.camera.is_simple):
             raise ValueError(
-                f"{data}: --primitive surfel needs undistorted pinhole cameras, but {view.name} has another"
+                f"{data}: `primitive='surfel'` needs undistorted pinhole cameras, but {view.name} has another"
             )
     color = "white" if options.invert_masks else "black"
     if options.remove_background:
@@ -77,7 +79,7 @@ def check(data: str, dataset: Dataset, options: Options, report: Callable[[str],
     elif masked := sum(view.mask is not None for view in training.views):
         report(f"{masked} training photos have masks, whose {color} pixels are ignored")
     if len(training.views) < _FEW_VIEWS and len(dataset.points) and options.depth is None:
-        report("With so few photos, --depth points may give fewer floaters")
+        report("With so few photos, `depth='points'` may give fewer floaters")
     side = max(max(view.photo.shape[:2]) for view in training.views)
     if side > _HUGE_SIDE and options.max_size is None:
-        report(f"The photos have up to {side} pixels a side: --max-size 1600 trains far faster")
+        report(f"The photos have up to {side} pixels a side: `max_size=1600` trains far faster")

@@ -83,7 +83,7 @@ class Options:
         for name in ("refine_poses", "antialias", "ignore_masks", "undistort", "invert_masks", "remove_background"):
             checks.one_of(name, getattr(self, name), (False, True))
         if self.ignore_masks and (self.invert_masks or self.remove_background):
-            raise ValueError("--invert-masks and --remove-background need the masks, so leave out --ignore-masks")
+            raise ValueError("`invert_masks` and `remove_background` need the masks, so leave out `ignore_masks`")
         if self.depth_unit is not None:
             object.__setattr__(self, "depth_unit", checks.static_float("depth_unit", self.depth_unit))
         if self.init is not None:

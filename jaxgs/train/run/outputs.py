@@ -72,10 +72,10 @@ def check_clearable(folder: Path, has_origin: bool) -> None:
     check_discardable(folder / CHECKPOINTS)
     if (has_origin or (folder / ORIGIN).exists()) and (others := origins.sharers(folder / SCENE)):
         raise FileExistsError(f"{others[0]}: a new run would change its {ORIGIN}: move it away, with that file if any")
-    _check_in_the_way(folder, [cameras_file(folder), *([folder / ORIGIN] if has_origin else [])])
+    _check_replaceable(folder, [cameras_file(folder), *([folder / ORIGIN] if has_origin else [])])
 
 
-def _check_in_the_way(folder: Path, results: Sequence[Path]) -> None:
+def _check_replaceable(folder: Path, results: Sequence[Path]) -> None:
     """Raises if a new run needs the place of a file that is not the old run's.
 
     It needs those of its `results`. It also needs those of the scene's sidecars, which would move the new scene, or
@@ -90,20 +90,20 @@ def _check_in_the_way(folder: Path, results: Sequence[Path]) -> None:
             Ledger(folder, "train", advice="choose another folder").check(path)
 
 
-def check_spared(folder: Path, photos: Iterable[Path], init: str | Path | None = None) -> None:
+def check_inputs_survive(folder: Path, photos: Iterable[Path], init: str | Path | None = None) -> None:
     """Raises if `clear` would remove one of the photos or the file to start from, or a link on the way to it."""
-    doomed = {folder.resolve() / name for name in existing(folder)}
-    for photo in (*photos, *map(Path, filter(None, [init]))) if doomed else ():
+    removed = {folder.resolve() / name for name in existing(folder)}
+    for photo in (*photos, *map(Path, filter(None, [init]))) if removed else ():
         written = Path(os.path.abspath(photo))
         places = {part.parent.resolve() / part.name for part in (written, *written.parents)}
-        if hit := doomed & {*places, photo.resolve(), *photo.resolve().parents}:
+        if hit := removed & {*places, photo.resolve(), *photo.resolve().parents}:
             what = "file" if str(photo) == str(Path(init or "")) else "photo"
             raise ValueError(f"{photo}: starting over would delete this {what} with {min(hit)}: choose another folder")
 
 
 def ledger(folder: Path) -> Ledger:
     """The results that runs have written there."""
-    return Ledger(folder, "train", advice="remove it, and then give --resume")
+    return Ledger(folder, "train", advice="remove it, and then give `resume=True`")
 
 
 def cameras_file(folder: Path) -> Path:
@@ -118,7 +118,7 @@ def check_results(folder: Path, results: Sequence[Path]) -> None:
     ledger(folder).check(*(path for path in results if path not in unlisted))
 
 
-def make_way(folder: Path, results: Sequence[Path]) -> None:
+def prepare_to_write(folder: Path, results: Sequence[Path]) -> None:
     """Gets ready to write `results`. Those of a version 1 run may have been edited since, so they are moved aside."""
     check_results(folder, results)
     _move_aside(folder, _unlisted(folder, results))
@@ -149,7 +149,7 @@ def clear(folder: Path, results: Sequence[Path] = ()) -> None:
     what a kill leaves is still a run's.
     """
     check_owned(folder)
-    _check_in_the_way(folder, results)
+    _check_replaceable(folder, results)
     # A run of format version 1 wrote these two only at times, so they may be the user's.
     _move_aside(folder, _unlisted(folder, [folder / ORIGIN, folder / POSES]))
     named = [folder / name for name in (*_RESULTS, cameras.SHARED, cameras.own_file(folder / SCENE).name)]
@@ -188,7 +188,7 @@ def read_options(folder: Path) -> Options | None:
 def options_for(folder: Path, resume: bool, overwrite: bool, given: dict[str, Any]) -> Options:
     """The options of a run in `folder`. Raises if it would disturb another."""
     if resume and overwrite:
-        raise ValueError("give --resume or --overwrite, not both")
+        raise ValueError("give `resume=True` or `overwrite=True`, not both")
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder}: the output must be a folder, but this is a file")
     check_owned(folder)
@@ -196,23 +196,24 @@ def options_for(folder: Path, resume: bool, overwrite: bool, given: dict[str, An
     if stored is None:
         if found and not overwrite:
             raise FileExistsError(
-                f"{folder}: it already holds {found[0]} of a run: --resume continues it, and --overwrite starts over"
+                f"{folder}: it already holds {found[0]} of a run: "
+                "`resume=True` continues it, and `overwrite=True` starts over"
             )
         if resume and not given:
             # A run that was killed while it loaded has recorded nothing, and the defaults may be another job.
-            raise FileNotFoundError(f"{folder}: it holds no run to resume: repeat the first command, with its options")
+            raise FileNotFoundError(f"{folder}: it holds no run to resume: give the options that it started with")
         return Options(**given)
     results = [name for name in found if name in (SCENE, METRICS)]
     if results and Checkpoints(folder / CHECKPOINTS).latest is None:
         raise FileExistsError(
-            f"{folder}: it holds {results[0]} of a finished run, but no checkpoint to resume: --overwrite starts over"
+            f"{folder}: it holds {results[0]} of a finished run, but no checkpoint to resume: "
+            "`overwrite=True` starts over"
         )
     wanted = dataclasses.replace(stored, **given)
     for name in given:
         if name == "steps" and wanted.steps > stored.steps:
             continue
         if (old := getattr(stored, name)) != (new := getattr(wanted, name)):
-            option = f"--{name.replace('_', '-')}"
-            before = f"without {option}" if old is None else f"with {option} {old}"
+            before = f"without `{name}`" if old is None or old is False else f"with `{name}={old!r}`"
             raise ValueError(f"{folder}: the run was started {before}, so it cannot resume with {new}")
     return wanted

@@ -130,7 +130,7 @@ class Run:
         self.up = true_up(results.named_cameras(self.training.views, self._photos, None))
         scene = starting_scene.scene(init, self.frame, self.training, self.options) if init and latest is None else None
         if not resume:
-            outputs.check_spared(self.folder, dataset.files, init_file)
+            outputs.check_inputs_survive(self.folder, dataset.files, init_file)
             outputs.check_clearable(self.folder, has_origin=bool(self.frame.offset().any()))
         self._configure(0 if scene is None else scene.count * 5 // 4)
         if Batches(self.training.views, self.config).streams:  # it also raises now what it would in the loop
@@ -198,7 +198,7 @@ class Run:
         )
         with self._locked(writing=True), outputs.ledger(self.folder).guarding():
             if hosts.leads():
-                outputs.make_way(self.folder, self._results())
+                outputs.prepare_to_write(self.folder, self._results())
                 results.write_scene(self.folder / outputs.SCENE, gaussians, self.frame, config, self.up)
                 results.write_cameras(outputs.cameras_file(self.folder), self.cameras, self.frame)
                 if self.state.poses is not None:
@@ -267,7 +267,7 @@ class Run:
             if not self._resume:
                 outputs.clear(self.folder, self._results())
             if outputs.read_options(self.folder) != self.options:  # it is new, or extended
-                outputs.make_way(self.folder, self._results())
+                outputs.prepare_to_write(self.folder, self._results())
                 outputs.write_options(self.folder, self.options)
         self._resume, self._overwrite = True, False
         hosts.wait()

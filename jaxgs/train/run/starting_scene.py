@@ -53,9 +53,9 @@ def scene(path: Path, frame: Frame, entered: Dataset, options: Options) -> Gauss
     gaussians, sh_degree = jax.device_get(gaussians), options.sh_degree
     drawable, size, notes = is_drawable(gaussians), (sh_degree + 1) ** 2, []
     if antialiased and not options.antialias:
-        notes.append("it was trained with antialiasing, and this run is not: give --antialias to go on with it")
+        notes.append("it was trained with antialiasing, and this run is not: give `antialias=True` to go on with it")
     if primitive == "surfel" != options.primitive:
-        notes.append("it is of surfels, and this run is not: give --primitive surfel to go on with them")
+        notes.append("it is of surfels, and this run is not: give `primitive='surfel'` to go on with them")
     if options.primitive == "surfel":  # the third scale is not read, and must not count as too small to learn
         log_scales = np.array(gaussians.log_scales)
         log_scales[:, 2] = np.maximum(log_scales[:, 2], _SMALLEST)
@@ -64,7 +64,7 @@ def scene(path: Path, frame: Frame, entered: Dataset, options: Options) -> Gauss
         notes.append(f"skipped {np.sum(~drawable)} Gaussians that are not finite or have no rotation")
     if np.any(gaussians.sh[drawable, size:]):
         notes.append(
-            f"dropped its harmonics above --sh-degree {sh_degree}, of {harmonics.degree_of(gaussians.sh.shape[1])}"
+            f"dropped its harmonics above `sh_degree={sh_degree}`, of {harmonics.degree_of(gaussians.sh.shape[1])}"
         )
     gaussians = frame.shifted(origin + origins.read_origin(path)).enter_scene(gaussians[drawable])
     _check_seen(path, entered, np.asarray(gaussians.means))

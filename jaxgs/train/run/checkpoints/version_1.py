@@ -1,14 +1,11 @@
-"""Reads a checkpoint of format version 1, which is orbax's and has no checksums."""
+"""Reads a checkpoint of format version 1. Orbax wrote those, as Zarr arrays in one of TensorStore's databases."""
 
 from __future__ import annotations
 
 import functools
-import shutil
-import tempfile
+import json
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
 
 from jaxgs._common import extras
@@ -20,31 +17,20 @@ VERSION = 1
 
 def read(folder: Path) -> dict[str, Stored]:
     """The arrays, each as one block."""
-    orbax = extras.require("orbax.checkpoint")
-    if not (folder / "arrays").is_dir():
-        raise Damaged("its arrays are missing")
-    # orbax takes [ ] and * in a path for a pattern, so it is given a copy with a plain name.
-    with tempfile.TemporaryDirectory() as temporary:
-        copy = shutil.copytree(folder / "arrays", Path(temporary) / "arrays")
-        # For the same reason, a checkpoint written under such a path lacks the index that joins the processes' parts.
-        parts = list(copy.glob("ocdbt.process_*"))
-        if len(parts) == 1 and not (copy / "manifest.ocdbt").exists():
-            shutil.copytree(parts[0], copy, dirs_exist_ok=True)
-        try:
-            arrays = _restore(orbax, copy)
-        except (MemoryError, jax.errors.JaxRuntimeError):
-            raise
-        except Exception as error:  # orbax passes on its storage layer's errors as plain `Exception`
-            cause = str(error).partition(" [")[0].partition("\n")[0]
-            raise Damaged(f"cannot read its arrays: {cause}") from error
-    return {
-        name: Stored(array.shape, array.dtype, [(blocks.whole(array.shape), functools.partial(np.asarray, array))])
-        for name, array in arrays.items()
-    }
-
-
-def _restore(orbax: Any, folder: Path) -> dict[str, np.ndarray]:
-    with orbax.Checkpointer(orbax.StandardCheckpointHandler()) as checkpointer:
-        stored = checkpointer.metadata(folder).item_metadata.tree
-        empty = {name: np.empty(array.shape, array.dtype) for name, array in stored.items()}
-        return checkpointer.restore(folder, args=orbax.args.StandardRestore(empty, strict=False))
+    tensorstore = extras.require("tensorstore", "old-runs")
+    root = folder / "arrays"
+    # Under a path with [ ] or *, orbax wrote no index to join the processes' parts. A single part needs none.
+    parts = list(root.glob("ocdbt.process_*"))
+    database = parts[0] if len(parts) == 1 else root
+    store = {"driver": "ocdbt", "base": {"driver": "file", "path": f"{database.resolve()}/"}}
+    stored = {}
+    try:
+        for leaf in json.loads((root / "_METADATA").read_bytes())["tree_metadata"].values():
+            name = leaf["key_metadata"][0]["key"]
+            array = tensorstore.open({"driver": "zarr", "kvstore": store, "path": name}).result().read().result()
+            block = blocks.whole(array.shape), functools.partial(np.asarray, array)
+            stored[name] = Stored(array.shape, array.dtype, [block])
+    except (FileNotFoundError, ValueError, KeyError) as error:
+        cause = str(error).partition(" [source locations")[0].partition("\n")[0]
+        raise Damaged(f"cannot read its arrays: {cause}") from error
+    return stored
