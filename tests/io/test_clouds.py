@@ -36,6 +36,9 @@ TABLES = {
     "thousands set off by points": PLAIN.replace(",", ";").replace(".", ",").replace("1500", "1.500"),
     "a row of units": "x,y,z,r,g,b\nm,m,m,-,-,-\n" + PLAIN,
     "a title and empty cells": "Scan 3,,,,,,\n,,,,,,\nx,y,z,r,g,b,\n" + PLAIN.replace("\n", ",\n,,,,,,\n"),
+    "spaces and tabs": rows("{x} {y} {z}\t{r} {g} {b}\t"),
+    "commas and tabs": PLAIN.replace(",", ",\t"),
+    "a label with another delimiter": "x,y,z,r,g,b,note\n" + PLAIN.replace("\n", ",a\n").replace("a", "a;b", 1),
     "joined files": "".join(f"x, y, z, r, g, b\r\n{line}\r\n" for line in PLAIN.replace(",", ", ").splitlines()),
 }
 

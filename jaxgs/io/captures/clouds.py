@@ -1,7 +1,6 @@
 """Point clouds: PLY files, and tables of x, y, z and perhaps red, green, blue, as text or from NumPy."""
 
 import contextlib
-import csv
 import re
 import warnings
 from collections.abc import Sequence
@@ -10,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from jaxgs.io.captures import arrays
-from jaxgs.io.captures.text_tables import TextTable
 from jaxgs.io.files import FormatWarning
 from jaxgs.io.scenes.ply_tables import Tables, columns
+from jaxgs.io.text_tables import MAX_LINE, TextTable
 
 _AXES = (("x", "y", "z"), ("easting", "northing", "elevation"), ("easting", "northing", "height"))
 _CHANNELS = (
@@ -33,7 +32,7 @@ def is_cloud(path: Path) -> bool:
     """Whether the file holds plain points, and no scene."""
     if path.suffix.lower() == ".csv":
         with path.open("rb") as file:
-            return b"scale_0" not in file.readline()
+            return b"scale_0" not in file.read(MAX_LINE).lower()  # a title may come before a scene's header
     if path.suffix.lower() != ".ply":
         return path.suffix.lower() in (*_TABLES, *_NOT_READ)
     with contextlib.suppress(ValueError, KeyError), path.open("rb") as file:
@@ -69,7 +68,7 @@ def _read_table(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
         if not table.size:
             raise ValueError("it holds no points")
         colors = table[:, 3:] if is_named else _colors_by_place(table)
-    except (ValueError, csv.Error) as error:
+    except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     colors = np.nan_to_num(colors)
     has_colors = colors.size > 0 and (colors >= 0).all()
@@ -80,12 +79,14 @@ def _read_table(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
 
 def _from_text(path: Path) -> tuple[np.ndarray, int, bool]:
     """The columns that may be of use, how many there are in all, and whether they were chosen by name."""
-    text = TextTable(path)
-    if not text.width:
-        raise ValueError("it holds no points: no line is a row of numbers")
-    if text.names is None:
-        return text.read(range(text.width)), text.width, False
-    return text.read(_columns_by_name(text.names)), text.width, True
+    with path.open("rb") as file:
+        if file.readline(MAX_LINE).startswith(b"# 3D point list"):
+            raise ValueError("it is COLMAP's own list of points, which is used anyway if it lies in the model")
+        text = TextTable(file)
+        if not text.width:
+            raise ValueError("it holds no points: no line is a row of numbers")
+        chosen = range(text.width) if text.names is None else _columns_by_name(text.names)
+        return text.read(chosen), text.width, text.names is not None
 
 
 def _from_array(array: np.ndarray) -> tuple[np.ndarray, int, bool]:
