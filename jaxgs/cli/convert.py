@@ -12,8 +12,7 @@ from jaxgs.cli.options import UP, SpzAxes, UpText, parse_up
 from jaxgs.cli.view import knows_up
 from jaxgs.io.files import replacing
 from jaxgs.io.ledger import Ledger
-from jaxgs.io.scenes import origins
-from jaxgs.io.scenes.api import rounding
+from jaxgs.io.scenes import formats, origins
 from jaxgs.viewer import standalone
 from jaxgs.viewer.stage import Content, Stage
 
@@ -27,6 +26,7 @@ def convert(
     overwrite: bool = False,
     ignore_cameras: bool = False,
     up: UpText = UP,
+    plain: bool = False,
 ) -> None:
     """Convert a scene to another format, and say what that loses.
 
@@ -39,6 +39,7 @@ def convert(
         overwrite: Replace the output even if this command did not write it, or it has changed since.
         ignore_cameras: Do not take the source's cameras along.
         up: The direction that points up, to record in the output (default: what the source records).
+        plain: Write plain Gaussians, even if the scene needs antialiasing or is made of surfels.
     """
     if target and output:
         raise ValueError(f"give one output, not both {target} and {output}")
@@ -47,7 +48,7 @@ def convert(
     vertical = parse_up(up)
     if is_page := target.suffix.lower() in (".html", ".htm"):
         extras.require("viser", "viewer")
-    loss = standalone.LOSS if is_page else rounding(target)
+    loss = standalone.LOSS if is_page else formats.for_writing(target).rounding
     if spz_axes is not None and ".spz" not in (source.suffix.lower(), target.suffix.lower()):
         raise ValueError("--spz-axes needs an .spz file as the source or the output")
     ledger = Ledger(target.parent, "convert", overwrite)
@@ -56,6 +57,8 @@ def convert(
     scene = scenes.open_scene(source, spz_axes, ignore_cameras=ignore_cameras)
     if vertical is not None:
         scene = dataclasses.replace(scene, recorded_up=vertical)
+    if plain:
+        scene = dataclasses.replace(scene, gaussians=scene.gaussians.replace(primitive="gaussian", antialias=False))
     if is_page:
         _write_page(target, scene, ledger)
     else:
@@ -73,8 +76,8 @@ def _write_page(target: Path, scene: scenes.Scene, ledger: Ledger) -> None:
         up=scene.up(),
         up_is_guess=not knows_up(scene),
         views=scene.views,
-        antialias=scene.antialias,
-        primitive=scene.primitive,
+        antialias=scene.gaussians.antialias,
+        primitive=scene.gaussians.primitive,
     )
     with ledger.guarding(), replacing(target) as file:
         file.write(standalone.as_html(stage).encode())

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import tyro
+from jax import Array
 
 import jaxgs
 from jaxgs._common import checks
@@ -87,7 +88,7 @@ def render(
     if followed and not followed.is_file():
         raise FileNotFoundError(f"--path must be cameras, orbit or a file, got {path!r}")
     from_file = load_named_path(followed, size) if followed else NamedPath([])
-    opened = scenes.open_scene(scene, spz_axes, cameras, ignore_cameras or bool(followed and not cameras))
+    opened = scenes.open_scene(scene, spz_axes, cameras, ignore_cameras or bool(followed and not cameras), antialias)
     if followed:
         flight = _followed(
             from_file, opened, size, is_for_video=any(is_video(file) for file in (output, depth) if file)
@@ -112,12 +113,7 @@ def render(
     for target, ledger in zip(targets, ledgers, strict=True):
         scenes.check_not_input(target.files, opened.file, opened.cameras_file, followed, *photos)
         ledger.check(*target.files)
-    options = {
-        "background": color,
-        "antialias": antialias or opened.antialias,
-        "primitive": scenes.drawn_as(opened.file, opened.primitive, antialias),
-    }
-    _draw(opened, flight, options, targets, ledgers, fps or from_file.frames_per_second or pictures.FRAMES_PER_SECOND)
+    _draw(opened, flight, color, targets, ledgers, fps or from_file.frames_per_second or pictures.FRAMES_PER_SECOND)
     among = f", by the cameras in {opened.cameras_file}" if opened.views and not followed else ""
     print(f"Rendered {opened.gaussians.count:,} Gaussians to {output}{among}")
 
@@ -175,7 +171,7 @@ def _in_scene(path: NamedPath, scene: scenes.Scene) -> list[Camera]:
         back = np.eye(4)
         back[:3, :3] = turn.T
         cameras = [camera.replace(viewmat=camera.viewmat @ back) for camera in cameras]
-    if scene.primitive == "surfel":  # they take no distortion, and were trained on undistorted photos
+    if scene.gaussians.primitive == "surfel":  # they take no distortion, and were trained on undistorted photos
         cameras = [camera.replace(distortion=None) if camera.model == "pinhole" else camera for camera in cameras]
     shift = scene.shift + origins.read_origin(scene.file) if path.is_in_data_coordinates else scene.shift
     return [scenes.shifted(camera, shift) for camera in cameras]
@@ -192,7 +188,7 @@ def _resized(camera: Camera, width: int, height: int) -> Camera:
 def _draw(
     scene: scenes.Scene,
     flight: list[Camera],
-    options: dict[str, Any],
+    background: Array,
     targets: list[Frames],
     ledgers: list[Ledger],
     frames_per_second: float,
@@ -200,7 +196,7 @@ def _draw(
     """Writes colour to the first target, and depth to any second."""
     coloured = len(targets) > 1 and not targets[1].takes_floats
     if coloured:  # one range for the whole flight, so that a colour keeps its meaning
-        sample = (jaxgs.render(scene.gaussians, each, **options) for each in flight[:: -(-len(flight) // 8)])
+        sample = (jaxgs.render(scene.gaussians, each, background=background) for each in flight[:: -(-len(flight) // 8)])
         ranges = np.array([pictures.depth_range(drawn.depth, drawn.alpha) for drawn in sample])
         near, far = ranges[:, 0].min(), ranges[:, 1].max()
         print(f"Depth runs from yellow at {near:.4g} to violet at {far:.4g}")
@@ -210,7 +206,7 @@ def _draw(
             for target, ledger in zip(targets, ledgers, strict=True)
         ]
         for camera in progress.over(flight, "Rendering", unit="frame"):
-            drawn = jaxgs.render(scene.gaussians, camera, **options)
+            drawn = jaxgs.render(scene.gaussians, camera, background=background)
             writers[0](np.asarray(drawn.image))
             for write in writers[1:]:
                 write(

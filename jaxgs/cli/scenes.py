@@ -15,11 +15,10 @@ import jaxgs
 from jaxgs.cli import belonging
 from jaxgs.io import FormatWarning, NamedCamera, cameras
 from jaxgs.io.ledger import Ledger
-from jaxgs.io.scenes import origins, vertical
-from jaxgs.io.scenes.api import load_with_settings
+from jaxgs.io.scenes import formats, origins, up_sidecar
+from jaxgs.io.scenes.api import check_recordable, load_with_settings
 from jaxgs.io.scenes.positions import NeedsOrigin
 from jaxgs.scene import Camera, Gaussians, framing, ground, upright, viewpoints
-from jaxgs.scene.gaussians import Primitive
 from jaxgs.train.run import outputs
 
 _ROUNDING = 1e-5  # more than float32 changes a rotation by
@@ -30,11 +29,9 @@ class Scene:
     file: Path
     gaussians: Gaussians
     shift: np.ndarray  # what was subtracted from the file's positions, so that float32 holds them
-    antialias: bool
     recorded_up: np.ndarray | None
     views: list[NamedCamera]  # in the coordinates of `gaussians`
     cameras_file: Path | None
-    primitive: Primitive = "gaussian"
 
     @property
     def cameras(self) -> list[Camera]:
@@ -65,7 +62,7 @@ def scene_file(path: Path) -> Path:
     return trained
 
 
-def open_scene(path: Path, spz_axes: str | None, given: Path | None = None, ignore_cameras: bool = False) -> Scene:
+def open_scene(path: Path, spz_axes: str | None, given: Path | None = None, ignore_cameras: bool = False, antialias: bool = False) -> Scene:
     """With the cameras of the `given` file, or else those beside the scene."""
     if given and ignore_cameras:
         raise ValueError("give --cameras or --ignore-cameras, not both")
@@ -78,7 +75,7 @@ def open_scene(path: Path, spz_axes: str | None, given: Path | None = None, igno
         views = cameras.load_cameras(source) if source else []
     except ValueError as error:
         raise ValueError(f"{error}{'' if given else '; --ignore-cameras goes without it'}") from None
-    gaussians, shift, antialias, up, primitive = load_with_settings(file, spz_axes=spz_axes)
+    gaussians, shift, up = load_with_settings(file, spz_axes=spz_axes)
     stored, views = views, _shifted_views(views, shift)
     distances = viewpoints.subject_distances(gaussians, [view.camera for view in views])
     if (views or given) and np.isnan(distances).all():
@@ -93,15 +90,14 @@ def open_scene(path: Path, spz_axes: str | None, given: Path | None = None, igno
         views, source = [], None
     near = framing.near_plane(np.nanmedian(distances)) if views else 0.0
     views = [view._replace(camera=view.camera.replace(near=near, far=np.inf)) for view in views]
-    return Scene(file, gaussians, shift, antialias, up, views, source, primitive)
+    return Scene(file, drawn_as(file, gaussians, antialias), shift, up, views, source)
 
 
-def drawn_as(file: Path, primitive: Primitive, antialias: bool) -> Primitive:
-    """The file's primitive, unless `--antialias` was given, which only Gaussians take."""
-    if antialias and primitive == "surfel":
+def drawn_as(file: Path, gaussians: Gaussians, antialias: bool) -> Gaussians:
+    """The scene as a command draws it, given the value of `--antialias`. Surfels take no antialiasing."""
+    if antialias and gaussians.primitive == "surfel":
         warnings.warn(f"{file}: with --antialias its surfels are drawn as flat Gaussians", FormatWarning, stacklevel=2)
-        return "gaussian"
-    return primitive
+    return gaussians.replace(primitive="gaussian", antialias=True) if antialias else gaussians
 
 
 def shifted(camera: Camera, shift: np.ndarray) -> Camera:
@@ -167,6 +163,7 @@ def write_scene(target: Path, scene: Scene, origin: np.ndarray, ledger: Ledger, 
 
     A scene that lies too far from zero for the format is written relative to its centre, which adds to the origin.
     """
+    check_recordable(target, scene.gaussians, "give jaxgs convert --plain")
     try:
         _write_with_sidecars(target, scene, origin, ledger, spz_axes)
     except NeedsOrigin as error:
@@ -190,20 +187,13 @@ def _write_with_sidecars(target: Path, scene: Scene, origin: np.ndarray, ledger:
     # An empty list keeps the folder's other cameras away from the scene.
     if not is_source and (scene.views or cameras.find(target)):
         sidecars[own] = lambda: cameras.save_cameras(own, scene.views)
-    up_file = vertical.sidecar(target)
-    if target.suffix.lower() == ".splat" and (scene.recorded_up is not None or up_file.exists()):
-        sidecars[up_file] = lambda: vertical.write_sidecar(target, scene.recorded_up)
+    up_file = up_sidecar.file_of(target)
+    if not formats.for_writing(target).has_comments and (scene.recorded_up is not None or up_file.exists()):
+        sidecars[up_file] = lambda: up_sidecar.write(target, scene.recorded_up)
     check_not_input(sidecars, source)
     ledger.check_unnamed(*sidecars)
     with ledger.guarding():
-        jaxgs.save(
-            target,
-            scene.gaussians,
-            spz_axes=spz_axes,
-            antialias=scene.antialias,
-            up=scene.recorded_up,
-            primitive=scene.primitive,
-        )
+        jaxgs.save(target, scene.gaussians, spz_axes=spz_axes, up=scene.recorded_up)
         for write in sidecars.values():
             write()
     if own in sidecars:

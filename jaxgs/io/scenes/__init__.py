@@ -1,4 +1,4 @@
-"""Scene files, with one module for each format. `api.py` chooses among them."""
+"""Scene files, with one module for each format. `formats.py` lists them."""
 
 from jaxgs.io.scenes.api import load, save
 

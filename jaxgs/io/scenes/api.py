@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,51 +13,13 @@ from numpy.typing import ArrayLike
 
 from jaxgs._common import checks
 from jaxgs.io.files import FormatWarning, replacing
-from jaxgs.io.scenes import (
-    axes,
-    compressed_ply,
-    csv,
-    gltf,
-    gltf_files,
-    json_values,
-    packing,
-    ply,
-    positions,
-    sog,
-    sog_files,
-    sog_streamed,
-    sog_writer,
-    splat,
-    spz,
-    vertical,
-)
-from jaxgs.io.scenes.ply_tables import Tables
+from jaxgs.io.scenes import axes, formats, packing, positions, up_sidecar
+from jaxgs.io.scenes.comments import Contents
 from jaxgs.scene import upright
 from jaxgs.scene.gaussians import Gaussians, Primitive, check_gaussians
 from jaxgs.scene.upright import Up
 
-_READABLE = (".ply", ".splat", ".spz", ".sog", ".zip", ".json", ".html", ".glb", ".gltf", ".csv")
-# The longer extension comes first. A value says how the format rounds.
-_WRITABLE = {
-    ".compressed.ply": compressed_ply.PRECISION,
-    ".ply": None,
-    ".splat": splat.PRECISION,
-    ".spz": spz.PRECISION,
-    ".sog": sog_writer.PRECISION,
-    ".glb": gltf.PRECISION,
-    ".gltf": gltf.PRECISION,
-}
-# First bytes, what they show a file to be, and the extensions that fit.
-_SIGNATURES = [
-    ((b"ply\n", b"ply\r"), "a PLY file", (".ply",)),
-    ((spz.MAGIC,), "an SPZ file", (".spz",)),
-    ((b"\x1f\x8b\x08",), "an SPZ or other gzip file", (".spz",)),
-    ((b"PK\x03\x04",), "a SOG or other zip archive", (".sog", ".zip")),
-    ((gltf_files.MAGIC,), "a binary glTF file", (".glb",)),
-    ((b"version https://git-lfs",), "a Git LFS pointer to a file that was not downloaded", ()),
-]
 _LEVEL = 0.9999  # the cosine of a tilt that nobody sees
-_WEB_PAGE = (b"<!DOCTYPE", b"<!doctype", b"<html")
 _LOAD_ADVICE = "to keep them in place, give jaxgs.load origin={}"
 _SAVE_ADVICE = "to keep them in place, subtract {} first"
 
@@ -73,7 +35,8 @@ def load(path: str | os.PathLike[str], *, spz_axes: str | None = None, origin: A
             coordinates needs one near its centre.
 
     Returns:
-        The scene. Opacities of 0 and 1 and scales of 0 get finite stand-ins, so that they can be trained.
+        The scene, with the `primitive` and `antialias` that the file records.
+        Opacities of 0 and 1 and scales of 0 get finite stand-ins, so that they can be trained.
         A `FormatWarning` tells of content that a `Gaussians` cannot hold.
 
     Raises:
@@ -94,7 +57,7 @@ def load(path: str | os.PathLike[str], *, spz_axes: str | None = None, origin: A
     origin = None if origin is None else _checked_origin(origin)
     notes: list[str] = []
     with _handling(path):
-        scene = positions.in_float32(_read(Path(path), spz_axes, notes), origin, _LOAD_ADVICE, notes)
+        scene = positions.in_float32(_read(Path(path), spz_axes, notes).gaussians, origin, _LOAD_ADVICE, notes)
     _warn(path, notes)
     return jax.device_put(scene)
 
@@ -104,24 +67,21 @@ class Loaded(NamedTuple):
 
     gaussians: Gaussians
     origin: np.ndarray  # what was subtracted from the positions: zero unless float32 needs another
-    antialias: bool  # whether the file says that it was trained so
-    up: np.ndarray | None  # if the file records it
-    primitive: Primitive
+    up: np.ndarray | None  # if the file or its sidecar records it
 
 
 def load_with_settings(path: str | os.PathLike[str], *, spz_axes: str | None = None) -> Loaded:
-    """As `load`, but chooses the origin, and returns what `load` only warns of."""
+    """As `load`, but chooses the origin itself, and also returns the up direction."""
     _check_axes(spz_axes)
     notes: list[str] = []
     with _handling(path):
-        scene = _read(Path(path), spz_axes, notes)
+        scene, up = _read(Path(path), spz_axes, notes)
         origin = positions.better_origin(scene, None)
         scene = positions.in_float32(scene, origin, _LOAD_ADVICE, notes)
-        up = _recorded_up(Path(path), spz_axes, notes)
-    _warn(path, [note for note in notes if note not in (packing.ANTIALIASED, packing.FLAT)])
-    flat, origin = packing.FLAT in notes, np.zeros(3) if origin is None else origin
-    antialias = packing.ANTIALIASED in notes and not flat  # surfels have a filter of their own
-    return Loaded(jax.device_put(scene), origin, antialias, up, "surfel" if flat else "gaussian")
+        if not formats.for_reading(Path(path)).has_comments:
+            up = up_sidecar.read(Path(path))
+    _warn(path, notes)
+    return Loaded(jax.device_put(scene), np.zeros(3) if origin is None else origin, up)
 
 
 def save(
@@ -129,9 +89,9 @@ def save(
     gaussians: Gaussians,
     *,
     spz_axes: str | None = None,
-    antialias: bool = False,
+    antialias: bool | None = None,
     up: Up | None = None,
-    primitive: Primitive = "gaussian",
+    primitive: Primitive | None = None,
 ) -> None:
     """Writes a `.ply`, `.compressed.ply`, `.splat`, `.spz`, `.sog`, `.glb` or `.gltf` file.
 
@@ -140,19 +100,17 @@ def save(
     Args:
         path: The file, whose extension chooses the format. Only `.ply` is exact, in float32. The others
             round, and give a `FormatWarning` for whatever else they drop or clamp.
-        gaussians: The scene.
+        gaussians: The scene. The file records its `primitive` and `antialias`. Surfels get a tiny third scale,
+            so that any viewer draws flat discs.
         spz_axes: Writes an SPZ file in other axes than its specification's, such as the PLY's `"RDF"`.
-        antialias: Records that the scene was trained with antialiasing. `.splat` and glTF cannot, and warn.
+        antialias: Overrides the scene's `antialias`.
         up: Records the direction that points up, as an axis such as `"z"` or a vector. `.splat` cannot. Other
             programs read it only from PLY files, so the other formats warn, unless it is −y, which viewers assume.
-        primitive: `"surfel"` makes the third scale tiny, so that any viewer draws flat discs. PLY and SOG files also
-            record it; the others warn.
-
-    Returns:
-        None.
+        primitive: Overrides the scene's `primitive`.
 
     Raises:
         ValueError: The format would blur the scene, as it lies far from zero or has a distant floater.
+            Or the scene needs antialiasing or is made of surfels, which a `.splat` file cannot record.
 
     Example:
         >>> import jaxgs, numpy as np, os, tempfile
@@ -165,36 +123,42 @@ def save(
     """
     _check_axes(spz_axes)
     check_gaussians(gaussians)
-    extension = _writable_extension(path)
+    row = formats.for_writing(path)
+    drawn = _overridden(gaussians, antialias, primitive)
+    check_recordable(path, drawn, 'save it with antialias=False and primitive="gaussian"')
     notes: list[str] = []
-    if antialias and extension in (".splat", ".glb", ".gltf"):
-        notes.append("this format cannot record that the scene was trained with antialiasing")
-    checks.one_of("primitive", primitive, get_args(Primitive))
-    if (flat := primitive == "surfel") and not extension.endswith((".ply", ".sog")):
-        notes.append("this format cannot record that the scene is of surfels, so it holds them as flat Gaussians")
     up = None if up is None else upright.vector(up)
-    if up is not None and not extension.endswith(".ply") and up @ upright.USUAL < _LEVEL:
+    if up is not None and Path(path).suffix.lower() != ".ply" and up @ upright.USUAL < _LEVEL:
         notes.append(
             "this format cannot record which way is up for other programs: jaxgs clean --level turns a scene upright"
         )
     with _handling(path), replacing(path) as file:
-        scene = positions.in_float32(gaussians, None, _SAVE_ADVICE, notes)
+        scene = positions.in_float32(drawn, None, _SAVE_ADVICE, notes)
         scene = jax.tree.map(lambda field: np.asarray(field, np.float32), scene)
-        scene = _flattened(scene) if flat else scene
-        match extension:
-            case ".ply":
-                ply.write(file, scene, ply.comments(antialias, flat, up))
-            case ".compressed.ply":
-                compressed_ply.write(file, scene, ply.comments(antialias, flat, up), notes)
-            case ".splat":
-                splat.write(file, scene, notes)
-            case ".spz":
-                spz.write(file, scene, spz_axes, antialias, up, notes)
-            case ".sog":
-                sog_writer.write(file, scene, antialias, flat, up, notes)
-            case ".glb" | ".gltf":
-                gltf.write(file, scene, up, notes, binary=extension == ".glb")
+        if "surfel" in (gaussians.primitive, drawn.primitive):
+            scene = _flattened(scene)
+        assert row.write
+        row.write(file, Contents(scene, up), notes, **_options(path, spz_axes))
         _warn(path, notes)  # before the old file goes, for those who turn warnings into errors
+
+
+def _overridden(scene: Gaussians, antialias: bool | None, primitive: Primitive | None) -> Gaussians:
+    primitive = scene.primitive if primitive is None else primitive
+    if antialias is None:
+        antialias = scene.antialias and primitive != "surfel"
+    return scene.replace(antialias=antialias, primitive=primitive)
+
+
+def check_recordable(path: str | os.PathLike[str], scene: Gaussians, advice: str) -> None:
+    """Raises if the format of `path` would forget how the scene is drawn. `advice` says how to accept that loss."""
+    if formats.for_writing(path).has_comments or not (scene.antialias or scene.primitive == "surfel"):
+        return
+    fact = "needs antialiasing" if scene.antialias else "is made of surfels"
+    others = ", ".join(extension for extension in formats.WRITABLE if formats.FORMATS[extension].has_comments)
+    raise ValueError(
+        f"{path}: this format cannot record that the scene {fact}, so it would be drawn differently: "
+        f"use one of {others}, or {advice} to accept that"
+    )
 
 
 def _flattened(scene: Gaussians) -> Gaussians:
@@ -204,18 +168,6 @@ def _flattened(scene: Gaussians) -> Gaussians:
     thickest = smaller - np.log(1000)
     np.fmin(log_scales[:, 2], thickest, out=log_scales[:, 2])
     return scene.replace(log_scales=log_scales)
-
-
-def rounding(path: str | os.PathLike[str]) -> str | None:
-    """How the format that `save` would write to `path` rounds values, or None if it does not."""
-    return _WRITABLE[_writable_extension(path)]
-
-
-def _writable_extension(path: str | os.PathLike[str]) -> str:
-    for extension in _WRITABLE:
-        if Path(path).name.lower().endswith(extension):
-            return extension
-    raise ValueError(f"{path}: cannot write this extension: use one of {', '.join(_WRITABLE)}")
 
 
 def _check_axes(spz_axes: str | None) -> None:
@@ -247,64 +199,11 @@ def _warn(path: str | os.PathLike[str], notes: list[str]) -> None:
         warnings.warn(f"{path}: {note}", FormatWarning, stacklevel=3)
 
 
-def _read(path: Path, spz_axes: str | None, notes: list[str]) -> Gaussians:
-    return packing.trainable(_read_as_stored(path, spz_axes, notes))
+def _read(path: Path, spz_axes: str | None, notes: list[str]) -> Contents:
+    scene, up = formats.for_reading(path).read(path, notes, **_options(path, spz_axes))
+    return Contents(packing.trainable(scene), up)
 
 
-def _read_as_stored(path: Path, spz_axes: str | None, notes: list[str]) -> Gaussians:
-    if path.is_dir():
-        return _read_sog(path, notes)
-    extension = path.suffix.lower()
-    with path.open("rb") as file:
-        _check_extension(extension, file.read(32))
-        file.seek(0)
-        match extension:
-            case ".ply":
-                tables = Tables(file)
-                return (compressed_ply.read if compressed_ply.matches(tables) else ply.read)(tables, notes)
-            case ".splat":
-                return splat.read(file)
-            case ".spz":
-                return spz.read(file, spz_axes, notes)
-            case ".csv":
-                return csv.read(file, notes)
-            case ".glb" | ".gltf":
-                return gltf.read(path, notes)
-    return _read_sog(path, notes)
-
-
-def _recorded_up(path: Path, spz_axes: str | None, notes: list[str]) -> np.ndarray | None:
-    match "" if path.is_dir() else path.suffix.lower():
-        case ".ply":
-            with path.open("rb") as file:
-                return vertical.from_comments(Tables(file).comments, notes)
-        case ".spz":
-            with path.open("rb") as file:
-                return spz.recorded_up(file, spz_axes, notes)
-        case ".glb" | ".gltf":
-            return gltf.recorded_up(path, notes)
-        case ".splat":
-            return vertical.read_sidecar(path)
-        case ".csv":
-            return None
-    with sog_files.opened(path) as (meta, _):
-        return vertical.from_comments(json_values.members(meta, "comments", str), notes)
-
-
-def _read_sog(path: Path, notes: list[str]) -> Gaussians:
-    with sog_files.opened(path) as (meta, fetch):
-        if sog_streamed.matches(meta):
-            return sog_streamed.read(meta, fetch, notes)
-        return sog.read(sog.Source(meta, fetch), notes)
-
-
-def _check_extension(extension: str, start: bytes) -> None:
-    for signatures, kind, fitting in _SIGNATURES:
-        if start.startswith(signatures) and extension not in fitting:
-            raise ValueError(f"wrong extension: it is {kind}, so needs {fitting[0]}" if fitting else f"it is {kind}")
-    if start.startswith(_WEB_PAGE) and extension != ".html":  # most often a failed download, so no advice to rename it
-        raise ValueError("it is a web page")
-    if extension not in _READABLE:
-        raise ValueError(f"unknown extension {extension!r}: jaxgs reads {', '.join(_READABLE)} and SOG folders")
-    if not start:
-        raise ValueError("the file is empty")
+def _options(path: str | os.PathLike[str], spz_axes: str | None) -> dict[str, str | None]:
+    """The keywords that only one format's reader and writer take."""
+    return {"stored_axes": spz_axes} if formats.extension_of(path) == ".spz" and not os.path.isdir(path) else {}

@@ -4,14 +4,15 @@ from typing import BinaryIO
 
 import numpy as np
 
-from jaxgs.io.scenes import packing, positions
+from jaxgs.io.scenes import comments, packing, positions
+from jaxgs.io.scenes.comments import Contents
 from jaxgs.io.scenes.ply import note_unread
 from jaxgs.io.scenes.ply_tables import Tables, columns, numbered, write_header
 from jaxgs.io.scenes.properties import rest_names
 from jaxgs.scene import Gaussians
 from jaxgs.scene.harmonics import Y00
 
-PRECISION = (
+ROUNDING = (
     "reorders the Gaussians, and rounds positions, scales and rotations to 10 or 11 bits "
     "and colours, opacities and SH to 8"
 )
@@ -32,7 +33,7 @@ def matches(tables: Tables) -> bool:
     return "vertex" in tables.elements and _WORDS[0] in tables.elements["vertex"].properties
 
 
-def read(tables: Tables, notes: list[str]) -> Gaussians:
+def read(tables: Tables, notes: list[str]) -> Contents:
     vertex = tables.require("vertex", _WORDS)
     _check_type(vertex.properties, _WORDS, "uint32")
     chunk = tables.require("chunk", _POSITION_BOUNDS + _SCALE_BOUNDS)
@@ -62,7 +63,9 @@ def read(tables: Tables, notes: list[str]) -> Gaussians:
         packing.opacity_logits(color[:, 3]),
         np.concatenate([(rgb[:, None] - 0.5) / Y00, rest], axis=1),
     )
-    return scene[~_is_padding(vertices)] if _PADDED in tables.comments else scene
+    if _PADDED in tables.comments:
+        scene = scene[~_is_padding(vertices)]
+    return comments.decode(scene, tables.comments, notes)
 
 
 def _is_padding(vertices: np.ndarray) -> np.ndarray:
@@ -95,10 +98,9 @@ def _check_type(properties: dict[str, np.dtype], names: list[str], wanted: str) 
             raise ValueError(f"the property {name} must be {wanted}, not {properties[name].name}")
 
 
-def write(file: BinaryIO, scene: Gaussians, comments: list[str], notes: list[str]) -> None:
-    scene = packing.storable(scene, 3, notes)
+def write(file: BinaryIO, contents: Contents, notes: list[str]) -> None:
+    scene = packing.storable(contents.gaussians, 3, notes)
     chunked = _in_chunks(scene)
-    comments = [*comments, _PADDED] if chunked.count > scene.count else comments
     means, quats, log_scales, logits, sh = packing.fields_of(chunked)
     log_scales = packing.clamped(log_scales, -packing.MAX_LOG_SCALE, packing.MAX_LOG_SCALE, "log scales", notes)
     position_bounds, position = _quantize(means, _VECTOR_BITS)
@@ -125,7 +127,8 @@ def write(file: BinaryIO, scene: Gaussians, comments: list[str], notes: list[str
     }
     if rest.shape[1]:
         elements["sh"] = (chunked.count, "uchar", numbered("f_rest", 3 * rest.shape[1]))
-    write_header(file, elements, comments)
+    padding = [_PADDED] if chunked.count > scene.count else []
+    write_header(file, elements, comments.encode(contents) + padding)
     file.write(np.concatenate([position_bounds, scale_bounds, color_bounds], axis=1, dtype="<f4").tobytes())
     file.write(np.stack(words, axis=1).tobytes())
     file.write(packing.to_bytes(np.floor((rest / _MAX_SH + 1) * 128)).transpose(0, 2, 1).tobytes())

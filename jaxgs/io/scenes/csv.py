@@ -1,17 +1,16 @@
 """A scene as a table in text: a line of the PLY's property names, then a line for each Gaussian."""
 
 import csv
-import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+from pathlib import Path
 
 import numpy as np
 
 from jaxgs.io.scenes import properties
+from jaxgs.io.scenes.comments import Contents
 from jaxgs.io.scenes.ply_tables import MAX_HEADER_BYTES
-from jaxgs.scene import Gaussians
 
 _DELIMITERS = ",;\t"
 _TOP_LINES = 20  # the names are among this many lines, and as many rows then show how numbers are written
@@ -19,7 +18,7 @@ _TOP_LINES = 20  # the names are among this many lines, and as many rows then sh
 _FROM_DECIMAL_COMMAS = str.maketrans(",.", ".,")
 
 
-def read(file: BinaryIO, notes: list[str]) -> Gaussians:
+def read(path: Path, notes: list[str]) -> Contents:
     number = 0  # of the line that was read last
 
     def filled(text: Iterable[str]) -> Iterator[tuple[int, str]]:
@@ -32,7 +31,7 @@ def read(file: BinaryIO, notes: list[str]) -> Gaussians:
         for number, line in lines:  # noqa: B007
             yield line
 
-    with io.TextIOWrapper(file, "utf-8-sig", errors="replace") as text:
+    with path.open(encoding="utf-8-sig", errors="replace") as text:
         lines = filled(text)
         names, delimiter = _find_names(counted(lines))
         needed = properties.needed(names)
@@ -54,7 +53,7 @@ def read(file: BinaryIO, notes: list[str]) -> Gaussians:
             raise ValueError(f"a bad or truncated row, in line {number}: {reason}") from None
     if others := [name for name in names if name and name not in [*needed, *properties.SPARE]]:
         notes.append(f"ignored the columns {', '.join(others)!r:.200}")
-    return properties.read(dtype, len(table), [table], notes)
+    return Contents(properties.read(dtype, len(table), [table], notes))
 
 
 def _find_names(lines: Iterator[str]) -> tuple[list[str], str]:

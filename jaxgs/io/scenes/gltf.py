@@ -5,12 +5,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from jaxgs.io.scenes import axes, gltf_files, gltf_nodes, packing, vertical
+from jaxgs.io.scenes import axes, comments, gltf_files, gltf_nodes, packing
+from jaxgs.io.scenes.comments import Contents
 from jaxgs.io.scenes.gltf_files import Document
 from jaxgs.io.scenes.json_values import member, members
 from jaxgs.scene import Gaussians, harmonics
 
-PRECISION = "keeps float32, but stores unit quaternions and linear scales and opacities"
+ROUNDING = "keeps float32, but stores unit quaternions and linear scales and opacities"
 
 _AXES = "LUF"
 _EXTENSION = "KHR_gaussian_splatting"
@@ -31,7 +32,7 @@ def _sh_names(degree: int) -> list[str]:
     return [f"{_EXTENSION}:SH_DEGREE_{band}_COEF_{k}" for band in range(degree + 1) for k in range(2 * band + 1)]
 
 
-def read(path: Path, notes: list[str]) -> Gaussians:
+def read(path: Path, notes: list[str]) -> Contents:
     """All Gaussians of the default scene, where its nodes put them."""
     document = Document(path)
     if unknown := sorted({*members(document.root, "extensionsRequired", str)} - _UNDERSTOOD):
@@ -54,13 +55,14 @@ def read(path: Path, notes: list[str]) -> Gaussians:
     if others:
         notes.append(f"ignored {others:,} primitives that are not Gaussians")
     parts = [gltf_nodes.place(_decode(document, primitive, notes), matrix, notes) for primitive, matrix in placed]
-    return axes.convert(packing.joined(parts), _AXES, axes.PLY)
+    scene = axes.convert(packing.joined(parts), _AXES, axes.PLY)
+    return comments.decode(scene, _comments(document), notes, _AXES)
 
 
-def recorded_up(path: Path, notes: list[str]) -> np.ndarray | None:
-    extras = Document(path).root["asset"].get("extras")  # other programs may put anything there
-    comments = extras.get("comments") if isinstance(extras, dict) else None
-    return vertical.from_comments(map(str, comments), notes, _AXES) if isinstance(comments, list) else None
+def _comments(document: Document) -> list[str]:
+    extras = document.root["asset"].get("extras")  # other programs may put anything there
+    texts = extras.get("comments") if isinstance(extras, dict) else None
+    return [str(text) for text in texts] if isinstance(texts, list) else []
 
 
 def _decode(document: Document, primitive: dict[str, Any], notes: list[str]) -> Gaussians:
@@ -103,9 +105,9 @@ def _check_settings(primitive: dict[str, Any], notes: list[str]) -> None:
             notes.append(f"ignored its {key} {value!r:.40}")
 
 
-def write(file: BinaryIO, scene: Gaussians, up: np.ndarray | None, notes: list[str], *, binary: bool) -> None:
-    packing.check_count(scene.count)
-    scene = packing.storable(scene, 3, notes)
+def write(file: BinaryIO, contents: Contents, notes: list[str], *, binary: bool) -> None:
+    packing.check_count(contents.gaussians.count)
+    scene = packing.storable(contents.gaussians, 3, notes)
     if not scene.count:
         raise ValueError("a glTF file cannot hold an empty scene")
     means, quats, log_scales, logits, sh = packing.fields_of(axes.convert(scene, axes.PLY, _AXES))
@@ -116,7 +118,8 @@ def write(file: BinaryIO, scene: Gaussians, up: np.ndarray | None, notes: list[s
     arrays = [means, xyzw, np.exp(log_scales), opacities, *sh.transpose(1, 0, 2), np.c_[linear, opacities]]
     names = [*_SHAPE, *_sh_names(harmonics.degree_of(sh.shape[1])), _FALLBACK_COLOR]
     attributes = {name: index for index, name in enumerate(names)}
-    extras = {} if up is None else {"extras": {"comments": vertical.comments(up, _AXES)}}
+    texts = comments.encode(contents, _AXES)
+    extras = {"extras": {"comments": texts}} if texts else {}
     root = {
         "asset": {"version": "2.0", "generator": "jaxgs", **extras},
         "extensionsUsed": [_EXTENSION],

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxgs.io.files import replacing
-
-SCENE_SUFFIXES = (".ply", ".compressed.ply", ".splat", ".spz", ".sog", ".glb", ".gltf", ".csv")
+from jaxgs.io.scenes.formats import SCENE_EXTENSIONS
 
 
 def origin_file(scene: str | os.PathLike[str]) -> Path:
@@ -34,7 +33,7 @@ def sharers(scene: str | os.PathLike[str]) -> list[Path]:
     file = origin_file(scene)
     stem = file.name.removesuffix(".origin.json")
     in_folder = (file.with_name(stem) / name for name in ("meta.json", "lod-meta.json"))
-    others = (file.with_name(stem + suffix) for suffix in SCENE_SUFFIXES if stem + suffix != Path(scene).name)
+    others = (file.with_name(stem + suffix) for suffix in SCENE_EXTENSIONS if stem + suffix != Path(scene).name)
     return [*filter(Path.exists, others), *filter(Path.exists, in_folder)]
 
 

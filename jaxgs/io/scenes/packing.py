@@ -18,9 +18,6 @@ MAX_LOG_SCALE = 20  # as PlayCanvas's writers: one vanishing scale would coarsen
 # the renderer's cap of 0.999, and the other is below its threshold of 1/255.
 OPAQUE_LOGIT = float(np.log(254.75 / 0.25))
 
-ANTIALIASED = "it was trained with antialiasing, which a Gaussians does not record: render with antialias on"
-FLAT = 'it was trained as 2D Gaussian Splatting, which a Gaussians does not record: render with primitive="surfel"'
-
 # For each choice of a quaternion's largest component, the other three.
 _OTHERS = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])
 
@@ -47,11 +44,6 @@ def joined(parts: list[Gaussians]) -> Gaussians:
 def check_count(count: int) -> None:
     if count > MAX_COMPRESSED_COUNT:
         raise ValueError(f"it would expand to {count:,} Gaussians, past the limit of {MAX_COMPRESSED_COUNT:,}")
-
-
-def note_comments(comments: list[str], notes: list[str]) -> None:
-    """Tells of a comment that says where on a map the scene lies, as Postshot's `Offset: x y z` does."""
-    notes += [f"ignored the comment {text!r:.200}" for text in comments if text.lower().startswith("offset")]
 
 
 def storable(scene: Gaussians, max_degree: int, notes: list[str]) -> Gaussians:

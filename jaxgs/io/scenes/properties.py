@@ -75,11 +75,10 @@ def read(dtype: np.dtype, count: int, blocks: Iterable[np.ndarray], notes: list[
     logits = packing.logits_of(scalars[:, 0], notes) if _LINEAR_OPACITY in names else scalars[:, 0]
     if _FILTER in names:
         log_scales, logits = _smoothed(log_scales, logits, scalars[:, 1])
-        notes.append(packing.ANTIALIASED)
     if SCALES[2] not in names:
         log_scales = np.pad(log_scales, ((0, 0), (0, 1)), constant_values=_FLAT_LOG_SCALE)
-        notes.append(packing.FLAT)
-    return packing.scene_of(means, quats, log_scales, logits, sh)
+        return packing.scene_of(means, quats, log_scales, logits, sh).replace(primitive="surfel")
+    return packing.scene_of(means, quats, log_scales, logits, sh).replace(antialias=_FILTER in names)
 
 
 def _aligned(size: int) -> np.ndarray:

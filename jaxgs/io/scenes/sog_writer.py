@@ -1,4 +1,4 @@
-"""Writes a `.sog` archive in version 2, which more programs read than 3. `sog.py` describes the format."""
+"""Writes a `.sog` archive in version 2, which more programs read than 3. `sog_textures.py` describes the format."""
 
 import io
 import json
@@ -8,19 +8,18 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from jaxgs._common import extras
-from jaxgs.io.scenes import codebooks, packing, positions, vertical
-from jaxgs.io.scenes.sog import PALETTE_ROW
+from jaxgs.io.scenes import codebooks, comments, packing, positions
+from jaxgs.io.scenes.comments import Contents
 from jaxgs.io.scenes.sog_files import META
-from jaxgs.scene import Gaussians, harmonics
+from jaxgs.io.scenes.sog_textures import PALETTE_ROW
+from jaxgs.scene import harmonics
 
-PRECISION = "reorders the Gaussians, and rounds positions to 16 bits and all else to 8"
+ROUNDING = "reorders the Gaussians, and rounds positions to 16 bits and all else to 8"
 
 
-def write(
-    file: BinaryIO, scene: Gaussians, antialias: bool, flat: bool, up: np.ndarray | None, notes: list[str]
-) -> None:
-    packing.check_count(scene.count)
-    scene = packing.storable(scene, 3, notes)
+def write(file: BinaryIO, contents: Contents, notes: list[str]) -> None:
+    packing.check_count(contents.gaussians.count)
+    scene = packing.storable(contents.gaussians, 3, notes)
     if not scene.count:
         raise ValueError("a SOG file cannot hold an empty scene")
     # Neighbouring pixels then hold similar bytes, which WebP compresses well.
@@ -44,9 +43,9 @@ def write(
             "version": 2,
             "asset": {"generator": "jaxgs"},
             "count": scene.count,
-            **({"antialias": True} if antialias else {}),
-            **({"model": "2dgs"} if flat else {}),
-            **({} if up is None else {"comments": vertical.comments(up)}),
+            **({"antialias": True} if scene.antialias else {}),
+            **({"model": "2dgs"} if scene.primitive == "surfel" else {}),
+            **({"comments": texts} if (texts := comments.encode(contents)) else {}),
             "means": {**bounds, "files": [stored("means_l", levels & 255), stored("means_u", levels >> 8)]},
             "scales": {"codebook": scale_book.tolist(), "files": [stored("scales", scale_labels)]},
             "quats": {"files": [stored("quats", np.c_[packing.to_bytes((others + 1) * 127.5), 252 + largest])]},

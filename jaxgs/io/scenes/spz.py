@@ -5,16 +5,19 @@ import gzip
 import io
 import struct
 import zlib
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from jaxgs._common import extras
-from jaxgs.io.scenes import axes, packing, positions, vertical
+from jaxgs.io.scenes import axes, comments, packing, positions
+from jaxgs.io.scenes.comments import Contents
 from jaxgs.scene import Gaussians, harmonics
 
-PRECISION = "rounds positions to fixed point, rotations to 10 bits, and scales, colours, opacities and SH to 8"
+ROUNDING = "rounds positions to fixed point, rotations to 10 bits, and scales, colours, opacities and SH to 8"
 MAGIC = b"NGSP"
+STARTS = (MAGIC, b"\x1f\x8b\x08")  # of version 4, and of the gzip stream of earlier ones
 STANDARD_AXES = "RUB"
 
 _HEADER = struct.Struct("<4sIIBBBB")
@@ -22,6 +25,7 @@ _ANTIALIASED, _HAS_EXTENSIONS = 1, 2
 _AXES_EXTENSION = 0xADBE0003
 _MAX_EXTENSION_BYTES = 1 << 20
 _COLOR_SCALE = 0.15
+_MIN_LOG_SCALE = -10
 _ROTATION_BITS = (2, 10, 10, 10)  # the largest component of xyzw, then a sign and 9 bits for each other
 _PIECE_BYTES = 1 << 20
 _TOP = 2**23 - 1  # of a position's 24 bits
@@ -45,22 +49,23 @@ class _Header(NamedTuple):
         return [9, 1, 3, 3, 3 if self.version == 2 else 4, 3 * self.degree * (self.degree + 2)]
 
 
-def read(file: BinaryIO, stored_axes: str | None, notes: list[str]) -> Gaussians:
-    is_plain = file.read(4) == MAGIC
-    file.seek(0)
-    header, streams, extensions = _read_zstd(file) if is_plain else _read_gzip(file)
-    if header.flags & _ANTIALIASED:
-        notes.append(packing.ANTIALIASED)
+def read(path: Path, notes: list[str], stored_axes: str | None = None) -> Contents:
+    with path.open("rb") as file:
+        start = file.read(len(_GZIP_WITH_COMMENT) + _MAX_COMMENT_BYTES)
+        file.seek(0)
+        header, streams, extensions = _read_zstd(file) if start.startswith(MAGIC) else _read_gzip(file)
     named_axes = _named_axes(extensions, notes) if header.flags & _HAS_EXTENSIONS else None
-    return axes.convert(_decode(header, streams), stored_axes or named_axes or STANDARD_AXES, axes.PLY)
+    stored_axes = stored_axes or named_axes or STANDARD_AXES
+    scene = axes.convert(_decode(header, streams), stored_axes, axes.PLY)
+    scene = scene.replace(antialias=bool(header.flags & _ANTIALIASED))
+    return comments.decode(scene, _gzip_comments(start), notes, stored_axes)
 
 
-def recorded_up(file: BinaryIO, stored_axes: str | None, notes: list[str]) -> np.ndarray | None:
-    """The direction in the gzip header's comment. SPZ itself has no place for one."""
-    if file.read(len(_GZIP_WITH_COMMENT)) != _GZIP_WITH_COMMENT:
-        return None
-    comment = file.read(_MAX_COMMENT_BYTES).partition(b"\0")[0].decode("latin-1")
-    return vertical.from_comments([comment], notes, stored_axes or STANDARD_AXES)
+def _gzip_comments(start: bytes) -> list[str]:
+    """The lines of the gzip header's comment. SPZ itself has no place for the up direction, or for surfels."""
+    if not start.startswith(_GZIP_WITH_COMMENT):
+        return []
+    return start.removeprefix(_GZIP_WITH_COMMENT).partition(b"\0")[0].decode("latin-1").splitlines()
 
 
 def _take(stream: Any, size: int, what: str) -> bytearray:
@@ -166,16 +171,18 @@ def _decode(header: _Header, streams: list[bytearray]) -> Gaussians:
     sh -= 1
     sh[:, 0] = (color / 255 - 0.5) / _COLOR_SCALE
     means = fixed.astype(np.float32) / 2**header.fractional_bits
-    return packing.scene_of(means, quats, scale.astype(np.float32) / 16 - 10, packing.opacity_logits(alpha[:, 0]), sh)
+    log_scales = scale.astype(np.float32) / 16 + _MIN_LOG_SCALE
+    return packing.scene_of(means, quats, log_scales, packing.opacity_logits(alpha[:, 0]), sh)
 
 
-def write(
-    file: BinaryIO, scene: Gaussians, stored_axes: str | None, antialias: bool, up: np.ndarray | None, notes: list[str]
-) -> None:
+def write(file: BinaryIO, contents: Contents, notes: list[str], stored_axes: str | None = None) -> None:
     """Writes version 3, which more programs read than 4."""
-    scene = packing.storable(scene, harmonics.MAX_DEGREE, notes)
+    scene = packing.storable(contents.gaussians, harmonics.MAX_DEGREE, notes)
     packing.check_count(scene.count)
-    clamped = packing.clamped(np.asarray(scene.log_scales), -10, 255 / 16 - 10, "log scales", notes)
+    log_scales = np.array(scene.log_scales)
+    if scene.primitive == "surfel":  # the third scale is not drawn, so clamping it is worth no note
+        log_scales[:, 2] = _MIN_LOG_SCALE
+    clamped = packing.clamped(log_scales, _MIN_LOG_SCALE, _MIN_LOG_SCALE + 255 / 16, "log scales", notes)
     bits = _fractional_bits(np.asarray(scene.means), clamped, notes)
     stored_axes = stored_axes or STANDARD_AXES
     scene = axes.convert(scene.replace(log_scales=clamped), axes.PLY, stored_axes)
@@ -188,14 +195,14 @@ def write(
         fixed[:, :, None].view(np.uint8)[:, :, :3],
         packing.opacity_bytes(logits),
         packing.to_bytes((color * _COLOR_SCALE + 0.5) * 255),
-        packing.to_bytes((log_scales + 10) * 16),
+        packing.to_bytes((log_scales - _MIN_LOG_SCALE) * 16),
         packing.pack_bits(np.c_[largest, np.rint(abs(others) * 511) + 512 * (others < 0)], _ROTATION_BITS),
         packing.to_bytes((packing.clamped(sh[:, 1:], -1, 1, "higher SH coefficients", notes) + 1) * 128),
     ]
     degree = harmonics.degree_of(scene.sh.shape[1])
-    header = _HEADER.pack(MAGIC, 3, scene.count, degree, bits, _ANTIALIASED * antialias, 0)
+    header = _HEADER.pack(MAGIC, 3, scene.count, degree, bits, _ANTIALIASED * scene.antialias, 0)
     content = b"".join([header, *(values.tobytes() for values in streams)])
-    comment = "".join(vertical.comments(up, stored_axes))
+    comment = "\n".join(text for text in comments.encode(contents, stored_axes) if text != comments.ANTIALIASED)
     # The gzip module writes no comments, so its header is replaced.
     file.write(_GZIP_WITH_COMMENT + comment.encode() + b"\0" if comment else _GZIP)
     file.write(gzip.compress(content, compresslevel=6)[len(_GZIP) :])
