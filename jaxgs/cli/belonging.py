@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxgs.io import FormatWarning, NamedCamera, cameras
-from jaxgs.io.scenes import origins
+from jaxgs.io.scenes import formats
 from jaxgs.io.scenes.api import load_with_settings
 from jaxgs.scene import Gaussians, rays
 from jaxgs.scene.gaussians import is_drawable
@@ -78,7 +78,7 @@ def _is_trained(file: Path) -> bool:
 
 def _other_scenes(file: Path) -> list[Path]:
     """Those in the same folder that have no file of cameras for themselves."""
-    others = (each for each in file.parent.iterdir() if each.suffix.lower() in origins.SCENE_SUFFIXES)
+    others = (each for each in file.parent.iterdir() if formats.extension_of(each) in formats.SCENE_EXTENSIONS)
     return sorted(each for each in others if each.name != file.name and not cameras.own_file(each).exists())
 
 

@@ -13,8 +13,7 @@ from jaxgs.cli import belonging, scenes
 from jaxgs.cli.options import Box, Count, File, Output, SpzAxes, parse_up
 from jaxgs.io.cameras import own_file
 from jaxgs.io.ledger import Ledger
-from jaxgs.io.scenes import origins
-from jaxgs.io.scenes.api import rounding
+from jaxgs.io.scenes import formats, origins
 from jaxgs.scene import Gaussians, harmonics, upright
 
 
@@ -51,7 +50,7 @@ def clean(
         overwrite: Replace the output even if this command did not write it, or it has changed since.
         no_refit: After --keep, do not train the rest on pictures of the whole scene. It is faster, and worse.
     """
-    loss, vertical = rounding(output), None if up is None else parse_up(up)
+    loss, vertical = formats.for_writing(output).rounding, parse_up(up)
     if keep is not None and not 0 < keep <= 1:
         raise ValueError(f"--keep must be above 0 and at most 1, got {keep}")
     if no_refit and keep is None:
@@ -84,14 +83,14 @@ def clean(
             opened.cameras,
             keep=keep,
             refit=not no_refit,
-            antialias=opened.antialias,
-            primitive=opened.primitive,
+            antialias=opened.gaussians.antialias,
+            primitive=opened.gaussians.primitive,
         )
         gaussians = told(f"Pruning over the {len(opened.views)} cameras of {opened.cameras_file}", pruned)
     else:
         print("Pruning: left out, as the scene has no cameras")
     if sh_degree is not None:
-        gaussians = editing.lower_degree(gaussians, sh_degree, opened.cameras, antialias=opened.antialias)
+        gaussians = editing.lower_degree(gaussians, sh_degree, opened.cameras, antialias=opened.gaussians.antialias)
         removed = 3 * ((degree + 1) ** 2 - (sh_degree + 1) ** 2)
         print(f"Colour: removed {removed} numbers of each Gaussian, from SH degree {degree} to {sh_degree}")
 

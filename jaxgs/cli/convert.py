@@ -8,7 +8,7 @@ import tyro
 
 from jaxgs._common import extras
 from jaxgs.cli import scenes
-from jaxgs.cli.options import UP, SpzAxes, UpText, parse_up
+from jaxgs.cli.options import SpzAxes, UpText, parse_up
 from jaxgs.cli.view import knows_up
 from jaxgs.io.files import replacing
 from jaxgs.io.ledger import Ledger
@@ -25,7 +25,7 @@ def convert(
     spz_axes: SpzAxes = None,
     overwrite: bool = False,
     ignore_cameras: bool = False,
-    up: UpText = UP,
+    up: UpText = None,
     plain: bool = False,
 ) -> None:
     """Convert a scene to another format, and say what that loses.

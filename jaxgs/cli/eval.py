@@ -98,7 +98,8 @@ def eval(
         if (value := getattr(usual, name)) and value != getattr(Options, name):
             warnings.warn(f"{record}: using the run's --{name.replace('_', '-')} {value}", FormatWarning, stacklevel=2)
     color = usual.background if background is None else parse_color(background)
-    gaussians, origin, antialiased, up, primitive = load_with_settings(scene, spz_axes=spz_axes)
+    gaussians, origin, up = load_with_settings(scene, spz_axes=spz_axes)
+    antialiased, primitive = gaussians.antialias, gaussians.primitive
     reading = loading.reading(usual)._replace(depth=False, depth_unit=None)
     chosen: dict[str, Any] = {name: given[name] for name in reading._fields if given.get(name) is not None}
     chosen["masks"] = not ignore_masks and (invert_masks or remove_background or reading.masks)
@@ -133,7 +134,7 @@ def eval(
         views,
         background=color,
         antialias=antialias or antialiased or (usual.antialias and primitive != "surfel"),
-        primitive=drawn_as(scene, primitive, antialias),
+        primitive=drawn_as(scene, gaussians, antialias).primitive,
         correct_colors=correct_colors or usual.exposure is not None,
     )
     with ledgers[renders].guarding() if renders and pictures else contextlib.nullcontext():

@@ -12,7 +12,7 @@ from jax import Array
 import jaxgs
 from jaxgs._common import checks
 from jaxgs.cli import progress, scenes
-from jaxgs.cli.options import UP, Count, File, Output, SpzAxes, UpText, fallback, is_given, parse_color, parse_up
+from jaxgs.cli.options import Count, File, Output, SpzAxes, UpText, parse_color, parse_up
 from jaxgs.io import pictures
 from jaxgs.io.camera_paths import MAX_RATE, MIN_RATE, NamedPath, load_named_path
 from jaxgs.io.ledger import Ledger
@@ -22,21 +22,23 @@ from jaxgs.scene import Camera, framing, viewpoints
 
 MAX_SIDE = 8192
 MAX_FRAMES = 100_000
-_ORBIT_FRAMES, _LONGER_SIDE = 200, 960
-_SIZE, _AZIMUTH, _ELEVATION, _ZOOM, _FOV = fallback((960, 720)), *map(fallback, (0.0, 20.0, 1.0, 40.0))
+_ORBIT_FRAMES = 200
+_USUAL_SIZE = (960, 720)
+
+Size = tuple[int, int]
+Degrees = Annotated[float | None, tyro.conf.arg(metavar="DEGREES", help_behavior_hint="")]
 
 
 def render(
     scene: Path,
     /,
     output: Output = Path("render.png"),
-    size: tuple[int, int] = _SIZE,
-    up: UpText = UP,
-    orbit: int | None = None,
-    azimuth: float = _AZIMUTH,
-    elevation: float = _ELEVATION,
-    zoom: float = _ZOOM,
-    fov: float = _FOV,
+    size: Annotated[Size | None, tyro.conf.arg(metavar="WIDTH HEIGHT", help_behavior_hint="")] = None,
+    up: UpText = None,
+    azimuth: Degrees = None,
+    elevation: Degrees = None,
+    zoom: Annotated[float | None, tyro.conf.arg(metavar="FACTOR", help_behavior_hint="")] = None,
+    fov: Degrees = None,
     background: str = "black",
     antialias: bool = False,
     spz_axes: SpzAxes = None,
@@ -53,13 +55,12 @@ def render(
     Args:
         scene: A run's folder, a .ply, .splat, .spz, .sog, .glb, .gltf or .csv file, or a SOG folder.
         output: A .png, .jpg, .webp or .gif file. A path also goes to .mp4, .mov, .webm, or numbered files.
-        size: Width and height in pixels. With cameras, the photos' shape.
+        size: Width and height in pixels (default: the photos' shape, or else 960 720).
         up: The direction that points up (default: the file's, the cameras', or a guess).
-        orbit: Short for --path orbit with this many --frames.
-        azimuth: Degrees around the up axis. With cameras, from the central view.
-        elevation: Degrees above the horizon. With cameras, the photos' own.
-        zoom: Above 1 moves closer.
-        fov: The vertical field of view in degrees. With cameras, the photos' own.
+        azimuth: Degrees around the up axis, from the central photo if there are cameras (default: 0).
+        elevation: Degrees above the horizon (default: the photos' own, or else 20).
+        zoom: Above 1 moves closer (default: 1).
+        fov: The vertical field of view in degrees (default: the photos' own, or else 40).
         background: A colour's name or hex code.
         antialias: For a scene that was trained with antialiasing, if its file does not say so.
         spz_axes: The axes of an SPZ file. Try RDF if it comes out upside down.
@@ -72,22 +73,16 @@ def render(
         cameras: The scene's cameras.json (default: the one beside it).
         ignore_cameras: Frame the scene from outside, though it has cameras.
     """
-    for side in size:
+    for side in size or ():
         checks.static_int("--size", side, 1, MAX_SIDE)
-    if orbit is not None:
-        if path is not None or frames is not None:
-            raise ValueError("--orbit stands for --path and --frames, so give it or those")
-        path, frames = "orbit", checks.static_int("--orbit", orbit, 1, MAX_FRAMES)
-    view = {"azimuth": azimuth, "elevation": elevation, "zoom": zoom, "fov": fov}
-    given = {name: value for name, value in (view | {"up": up}).items() if is_given(value)}
-    _check_use(
-        path, given | {name: value for name, value in {"frames": frames, "fps": fps}.items() if value is not None}
-    )
+    options = {"azimuth": azimuth, "elevation": elevation, "zoom": zoom, "fov": fov, "up": up}
+    given = {name: value for name, value in (options | {"frames": frames, "fps": fps}).items() if value is not None}
+    _check_use(path, given)
     color, vertical = parse_color(background), parse_up(up)
     followed = None if path in (None, "cameras", "orbit") else Path(path or "")
     if followed and not followed.is_file():
         raise FileNotFoundError(f"--path must be cameras, orbit or a file, got {path!r}")
-    from_file = load_named_path(followed, size) if followed else NamedPath([])
+    from_file = load_named_path(followed, size or _USUAL_SIZE) if followed else NamedPath([])
     opened = scenes.open_scene(scene, spz_axes, cameras, ignore_cameras or bool(followed and not cameras), antialias)
     if followed:
         flight = _followed(
@@ -98,9 +93,11 @@ def render(
     elif path == "cameras":
         raise ValueError(f"{scene}: --path cameras needs the scene's cameras: give their cameras.json with --cameras")
     else:
-        angles = {"azimuth_degrees": azimuth, "elevation_degrees": elevation, "fov_y_degrees": fov, "zoom": zoom}
+        view = {"azimuth_degrees": azimuth, "elevation_degrees": elevation, "fov_y_degrees": fov, "zoom": zoom}
+        view = {name: value for name, value in view.items() if value is not None}
+        width, height = size or _USUAL_SIZE
         count = frames or _ORBIT_FRAMES if path else 1
-        flight = framing.orbit(opened.gaussians, count, width=size[0], height=size[1], up=opened.up(vertical), **angles)
+        flight = framing.orbit(opened.gaussians, count, width=width, height=height, up=opened.up(vertical), **view)
 
     shape = (len(flight) if path else None), (flight[0].width, flight[0].height)
     targets = [Frames(file, *shape) for file in (output, depth) if file]
@@ -134,13 +131,13 @@ def _among_photos(
     up: np.ndarray,
     path: str | None,
     count: int | None,
-    size: tuple[int, int],
+    size: Size | None,
     given: dict[str, Any],
 ) -> list[Camera]:
     places, fov = viewpoints.Viewpoints(scene.gaussians, scene.cameras, up), given.get("fov")
-    if not is_given(size):
+    if size is None:
         photo = places.central()
-        scale = _LONGER_SIDE / max(photo.width, photo.height)
+        scale = max(_USUAL_SIZE) / max(photo.width, photo.height)
         size = 2 * math.ceil(photo.width * scale / 2 - 1e-6), 2 * math.ceil(photo.height * scale / 2 - 1e-6)
     if path == "cameras":
         return places.tour(count, size, fov)
@@ -149,19 +146,24 @@ def _among_photos(
     return places.orbit(count or _ORBIT_FRAMES, size, fov, **view) if path else [places.central(size, fov, **view)]
 
 
-def _followed(path: NamedPath, scene: scenes.Scene, size: tuple[int, int], is_for_video: bool) -> list[Camera]:
+def _followed(path: NamedPath, scene: scenes.Scene, size: Size | None, is_for_video: bool) -> list[Camera]:
     """A file's cameras for this scene, all of one size."""
     cameras = _in_scene(path, scene)
-    width, height = size if is_given(size) else (cameras[0].width, cameras[0].height)
+    width, height = size or (cameras[0].width, cameras[0].height)
     if max(width, height) > MAX_SIDE or len(cameras) > MAX_FRAMES:
         raise ValueError(f"--path must have at most {MAX_FRAMES:,} frames, and at most {MAX_SIDE} pixels a side")
-    if is_for_video and not is_given(size):
+    if is_for_video and size is None:
         width, height = width + width % 2, height + height % 2
-    distances = viewpoints.subject_distances(scene.gaussians, cameras[:: -(-len(cameras) // 100)])
+    distances = viewpoints.subject_distances(scene.gaussians, _spread(cameras, 100))
     if np.isnan(distances).all():
         raise ValueError(f"the cameras of --path do not see {scene.file}: are they in its coordinates?")
     near = framing.near_plane(np.nanmedian(distances))
     return [_resized(camera, width, height).replace(near=near, far=math.inf) for camera in cameras]
+
+
+def _spread(cameras: list[Camera], most: int) -> list[Camera]:
+    """At most that many of the cameras, at even steps."""
+    return cameras[:: math.ceil(len(cameras) / most)]
 
 
 def _in_scene(path: NamedPath, scene: scenes.Scene) -> list[Camera]:
@@ -196,7 +198,7 @@ def _draw(
     """Writes colour to the first target, and depth to any second."""
     coloured = len(targets) > 1 and not targets[1].takes_floats
     if coloured:  # one range for the whole flight, so that a colour keeps its meaning
-        sample = (jaxgs.render(scene.gaussians, each, background=background) for each in flight[:: -(-len(flight) // 8)])
+        sample = (jaxgs.render(scene.gaussians, camera) for camera in _spread(flight, 8))
         ranges = np.array([pictures.depth_range(drawn.depth, drawn.alpha) for drawn in sample])
         near, far = ranges[:, 0].min(), ranges[:, 1].max()
         print(f"Depth runs from yellow at {near:.4g} to violet at {far:.4g}")

@@ -62,7 +62,9 @@ def scene_file(path: Path) -> Path:
     return trained
 
 
-def open_scene(path: Path, spz_axes: str | None, given: Path | None = None, ignore_cameras: bool = False, antialias: bool = False) -> Scene:
+def open_scene(
+    path: Path, spz_axes: str | None, given: Path | None = None, ignore_cameras: bool = False, antialias: bool = False
+) -> Scene:
     """With the cameras of the `given` file, or else those beside the scene."""
     if given and ignore_cameras:
         raise ValueError("give --cameras or --ignore-cameras, not both")

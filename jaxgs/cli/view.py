@@ -4,7 +4,7 @@ from pathlib import Path
 
 from jaxgs._common import checks, extras
 from jaxgs.cli import scenes
-from jaxgs.cli.options import UP, File, SpzAxes, UpText, parse_color, parse_up
+from jaxgs.cli.options import File, SpzAxes, UpText, parse_color, parse_up
 from jaxgs.io.scenes import origins
 from jaxgs.viewer import Viewer
 
@@ -12,7 +12,7 @@ from jaxgs.viewer import Viewer
 def view(
     scene: Path,
     /,
-    up: UpText = UP,
+    up: UpText = None,
     host: str = "127.0.0.1",
     port: int = 8080,
     background: str = "black",
@@ -38,7 +38,7 @@ def view(
     extras.require("viser", "viewer")
     checks.static_int("port", port, 0, 65535)
     print(f"Loading {scene}", flush=True)
-    opened = scenes.open_scene(scene, spz_axes, cameras, ignore_cameras)
+    opened = scenes.open_scene(scene, spz_axes, cameras, ignore_cameras, antialias)
     with Viewer(
         opened.gaussians,
         up=opened.up(vertical),
@@ -46,8 +46,8 @@ def view(
         host=host,
         port=port,
         background=color,
-        antialias=antialias or opened.antialias,
-        primitive=scenes.drawn_as(opened.file, opened.primitive, antialias),
+        antialias=opened.gaussians.antialias,
+        primitive=opened.gaussians.primitive,
         name=scene.resolve().name,
         cameras=opened.views,
         origin=opened.shift + origins.read_origin(opened.file),

@@ -48,7 +48,7 @@ class Frames:
         if is_video(path):
             extras.require("av", "video")
             if self._apart:
-                raise ValueError(f"{path}: a video needs --path or --orbit, and a name without a number's place")
+                raise ValueError(f"{path}: a video needs --path, and a name without a number's place")
             if size[0] % 2 or size[1] % 2:
                 raise ValueError(f"{path}: a video needs an even width and height, got {size[0]} by {size[1]}")
         elif self.takes_floats:
@@ -60,7 +60,7 @@ class Frames:
             pictures.format_of(path, animated=True, others=f", {', '.join(_VIDEOS)}, or a name such as %04d.jpg")
             if (count or 1) * size[0] * size[1] > MAX_ANIMATION_PIXELS:
                 limit = f"{MAX_ANIMATION_PIXELS:,} pixels"
-                raise ValueError(f"--frames or --orbit times --size must be at most {limit}: an .mp4 has no limit")
+                raise ValueError(f"--frames times --size must be at most {limit}: an .mp4 has no limit")
         if self.files != [path] and (stale := path.with_name(f"{before}{count:{width or ''}d}{after}")).exists():
             warnings.warn(f"{stale}: this and any later frames are older ones, and stay", FormatWarning, stacklevel=2)
         # Numbered files get their own folder made.

@@ -32,7 +32,7 @@ def test_render_draws_what_the_library_draws():
 
 @pytest.mark.parametrize("name", ["out.gif", "out.webp", "out.png"])
 def test_orbit_makes_an_animation(name):
-    assert cli.main(f"render a.ply -o {name} --size 48 40 --orbit 5".split()) == 0
+    assert cli.main(f"render a.ply -o {name} --size 48 40 --path orbit --frames 5".split()) == 0
     with Image.open(name) as animation:
         assert (animation.n_frames, animation.size) == (5, (48, 40))
 
@@ -75,11 +75,11 @@ def test_demo_improves_an_unseen_view(capsys):
         ("render cut.ply", "cut.ply: truncated"),
         ("render .", "no meta.json"),
         ("render a.ply -o out.txt", "needs one of .png"),
-        ("render a.ply -o out.jpg --orbit 3", "an animation needs"),
+        ("render a.ply -o out.jpg --path orbit --frames 3", "an animation needs"),
         ("render a.ply -o gone/out.png", "no folder gone"),
         ("render a.ply --size 0 5", "--size must be from 1 to 8192"),
-        ("render a.ply --orbit 0", "--orbit must be"),
-        ("render a.ply --orbit 3000", "--orbit times --size"),
+        ("render a.ply --path orbit --frames 0", "--frames must be"),
+        ("render a.ply --path orbit --frames 3000", "--frames times --size"),
         ("render a.ply --background nope", "--background must be a colour"),
         ("render a.ply --background #00000000", "--background must be an opaque colour"),
         ("convert a.ply b.splat --spz-axes RDF", "--spz-axes needs an .spz file"),

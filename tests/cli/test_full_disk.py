@@ -11,7 +11,7 @@ import jaxgs
 from jaxgs import cli
 from jaxgs.io import NamedCamera, save_cameras
 from jaxgs.io.ledger import LEDGER
-from tests.io.scenes import WRITABLE
+from jaxgs.io.scenes.formats import WRITABLE
 from tests.scene.rigs import ball, camera
 
 resource = pytest.importorskip("resource")
@@ -46,7 +46,7 @@ def contents():
     [
         *(f"convert scene.ply out/a{extension}" for extension in WRITABLE),
         *(f"render scene.ply --size 48 36 -o out/a.{kind}" for kind in ("png", "jpg")),
-        *(f"render scene.ply --size 48 36 --orbit 3 -o out/a.{kind}" for kind in ("gif", "mp4", "webm")),
+        *(f"render scene.ply --size 48 36 --path orbit --frames 3 -o out/a.{kind}" for kind in ("gif", "mp4", "webm")),
         "render scene.ply --size 48 36 -o a.png --depth out/a.npy",
     ],
 )

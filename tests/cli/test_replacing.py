@@ -18,7 +18,7 @@ from tests.io.scenes import random_scene
 
 COMMANDS = {
     "render a.ply --size 48 40 -o out/0.png": "out/0.png",
-    "render a.ply --size 48 40 --orbit 5 -o out/0.gif": "out/0.gif",
+    "render a.ply --size 48 40 --path orbit --frames 5 -o out/0.gif": "out/0.gif",
     "convert a.ply out/0.ply": "out/0.ply",
     "clean a.ply -o out/0.ply": "out/0.ply",
     "eval a.ply data --renders out": "out/0.png",

@@ -14,7 +14,7 @@ from jaxgs import cli, train
 from jaxgs.cli import scenes
 from jaxgs.io import Dataset, NamedCamera, View, load_cameras, pictures, save_cameras
 from jaxgs.io.scenes.api import load_with_settings
-from tests.io.scenes import WRITABLE
+from jaxgs.io.scenes.formats import WRITABLE
 from tests.scene.rigs import CENTRE, UP, ball, camera, is_upright, places
 
 SIZE = " --size 48 36"

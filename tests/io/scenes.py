@@ -17,7 +17,6 @@ from scipy.spatial.transform import Rotation
 from jaxgs import Gaussians
 from tests import programs
 
-WRITABLE = [".ply", ".compressed.ply", ".splat", ".spz", ".sog", ".glb", ".gltf"]
 OPAQUE = np.float32(np.log(1019))  # the logit that an opacity of 1 loads as: a quarter of a byte below it
 
 

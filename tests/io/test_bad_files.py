@@ -11,19 +11,19 @@ import plyfile
 import pytest
 
 import jaxgs
+from jaxgs.io.scenes.formats import WRITABLE
 from jaxgs.scene.gaussians import check_gaussians
 from tests.io import scenes
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::jaxgs.io.FormatWarning")
 
-NAMES = ["a.ply", "text.ply", "a.compressed.ply", "text.compressed.ply", "a.splat", "a.spz", "v4.spz", "a.sog"]
-NAMES += ["a.glb", "a.gltf"]
+NAMES = [f"a{extension}" for extension in WRITABLE] + ["text.ply", "text.compressed.ply", "v4.spz"]
 
 
 @pytest.fixture(scope="module")
 def samples(tmp_path_factory):
     folder = tmp_path_factory.mktemp("samples")
-    for extension in scenes.WRITABLE:
+    for extension in WRITABLE:
         jaxgs.save(folder / f"a{extension}", scenes.random_scene(9, 0 if extension == ".splat" else 1))
     for extension in (".ply", ".compressed.ply"):
         plyfile.PlyData(plyfile.PlyData.read(folder / f"a{extension}").elements, text=True).write(

@@ -7,8 +7,9 @@ from PIL import Image
 import jaxgs
 from jaxgs.io import FormatWarning, NamedCamera, load_camera_path, load_cameras, save_cameras
 from jaxgs.io.scenes.api import load_with_settings
+from jaxgs.io.scenes.formats import WRITABLE
 from jaxgs.scene import rays
-from tests.io.scenes import WRITABLE, random_scene
+from tests.io.scenes import random_scene
 from tests.scene.rigs import camera
 
 # At (1, 2, 3), looking along +x. The rotation's columns are the camera's right, down and forward.

@@ -12,11 +12,11 @@ import pytest
 import jaxgs
 from jaxgs.io import FormatWarning
 from jaxgs.io.scenes import axes
+from jaxgs.io.scenes.formats import WRITABLE
 from tests.io import scenes
 from tests.io.scenes import (
     FLOAT_ERROR,
     OPAQUE,
-    WRITABLE,
     assert_close,
     assert_same,
     covariances,
@@ -238,12 +238,10 @@ def test_spz_keeps_a_tiny_scene_sharp_and_refuses_a_huge_one(tmp_path):
         jaxgs.save(tmp_path / "a.spz", scene.replace(means=scene.means * 1e7))
 
 
-def test_spz_flags_and_unknown_extensions_get_notes(tmp_path):
+def test_spz_flags_are_read_and_unknown_extensions_get_a_note(tmp_path):
     path = tmp_path / "a.spz"
     content = expanded_spz(path, random_scene(40, 0))
     expected = jaxgs.load(path)
     path.write_bytes(scenes.spz_v4(content[:14] + b"\1" + content[15:], struct.pack("<II3x", 0x12340001, 3)))
-    with pytest.warns(FormatWarning) as notes:
-        assert_same(jaxgs.load(path), expected)
-    assert "antialiasing" in str(notes[0].message)
-    assert "0x12340001" in str(notes[1].message)
+    with pytest.warns(FormatWarning, match="0x12340001"):
+        assert_same(jaxgs.load(path), expected.replace(antialias=True))

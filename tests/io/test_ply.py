@@ -91,20 +91,30 @@ def test_old_mac_line_ends_are_named(path):
 
 @pytest.mark.parametrize("name", ["a.ply", "a.compressed.ply"])
 @pytest.mark.parametrize(
-    ("comment", "note"),
+    ("comment", "drawn"),
     [
-        (b"SplatRenderMode: mip", "antialiasing"),
-        (b"postshot.anti_aliasing=1", "antialiasing"),
-        (b"SplatRenderMode: 2dgs", "2D Gaussian"),
-        (b"Offset: 609424.34 5678598.16 264.02", "ignored the comment 'Offset: 609424.34"),
+        (b"SplatRenderMode: mip", ("gaussian", True)),
+        (b"postshot.anti_aliasing=1", ("gaussian", True)),
+        (b"SplatRenderMode: 2dgs", ("surfel", False)),
+        (b"SplatRenderMode: mip\ncomment SplatRenderMode: 2dgs", ("surfel", False)),
+        (b"SplatRenderMode: 2dgs\ncomment SplatRenderMode: mip", ("surfel", False)),
     ],
 )
-def test_other_models_get_a_note(tmp_path, name, comment, note):
-    path = tmp_path / name
+def test_comments_say_how_a_scene_is_drawn(tmp_path, name, comment, drawn):
+    scene = jaxgs.load(with_comment(tmp_path / name, comment))
+    assert (scene.primitive, scene.antialias) == drawn
+
+
+@pytest.mark.parametrize("name", ["a.ply", "a.compressed.ply"])
+def test_an_offset_on_a_map_gets_a_note(tmp_path, name):
+    with pytest.warns(FormatWarning, match="ignored the comment 'Offset: 609424.34"):
+        jaxgs.load(with_comment(tmp_path / name, b"Offset: 609424.34 5678598.16 264.02"))
+
+
+def with_comment(path, comment):
     jaxgs.save(path, random_scene())
     path.write_bytes(path.read_bytes().replace(b"end_header", b"comment " + comment + b"\nend_header"))
-    with pytest.warns(FormatWarning, match=note):
-        jaxgs.load(path)
+    return path
 
 
 def test_unknown_properties_of_a_compressed_file_get_a_note(tmp_path):
@@ -129,8 +139,7 @@ def test_2dgs_gets_a_vanishing_third_scale(path):
     scene = random_scene()
     write_ply(path, without("scale_2", to_columns(scene)))
     scene.log_scales[:, 2] = -20
-    with pytest.warns(FormatWarning, match="2D Gaussian"):
-        assert_same(jaxgs.load(path), scene)
+    assert_same(jaxgs.load(path), scene.replace(primitive="surfel"))
 
 
 def test_the_filter_of_mip_splatting_is_applied(path):
@@ -138,8 +147,8 @@ def test_the_filter_of_mip_splatting_is_applied(path):
     scene.log_scales[:] = np.log([[3, 3, 3], [5, 9, 16], [1, 2, 3], [1e-30, 1e-30, 1e-30]])
     scene.log_scales[2, 0], scene.opacity_logits[:] = -np.inf, [np.inf, 0, 30, 0]
     write_ply(path, to_columns(scene) | {"filter_3D": np.float32([4, 12, 0, 1])})
-    with pytest.warns(FormatWarning, match="antialiasing"):
-        loaded = jaxgs.load(path)
+    loaded = jaxgs.load(path)
+    assert loaded.antialias
     np.testing.assert_allclose(loaded.scales, [[5, 5, 5], [13, 15, 20], [np.exp(-20), 2, 3], [1, 1, 1]], rtol=1e-6)
     odds = [27 / (125 - 27), 360 / (3900 - 360), np.exp(30), 0.5e-90]
     np.testing.assert_allclose(loaded.opacity_logits, np.log(odds), rtol=1e-6)
@@ -219,7 +228,7 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
         file.write(b"ply\n")
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(ply, "write", fill_the_disk)
+    monkeypatch.setattr(ply, "write_header", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
         jaxgs.save(path, random_scene(seed=1))
     with pytest.raises(ValueError, match="quats must have shape"):

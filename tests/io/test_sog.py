@@ -173,11 +173,15 @@ def test_a_null_first_codebook_entry_takes_the_second(tmp_path):
     assert scene.log_scales[0].tolist() == [-9, 41, 92]
 
 
+def test_the_model_says_how_a_scene_is_drawn(tmp_path):
+    assert jaxgs.load(write_folder(tmp_path, with_meta(None, "model", "antialiased"))).antialias
+    assert jaxgs.load(write_folder(tmp_path, with_meta(None, "antialias", True))).antialias
+    assert jaxgs.load(write_folder(tmp_path, with_meta(None, "model", "2dgs"))).primitive == "surfel"
+
+
 @pytest.mark.parametrize(
     ("key", "value", "note"),
     [
-        ("model", "antialiased", "antialiasing"),
-        ("model", "2dgs", "2D Gaussian"),
         ("model", "new", "unknown model 'new'"),
         ("blind", [{"files": ["id.webp"]}], "blind data"),
         ("extras", {"author": "me"}, "extras"),

@@ -97,7 +97,7 @@ def test_a_start_that_no_camera_sees_or_that_would_be_deleted_is_refused(photos,
 def test_a_file_records_antialiasing_and_the_commands_use_it(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     jaxgs.save("first.ply", jax.device_get(scenes.blobs()), antialias=True)
-    assert cli.main(["convert", "first.ply", name]) == 0 and load_with_settings(name).antialias
+    assert cli.main(["convert", "first.ply", name]) == 0 and load_with_settings(name).gaussians.antialias
     seen = []
     monkeypatch.setattr(
         jaxgs,

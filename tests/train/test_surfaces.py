@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 import jaxgs
 from benchmarks import shapes
 from jaxgs import cli, editing, train
-from jaxgs.io import Dataset, FormatWarning, View, load_cameras, pictures
+from jaxgs.io import Dataset, View, load_cameras, pictures
 from jaxgs.io.scenes.api import load_with_settings
 from jaxgs.scene.viewpoints import subject_distances
 from jaxgs.train import poses
@@ -52,21 +52,6 @@ def test_the_mesh_of_a_ball_is_closed_faces_outwards_and_has_its_colours():
 def test_a_mesh_that_cannot_be_made_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         editing.extract_mesh(*ball(), primitive="surfel", **options)
-
-
-@pytest.mark.parametrize("name", ["a.ply", "a.compressed.ply", "a.sog"])
-def test_saved_surfels_are_flat_and_say_what_they_are(tmp_path, name):
-    jaxgs.save(tmp_path / name, random_gaussians(), primitive="surfel")
-    loaded = load_with_settings(tmp_path / name)
-    assert loaded.primitive == "surfel"
-    assert (loaded.gaussians.scales[:, 2] < 2e-3 * loaded.gaussians.scales[:, :2].min(axis=1)).all()
-    with pytest.warns(FormatWarning, match='primitive="surfel"'):
-        jaxgs.load(tmp_path / name)
-
-
-def test_a_format_that_cannot_record_surfels_says_so(tmp_path):
-    with pytest.warns(FormatWarning, match="cannot record that the scene is of surfels"):
-        jaxgs.save(tmp_path / "a.splat", ball()[0][:9], primitive="surfel")
 
 
 def test_a_panorama_sees_what_lies_beside_it():
@@ -116,7 +101,7 @@ def test_surfels_learn_a_known_ring_and_every_command_knows_them(tmp_path, capsy
     np.testing.assert_allclose(np.ptp(turned.vertices[:, 1]), 2 * shapes.MINOR, rtol=0.15)
 
     assert cli.main(["convert", str(folder), str(tmp_path / "copy.ply")]) == 0
-    assert load_with_settings(tmp_path / "copy.ply").primitive == "surfel"
+    assert load_with_settings(tmp_path / "copy.ply").gaussians.primitive == "surfel"
     assert cli.main(["render", str(folder), "-o", str(tmp_path / "a.png"), "--antialias"]) == 0
     assert "drawn as flat Gaussians" in capsys.readouterr().err
     assert cli.main(["mesh", str(folder), "-o", str(folder / "scene.ply")]) == 1

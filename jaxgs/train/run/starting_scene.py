@@ -49,7 +49,9 @@ def with_cloud(dataset: Dataset, path: Path) -> Dataset:
 
 def scene(path: Path, frame: Frame, entered: Dataset, options: Options) -> Gaussians:
     """The file's Gaussians in the normalized frame, ready to learn. `entered` is the data set in that frame."""
-    gaussians, origin, antialiased, _, primitive = load_with_settings(path)
+    gaussians, origin, _ = load_with_settings(path)
+    antialiased, primitive = gaussians.antialias, gaussians.primitive
+    gaussians = gaussians.replace(primitive="gaussian", antialias=False)
     gaussians, sh_degree = jax.device_get(gaussians), options.sh_degree
     drawable, size, notes = is_drawable(gaussians), (sh_degree + 1) ** 2, []
     if antialiased and not options.antialias:

@@ -1,0 +1,53 @@
+"""What every row of the table of formats must do. A new row is tested here with no further code."""
+
+import numpy as np
+import pytest
+
+import jaxgs
+from jaxgs import cli
+from jaxgs.io.scenes.formats import FORMATS, WRITABLE
+from tests.io.scenes import in_order_of, random_scene
+
+FIELDS = [{}, {"antialias": True}, {"primitive": "surfel"}]
+
+
+@pytest.mark.parametrize("fields", FIELDS, ids=str)
+@pytest.mark.parametrize("extension", WRITABLE)
+def test_a_scene_comes_back_as_it_is_drawn_or_is_refused(tmp_path, extension, fields):
+    scene = random_scene(degree=0).replace(**fields)
+    file = tmp_path / f"a{extension}"
+    if fields and not FORMATS[extension].has_comments:
+        with pytest.raises(ValueError, match=r"cannot record that the scene (needs antialiasing|is made of surfels)"):
+            jaxgs.save(file, scene)
+        assert not file.exists()
+        return
+    jaxgs.save(file, scene)
+    loaded = jaxgs.load(file)
+    assert (loaded.primitive, loaded.antialias) == (scene.primitive, scene.antialias)
+    expected = in_order_of(scene, loaded)
+    np.testing.assert_allclose(loaded.means, expected.means, atol=0.01)
+    np.testing.assert_allclose(loaded.log_scales[:, :2], expected.log_scales[:, :2], atol=0.05)
+    if scene.primitive == "surfel":
+        assert (loaded.scales[:, 2] < 3e-3 * loaded.scales[:, :2].min(axis=1)).all()
+
+
+def test_keywords_override_the_fields(tmp_path):
+    def saved(fields, **keywords):
+        jaxgs.save(tmp_path / "a.ply", random_scene().replace(**fields), **keywords)
+        loaded = jaxgs.load(tmp_path / "a.ply")
+        return loaded.primitive, loaded.antialias
+
+    assert saved({}, antialias=True) == ("gaussian", True)
+    assert saved({"antialias": True}, antialias=False) == ("gaussian", False)
+    assert saved({"antialias": True}, primitive="surfel") == ("surfel", False)
+    assert saved({"primitive": "surfel"}, primitive="gaussian") == ("gaussian", False)
+
+
+@pytest.mark.parametrize("fields", FIELDS[1:], ids=str)
+def test_convert_forgets_how_a_scene_is_drawn_only_if_asked(tmp_path, monkeypatch, capsys, fields):
+    monkeypatch.chdir(tmp_path)
+    jaxgs.save("a.ply", random_scene(degree=0).replace(**fields))
+    assert cli.main(["convert", "a.ply", "a.splat"]) == 1
+    assert "--plain" in capsys.readouterr().err
+    assert cli.main(["convert", "a.ply", "a.splat", "--plain"]) == 0
+    assert jaxgs.load("a.splat").count == 40
