@@ -26,9 +26,10 @@ def agreed(topic: str, find_objection: Callable[[], str | None]) -> str | None:
     me = jax.process_index()
     store.put(f"{topic}/arrived/{me}", "yes")
     own = find_objection()
-    store.put(f"{topic}/found/{me}", json.dumps(own and f"{own} (in process {me})"))
+    found = own and f"{own} (in process {me})"
+    store.put(f"{topic}/found/{me}", json.dumps(found))
     if store.get(f"{topic}/decision", 0) is None:
-        store.put(f"{topic}/decision", json.dumps(_first_objection(store, topic)))
+        store.put(f"{topic}/decision", json.dumps(found or _first_objection(store, topic)))
     if (decision := store.get(f"{topic}/decision", ARRIVAL_SECONDS)) is None:
         raise RuntimeError("the processes could not agree on a kernel, because their coordinator does not answer")
     if own and json.loads(decision) is None:

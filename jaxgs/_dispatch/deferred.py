@@ -4,6 +4,7 @@
 Pallas and trace the GPU's and the TPU's kernels, only to drop them.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,19 +17,24 @@ from jaxgs._dispatch.varying import vary_like
 T = TypeVar("T")
 
 
-def deferred(function: Callable[..., T], like: T, *args: Any) -> T:
+def deferred(function: Callable[..., T], like: T, *args: Any, when_exported: Callable[..., T] | None = None) -> T:
     """`function(*args)`, which must have the structure, shapes and types of `like`.
 
     All of them are 32-bit. The function never sees x64 or `shard_map`'s varying axes, which parts of
     Pallas do not handle. It has no rule for autodiff, which goes around it.
+
+    `when_exported` takes its place in a program for `jax.export`, which refuses some kinds of kernel.
     """
     like, args = vary_like((like, args))
     inputs, structure = jax.tree.flatten(args)
 
-    def flat(*inputs: Array) -> list[Array]:
+    def flat(function: Callable[..., T], *inputs: Array) -> list[Array]:
         with jax.enable_x64(False):
             return jax.tree.leaves(function(*jax.tree.unflatten(structure, inputs)))
 
-    primitive = primitives.load("deferred")  # without it the function is traced now, which costs only time
-    outputs = flat(*inputs) if isinstance(primitive, str) else primitive.call(flat, jax.tree.leaves(like), inputs)
+    if isinstance(primitive := primitives.load("deferred"), str):  # the function is traced now, which costs only time
+        outputs = flat(function, *inputs)
+    else:
+        versions = tuple(functools.partial(flat, version) for version in (function, when_exported or function))
+        outputs = primitive.call(versions, jax.tree.leaves(like), inputs)
     return jax.tree.unflatten(jax.tree.structure(like), outputs)

@@ -167,9 +167,11 @@ class Registry(Generic[Functions]):
         on_trial = is_usual and call.platform in _ACCELERATORS and cards.devices(call.platform)
         chosen = next(each for each in self if each.platform is None)
         faults = []
-        for backend in (each for each in kernels if not each.support.only_by_name()):
-            reason = backend.supports(call)
-            if on_trial and (not reason or backend.support.warns) and (reason := _objection(self, backend, reason)):
+        for backend in kernels:
+            reason = "is no default on this card" if backend.support.only_by_name() else backend.supports(call)
+            is_expected = reason and not backend.support.warns
+            # Even a kernel that is ruled out here is settled with the other processes, whose cards may differ.
+            if on_trial and (reason := _objection(self, backend, reason)) and not is_expected:
                 faults.append(f'"{backend.name}" {reason}')
             if not reason:
                 chosen = backend

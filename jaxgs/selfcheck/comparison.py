@@ -28,16 +28,22 @@ def both_ways(problem: Problem, implementation: str | None) -> Callable[[Any, An
     return run
 
 
-def compile_call(problem: Problem, implementation: str | None, device: jax.Device) -> Callable[[], tuple[Any, Any]]:
-    """`both_ways`, compiled for the device and bound to the problem's arguments."""
-    arguments = jax.device_put((problem.differentiable, problem.others), device)
-    return functools.partial(jax.jit(both_ways(problem, implementation)).lower(*arguments).compile(), *arguments)
+def compile_call(
+    problem: Problem, implementation: str | None, device: jax.Device, copies: int | None = None
+) -> Callable[[], tuple[Any, Any]]:
+    """`both_ways`, compiled for the device and bound to the problem's arguments, or to a batch of `copies` of them."""
+    function, arguments = both_ways(problem, implementation), (problem.differentiable, problem.others)
+    if copies:
+        function = jax.vmap(function)
+        arguments = jax.tree.map(lambda array: np.stack([array] * copies), arguments)
+    arguments = jax.device_put(arguments, device)
+    return functools.partial(jax.jit(function).lower(*arguments).compile(), *arguments)
 
 
 def largest_error(got: Any, wanted: Any) -> float | None:
     """The largest difference, over the largest wanted value in the same array. None if there are no arrays.
 
-    It is NaN if a value is NaN, and at least 1 if an integer differs.
+    It is NaN if a value is NaN, and at least 1 if an integer differs. `got` may be a batch of results.
     """
     errors = []
     for a, b in zip(jax.tree.leaves(jax.device_get(got)), jax.tree.leaves(wanted), strict=True):

@@ -160,10 +160,16 @@ def _voxelization() -> Problem:
 
 
 def _bev_pool_v2() -> Problem:
+    """It also pools features in float16, which a GPU widens with an instruction of its own."""
     rng, shape = np.random.default_rng(0), (1, 1, 16, 16, 11)
     depth, feat = rng.random((1, 2, 12, 8, 16), np.float32), rng.random((1, 2, 8, 16, shape[-1]), np.float32)
     ranks = tuple(np.int32(rng.integers(0, size, 3000)) for size in (depth.size, feat[..., 0].size, 16 * 16))
-    return Problem(functools.partial(perception.bev_pool_v2, bev_feat_shape=shape), (depth, feat), ranks)
+
+    def run(depth: Any, feat: Any, halves: Any, *ranks: Any, implementation: Any) -> Any:
+        pool: Any = functools.partial(perception.bev_pool_v2, bev_feat_shape=shape, implementation=implementation)
+        return pool(depth, feat, *ranks), pool(jax.lax.stop_gradient(depth), halves, *ranks)
+
+    return Problem(run, (depth, feat), (feat.astype(np.float16), *ranks))
 
 
 def _grid_sample() -> Problem:

@@ -44,9 +44,29 @@ def check(operators: Sequence[str] = ()) -> Iterator[Result]:
     """
     if unknown := [name for name in operators if name not in OPERATORS]:
         raise ValueError(f"operators must be among {', '.join(OPERATORS)}, got {unknown[0]!r}")
+    return _check(operators or tuple(OPERATORS))
+
+
+def _check(names: Sequence[str]) -> Iterator[Result]:
     if cards.local_card() and not cuda_device.missing():
         verdicts.failure(Trial(PROBE, cuda_device.SUPPORT.name, "cuda"), afresh=True)
-    return (result for name in operators or OPERATORS for result in _check_operator(name))
+    retried: list[str] = []
+    for name in names:
+        # Operators with the same back ends have one default, which needs the verdicts of them all.
+        for other, operator in OPERATORS.items():
+            if operator.backends is OPERATORS[name].backends and other not in retried:
+                retried.append(other)
+                _failures(other, afresh=True)
+        yield from _check_operator(name)
+
+
+def _failures(name: str, afresh: bool = False) -> dict[str, str | None]:
+    """What went wrong in the trial of each of the operator's kernels that an accelerator here can run."""
+    return {
+        backend.name: verdicts.failure(Trial(name, backend.name, backend.platform), afresh)
+        for backend in filter(OPERATORS[name].wanted, OPERATORS[name].backends)
+        if backend.platform in ("cuda", "tpu") and cards.devices(backend.platform) and not _obstacle(backend)
+    }
 
 
 def _check_operator(name: str) -> Iterator[Result]:
@@ -64,17 +84,12 @@ def _check_operator(name: str) -> Iterator[Result]:
         right = all(error is None or error <= TOLERANCE for error in (forward, backward))
         return Result(name, label, "ok" if right else "MISMATCH", note, forward, backward, milliseconds)
 
-    backends = list(filter(operator.wanted, operator.backends))
     # A kernel that fails its trial is not run again here, where a bad address would spoil all later rows.
-    failures = {
-        backend.name: verdicts.failure(Trial(name, backend.name, backend.platform), afresh=True)
-        for backend in backends
-        if backend.platform in ("cuda", "tpu") and cards.devices(backend.platform) and not _obstacle(backend)
-    }
+    failures = _failures(name)
     if operator.tries_default:
         chosen = operator.backends.default_for(cards.local_platform())
         yield compare(None, default, f'{default.device_kind}, as "{chosen.name}"')
-    for backend in backends:
+    for backend in filter(operator.wanted, operator.backends):
         if failure := failures.get(backend.name):
             yield Result(name, backend.name, "FAILED", failure)
         elif reason := _obstacle(backend):

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import atexit
+import re
 import threading
-import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import NamedTuple, TypeVar
+from concurrent.futures import Future, wait
+from typing import Literal, NamedTuple, TypeVar
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 
 from jaxgs._dispatch.support import XLA
 from jaxgs.selfcheck import problems
 from jaxgs.selfcheck.comparison import compile_call, largest_error
 
 T = TypeVar("T")
+Phase = Literal["compile", "run"]
 
 # Of an array's largest value. Both sides round in float32, exponentials are approximate, atomics add in any order,
 # and a pixel may stop one Gaussian sooner. All that stays under a fifth of this; one lost Gaussian is well over it.
@@ -25,6 +24,7 @@ TOLERANCE = 1e-3
 COMPILE_SECONDS = 600  # a TPU's compiler is slow
 RUN_SECONDS = 30  # a problem takes milliseconds, after the driver has assembled its kernels
 PROBE = "probe"  # stands for an operator in the trial of the tiny CUDA kernel
+_EXHAUSTED = "(?i)RESOURCE_EXHAUSTED|out.of.memory|no space left"
 
 
 class Trial(NamedTuple):
@@ -42,34 +42,30 @@ class NoBaselineError(Exception):
     """Even plain JAX cannot run here just now, so there is nothing to compare with."""
 
 
-def run(trial: Trial, device: jax.Device, starting: Callable[[], None]) -> Verdict:
-    """Runs a trial in this process. It calls `starting` once the device works, before it touches the kernel."""
+def run(trial: Trial, device: jax.Device, starting: Callable[[Phase], None]) -> Verdict:
+    """Runs a trial in this process. It calls `starting` before it compiles the kernel, and before it runs it.
+
+    The kernel gets the problem twice under `vmap`, which also tries how it finds its item in a batch.
+    """
     make_problem = problems.probe if trial.operator == PROBE else problems.OPERATORS[trial.operator].problem
-    deadline = time.monotonic() + COMPILE_SECONDS
-
-    def first_step() -> problems.Problem:
-        jnp.negative(np.float32(1)).block_until_ready()
-        return make_problem()
-
     try:
-        problem = _start(first_step, device, deadline)()
-        starting()
-        baseline = _start(lambda: jax.device_get(compile_call(problem, XLA.name, device)()), device, deadline)
-        compiled = _start(lambda: compile_call(problem, trial.implementation, device), device, deadline)
-        wanted = baseline()
+        problem = _apart(make_problem, device, COMPILE_SECONDS)
+        wanted = _apart(lambda: jax.device_get(compile_call(problem, XLA.name, device)()), device, COMPILE_SECONDS)
     except Exception as error:
         raise NoBaselineError(_one_line(error)) from error
 
-    failed, limit = "failed to compile", COMPILE_SECONDS
+    phase: Phase = "compile"
     try:
-        call = compiled()
-        failed, limit = "failed to run", RUN_SECONDS
-        got = _start(lambda: jax.device_get(call()), device, time.monotonic() + RUN_SECONDS)()
-    except TimeoutError:
-        return Verdict(f"{failed} within {limit} s")
+        starting(phase)
+        call = _apart(lambda: compile_call(problem, trial.implementation, device, copies=2), device, COMPILE_SECONDS)
+        phase = "run"
+        starting(phase)
+        got = _apart(lambda: jax.device_get(call()), device, RUN_SECONDS)
+    except TimeoutError as error:
+        return Verdict(f"failed to {phase} {error}")
     except Exception as error:  # whatever a compiler or a driver raises
-        by_chance = isinstance(error, MemoryError | OSError | Warning) or "out of memory" in str(error).lower()
-        return Verdict(f"{failed} ({_one_line(error)})", lasting=not by_chance)
+        by_chance = isinstance(error, MemoryError | OSError | Warning) or re.search(_EXHAUSTED, str(error))
+        return Verdict(f"failed to {phase} ({_one_line(error)})", lasting=not by_chance)
 
     for name, *pair in zip(("result", "gradient"), got, wanted, strict=True):
         if (error_size := largest_error(*pair)) is not None and not error_size <= TOLERANCE:
@@ -77,11 +73,8 @@ def run(trial: Trial, device: jax.Device, starting: Callable[[], None]) -> Verdi
     return Verdict(None)
 
 
-def _start(function: Callable[[], T], device: jax.Device, deadline: float) -> Callable[[], T]:
-    """Starts `function` outside the caller's trace, mesh and settings.
-
-    Returns a function that waits for the result, and raises a `TimeoutError` at the deadline.
-    """
+def _apart(function: Callable[[], T], device: jax.Device, seconds: int) -> T:
+    """Calls `function` outside the caller's trace, mesh and settings. It raises a `TimeoutError` if that hangs."""
     future: Future[T] = Future()
 
     def call() -> None:
@@ -99,14 +92,16 @@ def _start(function: Callable[[], T], device: jax.Device, deadline: float) -> Ca
             except BaseException as error:
                 future.set_exception(error)
 
-    def seconds_left() -> float:
-        return max(deadline - time.monotonic(), 0)
-
     thread = threading.Thread(target=call, name="jaxgs-trial", daemon=True)
     thread.start()
-    # After Ctrl+C, Python would abort if it ended in the middle of a compile. It must not wait for ever for a hang.
-    atexit.register(lambda: thread.join(seconds_left()))
-    return lambda: future.result(seconds_left())
+    try:
+        for _ in range(seconds):  # a second at a time, so that hours in a suspended job count as one
+            if wait([future], timeout=1).done:
+                return future.result()
+    except KeyboardInterrupt:
+        atexit.register(thread.join, seconds)  # Python would abort if it ended in the middle of a compile
+        raise
+    raise TimeoutError(f"within {seconds} s")
 
 
 def _one_line(error: BaseException) -> str:

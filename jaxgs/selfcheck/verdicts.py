@@ -58,7 +58,7 @@ def _verdict(trial: Trial, device: jax.Device, afresh: bool) -> Verdict:
     with _LOCKS.setdefault(key, threading.Lock()):
         if afresh:
             objection.cache_clear()
-            isolation.take_dead_attempts(key)
+            isolation.forget_attempts(key)
             cache.remove(_VERDICTS, key)
         if afresh or key not in KNOWN:
             kept = None if afresh else cache.read(_VERDICTS, key)
@@ -67,7 +67,7 @@ def _verdict(trial: Trial, device: jax.Device, afresh: bool) -> Verdict:
 
 
 def _find_and_keep(trial: Trial, device: jax.Device, key: str) -> Verdict:
-    if isolation.take_dead_attempts(key):
+    if isolation.has_killed_a_process(key):  # the records stay, in case the verdict cannot be written
         verdict = Verdict("crashed or hung an earlier process")
     else:
         verdict = isolation.in_a_child(trial, device, key, KNOWN) or isolation.in_this_process(trial, device, key)

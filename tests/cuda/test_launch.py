@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("emulated")
 
 def test_the_probe_passes_and_can_fail(monkeypatch):
     def tried():
-        return trial.run(trial.Trial(trial.PROBE, "cuda", "cuda"), jax.devices("cpu")[0], starting=lambda: None)
+        return trial.run(trial.Trial(trial.PROBE, "cuda", "cuda"), jax.devices("cpu")[0], starting=lambda phase: None)
 
     assert tried().failure is None
     monkeypatch.setattr(

@@ -106,12 +106,21 @@ def test_stopping_a_trial_is_no_failure(machine, how):
     assert machine.run("bev_pool_v2", alone="1") == {"chosen": "cuda", "warnings": [], "trials": ["bev_pool_v2 cuda"]}
 
 
-def test_two_processes_pass_over_a_kernel_that_fails_in_one(machine, tmp_path):
+@pytest.mark.parametrize(
+    ("operator", "second", "passed_over", "what_happened"),
+    [
+        ("bev_pool_v2", {"fault": "pool_backward:wrong"}, "cuda", "gave a wrong gradient"),
+        ("gaussian_sort", {"card": "7.5"}, "(triton|mosaic_gpu)", "(needs an NVIDIA GPU of the Ampere|is no default)"),
+    ],
+)
+def test_two_processes_pass_over_a_kernel_that_one_cannot_use(
+    machine, tmp_path, operator, second, passed_over, what_happened
+):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     (tmp_path / "other").mkdir()
     other = Machine(tmp_path / "other", machine.stack)
-    sound = machine.start("bev_pool_v2", "jit", "--distributed", address, "0")
-    faulty = other.start("bev_pool_v2", "jit", "--distributed", address, "1", fault="pool_backward:wrong")
-    for report in (machine.finish(sound), other.finish(faulty)):
-        assert_passed_over(report, "xla", "cuda", r"gave a wrong gradient.*\(in process 1\)")
+    sound = machine.start(operator, "jit", "--distributed", address, "0", card="9.0")
+    unable = other.start(operator, "jit", "--distributed", address, "1", **second)
+    assert_passed_over(machine.finish(sound), "xla", passed_over, rf"{what_happened}.*\(in process 1\)")
+    assert other.finish(unable)["chosen"] == "xla"

@@ -97,10 +97,10 @@ def test_a_bad_cache_folder_costs_a_repeated_trial(tpu, spoil):
 
 def test_full_memory_is_not_held_against_a_kernel(tpu):
     def exhausted(x):
-        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 4 bytes")
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Failed to allocate 4 bytes")
 
     sound, tpu.kernel = tpu.kernel, exhausted
-    with pytest.warns(UserWarning, match="Out of memory"):
+    with pytest.warns(UserWarning, match="Failed to allocate"):
         assert tpu.default() == "xla"
     tpu.kernel = sound
     assert tpu.default() == "mosaic_tpu"
@@ -108,10 +108,37 @@ def test_full_memory_is_not_held_against_a_kernel(tpu):
 
 def test_an_attempt_that_is_still_running_is_no_crash(tpu):
     key = verdicts.key_of(TRIAL, jax.devices("cpu")[0])
-    with isolation._recorded_attempt(key):
+    with isolation._recorded_attempt(key, ".attempt"):
         assert len(list(tpu.cache.rglob("*.attempt"))) == 1
         assert tpu.default() == "mosaic_tpu"
     assert not list(tpu.cache.glob("attempts/*"))
+
+
+@pytest.mark.parametrize(("records", "default"), [([".doubtful"], "mosaic_tpu"), ([".doubtful"] * 2, "xla")])
+@pytest.mark.filterwarnings("ignore:.*crashed or hung an earlier process")
+def test_a_job_that_dies_while_compiling_gets_a_second_try(tpu, records, default):
+    prefix = isolation._prefix(verdicts.key_of(TRIAL, jax.devices("cpu")[0]))
+    for index, suffix in enumerate(records):
+        (verdicts.cache.folder("attempts") / f"{prefix}{index}{suffix}").touch()
+    assert tpu.default() == default
+
+
+def test_a_kernel_that_is_wrong_only_in_a_batch_fails(tpu):
+    kernel = jax.custom_batching.custom_vmap(lambda x: 2 * x)
+    kernel.def_vmap(lambda size, batched, x: ((2 * x).at[1].set(0), True))
+    tpu.kernel = lambda x: 2 * x + jax.lax.stop_gradient(kernel(jax.lax.stop_gradient(x)) - 2 * x)
+    with pytest.warns(UserWarning, match="gave a wrong result"):
+        assert tpu.default() == "xla"
+
+
+def test_checking_one_operator_retries_those_that_share_its_default(tpu, monkeypatch):
+    monkeypatch.setitem(problems.OPERATORS, "twice", problems.OPERATORS["double"])
+    sound, tpu.kernel = tpu.kernel, jnp.negative
+    with pytest.warns(UserWarning, match="in its trial of double"):
+        assert tpu.default() == "xla"
+    tpu.kernel = sound
+    list(selfcheck.check(["twice"]))
+    assert tpu.default() == "mosaic_tpu"
 
 
 def test_the_check_rewrites_a_verdict_either_way(tpu):

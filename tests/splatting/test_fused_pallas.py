@@ -49,6 +49,16 @@ def test_a_gpus_batch_has_no_loop_with_or_without_cuda_kernels(monkeypatch, nvrt
     assert "stablehlo.while" not in text
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("implementation", ["mosaic_gpu"])  # JAX exports no Triton kernel
+def test_an_export_has_plain_jax_around_pallas(monkeypatch, implementation):
+    monkeypatch.setattr(device, "works_in_every_process", lambda: True)
+    draw = jax.jit(jax.grad(lambda scene: jaxgs.render(scene, odd_camera(), implementation=implementation).image.sum()))
+    text = jax.export.export(draw, platforms=("cuda",))(random_gaussians(53)).mlir_module()
+    assert text.count("custom_call @mosaic_gpu") == 2
+    assert "xla.gpu.ptx" not in text
+
+
 def first_rows(tiles, table):
     """Stands for a kernel: each tile's first row of the table."""
     return table[tiles.ids[tiles.starts]]

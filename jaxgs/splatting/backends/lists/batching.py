@@ -39,6 +39,7 @@ def in_one_launch(launch: Callable[..., T], work: Work, table: Array, *arrays: A
             results = jax.tree.map(lambda x: jnp.zeros((0, *x.shape), x.dtype), jax.eval_shape(launch, *items))
         else:
             joined = in_one_launch(launch, _joined_work(work, table.shape[1]), *jax.tree.map(_joined, (table, *arrays)))
+            jax.tree.map(_check_size, joined)
             results = jax.tree.map(lambda x: x.reshape(size, len(x) // size, *x.shape[1:]), joined)
         return results, jax.tree.map(lambda _: True, results)
 
@@ -59,9 +60,13 @@ def _joined_work(work: Work, rows: int) -> Work:
 
 
 def _joined(array: Array) -> Array:
+    _check_size(array)
+    return lax.collapse(array, 0, 2)
+
+
+def _check_size(array: Array) -> None:
     if math.prod(array.shape) > _MAX_ELEMENTS:
         raise ValueError(
             f"an array of a batch may have {_MAX_ELEMENTS} elements, got shape {list(array.shape)}: "
             "map over fewer views at a time"
         )
-    return lax.collapse(array, 0, 2)

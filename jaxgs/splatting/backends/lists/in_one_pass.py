@@ -1,6 +1,7 @@
 """Rendering with the Pallas kernels for GPUs: one pass of binning, and one kernel each way.
 
 Pallas does the compositing. The steps around it are the fused CUDA kernels where those work, and plain JAX elsewhere.
+They are plain JAX in an exported program too, since `jax.export` refuses CUDA kernels.
 """
 
 from __future__ import annotations
@@ -9,11 +10,13 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxgs._cuda import device
+from jaxgs._dispatch.deferred import deferred
 from jaxgs.splatting.backends import plain_projector
 from jaxgs.splatting.backends.cuda import bin_steps, project
 from jaxgs.splatting.backends.lists.pallas import PallasKernels
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
 _TILE = 2 * BLOCK
+_PROJECTORS = Projector(project.forward, project.backward), plain_projector.PROJECTOR
 
 
 class Residuals(NamedTuple):
@@ -47,14 +51,23 @@ def fuses_on_a_gpu(on_cpu: bool) -> bool:
 def renderer(kernels: PallasKernels, fuses: Callable[[bool], bool] = fuses_on_a_gpu) -> Renderer:
     """`fuses(on_cpu)` says whether to project and to list the pairs in CUDA kernels."""
 
-    def project_forward(on_cpu: bool, *arguments: Any) -> Any:
-        return (project.forward if fuses(on_cpu) else plain_projector.PROJECTOR.forward)(on_cpu, *arguments)
+    def project_forward(on_cpu: bool, options: RenderOptions, *arrays: Any) -> Any:
+        fused, plain = (functools.partial(each.forward, on_cpu, options) for each in _PROJECTORS)
+        return _fused_or_plain(fuses(on_cpu), fused, plain, *arrays)
 
-    def project_backward(on_cpu: bool, *arguments: Any) -> Any:
-        return (project.backward if fuses(on_cpu) else plain_projector.PROJECTOR.backward)(on_cpu, *arguments)
+    def project_backward(on_cpu: bool, options: RenderOptions, camera_moves: bool, *arrays: Any) -> Any:
+        fused, plain = (functools.partial(each.backward, on_cpu, options, camera_moves) for each in _PROJECTORS)
+        return _fused_or_plain(fuses(on_cpu), fused, plain, *arrays)
 
     rasterizer = Rasterizer(functools.partial(_forward, kernels, fuses), functools.partial(_backward, kernels))
     return Renderer(Projector(project_forward, project_backward), rasterizer)
+
+
+def _fused_or_plain(fuses: bool, fused: Callable[..., Any], plain: Callable[..., Any], *arrays: Any) -> Any:
+    if not fuses:
+        return plain(*arrays)
+    like = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), jax.eval_shape(fused, *arrays))
+    return deferred(fused, like, *arrays, when_exported=plain)
 
 
 def _forward(
@@ -69,8 +82,11 @@ def _forward(
     """An image `[H, W, c]` for each array of values, then alpha and T as `[H, W, 1]`."""
     grid = TileGrid(options.width, options.height, _TILE)
     capacity = bins.choose_capacity(options.capacity, len(splats), grid)
-    steps = bin_steps.on(on_cpu) if fuses(on_cpu) else None
-    lists = bins.make_lists(splats, depths, grid, options.alpha_min, capacity, steps=steps, cull_ellipses=True)
+    plain = functools.partial(
+        bins.make_lists, grid=grid, alpha_min=options.alpha_min, capacity=capacity, cull_ellipses=True
+    )
+    fused = functools.partial(plain, steps=bin_steps.on(on_cpu))
+    lists = _fused_or_plain(fuses(on_cpu), fused, plain, splats, depths)
     # Alpha is summed as a channel of ones: 1 − T would lose faint pixels, and their depth with them.
     values = [*values, jnp.ones_like(splats[:, :1])]
     table = jnp.concatenate([splats, *values], axis=1)
