@@ -137,7 +137,7 @@ def poses(training, options, degrees, shift):
     shaken = [jax.device_get(camera.retract(twist.ravel())) for camera, twist in zip(truth, twists, strict=True)]
     views = tuple(view._replace(camera=camera) for view, camera in zip(training.views, shaken, strict=True))
     state = fitted(training.replace(views=views), dataclasses.replace(options, refine_poses=True))
-    refined = [train.corrected(*pair) for pair in zip(shaken, state.poses.corrections, strict=True)]
+    refined = [camera.retract(twist) for camera, twist in zip(shaken, state.poses.corrections, strict=True)]
     rows = []
     for name, cameras in (("before", shaken), ("after", refined)):
         angles, shifts = pose_errors(cameras, truth)

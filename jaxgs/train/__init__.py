@@ -1,6 +1,5 @@
 """Training a scene on posed photos: small pure pieces, and a `Run` that puts them together."""
 
-from jaxgs.io.scenes.origins import read_origin
 from jaxgs.losses.photometric import l1, over, photometric_loss, psnr, ssim
 from jaxgs.train.config import Config
 from jaxgs.train.data.batches import Batch
@@ -8,7 +7,6 @@ from jaxgs.train.data.frames import Frame
 from jaxgs.train.data.start import default_budget, initial_gaussians
 from jaxgs.train.loop import Diverged, fit
 from jaxgs.train.optimizer import Rates, make_optimizer
-from jaxgs.train.poses import Alignment, PoseRefinement, Poses, corrected
 from jaxgs.train.run.checkpoints import Checkpoints
 from jaxgs.train.run.evaluation import Score, evaluate, summarize
 from jaxgs.train.run.hosts import connect
@@ -29,7 +27,6 @@ from jaxgs.train.terms.surfaces import DepthDistortion, NormalConsistency
 
 __all__ = [
     "MCMC",
-    "Alignment",
     "Batch",
     "Batches",
     "BilateralGrid",
@@ -47,8 +44,6 @@ __all__ = [
     "Options",
     "Parameters",
     "PointDepth",
-    "PoseRefinement",
-    "Poses",
     "Progress",
     "Rates",
     "Run",
@@ -57,7 +52,6 @@ __all__ = [
     "Strategy",
     "Term",
     "connect",
-    "corrected",
     "default_budget",
     "densify",
     "evaluate",
@@ -69,7 +63,6 @@ __all__ = [
     "over",
     "photometric_loss",
     "psnr",
-    "read_origin",
     "spread",
     "ssim",
     "state_shardings",

@@ -86,14 +86,14 @@ def advance(config: Config, state: State, batches: Batches, losses: Losses) -> I
 
 
 @jax.jit
-def census(model: slots.Model) -> tuple[Array, Array]:
+def count_living(model: slots.Model) -> tuple[Array, Array]:
     """How many Gaussians are alive, and how many of those are opaque enough to count."""
     return model.alive.sum(), (model.alive & (model.gaussians.opacities > MIN_OPACITY)).sum()
 
 
 def _warn_if_dead(model: slots.Model, step: int) -> bool:
     """MCMC prunes nothing: its dead Gaussians keep their slots, too faint to be drawn."""
-    alive, visible = jax.device_get(census(model))
+    alive, visible = jax.device_get(count_living(model))
     if visible:
         return False
     fate = "had faded" if alive else "was pruned"

@@ -97,11 +97,6 @@ def _lens_flow(camera: Camera, depth: Float[Array, "h w"]) -> tuple[Float[Array,
     return u, v
 
 
-def corrected(camera: Camera, correction: Float[Array, "6"]) -> Camera:
-    """Moves a camera in a normalized frame by a translation and a rotation vector."""
-    return camera.retract(correction)
-
-
 @dataclasses.dataclass(frozen=True)
 class PoseRefinement:
     """Pure `init` and `update` for `Poses`, over a run of `steps`."""

@@ -11,13 +11,13 @@ from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding
 
 from jaxgs._common import checks, extras
-from jaxgs.scene import Gaussians
+from jaxgs.scene import Camera, Gaussians
 from jaxgs.splatting.sharded import ROWS
 from jaxgs.train import objective, sharding, term_optimizer
 from jaxgs.train.config import Config
 from jaxgs.train.data.batches import Batch
 from jaxgs.train.optimizer import make_optimizer
-from jaxgs.train.poses import Alignment, PoseRefinement, Poses, corrected
+from jaxgs.train.poses import Alignment, PoseRefinement, Poses
 from jaxgs.train.state import State, ViewCount
 from jaxgs.train.strategies import slots
 from jaxgs.train.strategies.slots import Events, Model
@@ -90,7 +90,7 @@ def train_step(config: Config, state: State, batch: Batch) -> tuple[State, Array
         )
 
     def total(variables: objective.Variables, corrections: Array | None) -> tuple[Array, Any]:
-        cameras = batch.camera if corrections is None else jax.vmap(corrected)(batch.camera, corrections)
+        cameras = batch.camera if corrections is None else jax.vmap(Camera.retract)(batch.camera, corrections)
         each, *seen = objective.each_loss(
             config, variables, model.alive, batch._replace(camera=cameras), step.astype(jnp.float32)
         )

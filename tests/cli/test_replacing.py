@@ -12,6 +12,7 @@ import jaxgs
 from jaxgs import cli, train
 from jaxgs.io import pictures
 from jaxgs.io.ledger import LEDGER, Ledger
+from jaxgs.io.scenes.origins import read_origin
 from jaxgs.train.run import outputs
 from tests.io.captures import frame, noise, save, viewmat, write_transforms
 from tests.io.scenes import random_scene
@@ -136,7 +137,7 @@ def test_overwrite_reaches_the_sidecars_that_another_command_wrote():
     assert cli.main(["convert", "a.ply", "b.ply"]) == 0
     Path("a.origin.json").unlink()
     assert cli.main(["clean", "a.ply", "-o", "b.ply", "--overwrite"]) == 0
-    assert not train.read_origin("b.ply").any()
+    assert not read_origin("b.ply").any()
 
 
 def write_run(folder, names):

@@ -10,7 +10,6 @@ import jaxgs
 from jaxgs import train
 from jaxgs.splatting import make_mesh
 from jaxgs.train import sharding
-from jaxgs.train import step as steps
 from tests.compile.rendering import LARGE, SMALL, shaped
 
 COUNT, WIDTH, HEIGHT = 20_000_000, 1920, 1080
@@ -47,7 +46,7 @@ def lower(program, devices, count=COUNT):
         dataclasses.replace(config, mesh=mesh),
     )
     if program == "densify":
-        return steps._update.lower(config, state)
+        return train.step._update.lower(config, state)
     cameras = jaxgs.Camera(shaped(views, 4, 4), shaped(views, 3, 3), WIDTH, HEIGHT)
     batch = train.Batch(shaped(views, dtype=np.int32), cameras, None, shaped(views, 3))
     batch = jax.tree.map(lambda array: placed(array, jax.NamedSharding(mesh, jax.P())), batch)

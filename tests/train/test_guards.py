@@ -10,6 +10,7 @@ import jaxgs
 from jaxgs import cli, train
 from jaxgs.cli import flags
 from jaxgs.io import FormatWarning
+from jaxgs.io.scenes.origins import read_origin
 from jaxgs.train import loop
 from jaxgs.train.run import outputs, results
 from tests.io.captures import frame, noise, save, viewmat, write_transforms
@@ -137,7 +138,7 @@ def test_convert_carries_the_origin(tmp_path, refusal):
     jaxgs.save("run/scene.ply", three())
     (tmp_path / "run/scene.origin.json").write_text('{"origin": [4000000.5, -2, 3]}')
     assert cli.main(["convert", "run/scene.ply", "far.splat"]) == 0
-    assert train.read_origin("far.splat").tolist() == [4000000.5, -2, 3]
+    assert read_origin("far.splat").tolist() == [4000000.5, -2, 3]
     jaxgs.save("near.ply", three())
     assert "far.origin.json: it holds another scene's origin" in refusal("convert near.ply far.ply")
     assert not (tmp_path / "far.ply").exists()
@@ -149,12 +150,12 @@ def test_convert_finds_an_origin_for_map_coordinates_and_replaces_only_its_own(t
     columns = to_columns(three(log_scales=np.full((3, 3), -4.0))) | dict(zip("xyz", means.T, strict=True))
     np.savetxt("map.csv", np.column_stack([*columns.values()]), delimiter=",", header=",".join(columns), comments="")
     assert cli.main(["convert", "map.csv", "a.ply"]) == 0
-    np.testing.assert_allclose(np.float64(jaxgs.load("a.ply").means) + train.read_origin("a.ply"), means, 0, 1e-6)
+    np.testing.assert_allclose(np.float64(jaxgs.load("a.ply").means) + read_origin("a.ply"), means, 0, 1e-6)
     jaxgs.save("near.ply", three())
-    assert cli.main(["convert", "near.ply", "a.ply"]) == 0 and not train.read_origin("a.ply").any()
+    assert cli.main(["convert", "near.ply", "a.ply"]) == 0 and not read_origin("a.ply").any()
     (tmp_path / "b.origin.json").write_text('{"origin": [1, 2, 3]}')
     assert "b.origin.json: jaxgs convert did not write this file" in refusal("convert near.ply b.ply")
-    assert train.read_origin("b/meta.json").tolist() == [1, 2, 3]
+    assert read_origin("b/meta.json").tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ import pytest
 import jaxgs
 from jaxgs import train
 from jaxgs.io import View
-from jaxgs.train import loop, precompiler
-from jaxgs.train import step as steps
-from jaxgs.train.data import batches, resident
+from jaxgs.train import loop, precompiler, sampler
+from jaxgs.train.data import resident
+from jaxgs.train.step import next_size
 from jaxgs.train.strategies import slots
 from tests.train import scenes
 
@@ -58,12 +58,12 @@ def test_a_lag_hides_no_loss_that_is_not_finite(fake_fit, step):
 
 @pytest.mark.parametrize("batch", [1, 2])
 def test_photos_on_the_device_give_the_same_batches_and_are_sent_once(monkeypatch, batch):
-    monkeypatch.setattr(batches, "_MIN_COARSE_SIDE", 40)
+    monkeypatch.setattr(sampler, "_MIN_COARSE_SIDE", 40)
     views = [noise(41, 40), noise(44, 43), noise(42, 41, 4), noise(20, 20)]
     config, needed = train.Config(train.Classic(80, 1), batch=batch), 44 * 43 * 10 + 20 * 20 * 3
 
     def with_room(room):
-        monkeypatch.setattr(resident, "room", lambda config: room)
+        monkeypatch.setattr(resident, "room", lambda budget: room)
         return train.Batches(views, config)
 
     on_host, too_large, on_device = with_room(None), with_room(needed - 1), with_room(needed)
@@ -84,7 +84,7 @@ def test_an_accelerator_needs_fewer_sizes_of_slots(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     config, sizes = train.Config(train.Classic(100, 3_000_000)), [slots.slots_for(6000, 3_000_000)]
     while sizes[-1] < 3_000_000:
-        sizes.append(steps.next_size(config, sizes[-1]))
+        sizes.append(next_size(config, sizes[-1]))
     assert len(sizes) == 4 and sizes[-1] == 3_000_000 and slots.slots_for(6000, 315_000) == 315_000
 
 
@@ -100,8 +100,8 @@ def test_mcmc_grows_into_programs_compiled_beforehand_and_learns_with_the_poses(
 
     monkeypatch.setattr(precompiler, "is_worthwhile", lambda: True)
     monkeypatch.setattr(precompiler.Precompiler, "prepare", prepare_and_wait)
-    monkeypatch.setattr(resident, "room", lambda config: 10**9)
-    monkeypatch.setattr(batches, "_MIN_COARSE_SIDE", scenes.SIZE)
+    monkeypatch.setattr(resident, "room", lambda budget: 10**9)
+    monkeypatch.setattr(sampler, "_MIN_COARSE_SIDE", scenes.SIZE)
     dataset, compiled_here = train.Frame.of(scenes.dataset()).enter(scenes.dataset()), []
     config = train.Config(train.MCMC(120, 200), refine_poses=True, coarse=0.1)  # full size comes before growth
     first = train.init(config, train.initial_gaussians(dataset, 50, sh_degree=0), scenes.VIEWS, 50)

@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 import jaxgs
 from jaxgs import train
 from jaxgs.train.data.frames import position
-from jaxgs.train.poses import Alignment
+from jaxgs.train.poses import Alignment, PoseRefinement
 from tests.train import scenes
 
 
@@ -24,7 +24,7 @@ def shaken(views):
 
 
 def refined(views, poses):
-    return [train.corrected(view.camera, row) for view, row in zip(views, poses.corrections, strict=True)]
+    return [view.camera.retract(row) for view, row in zip(views, poses.corrections, strict=True)]
 
 
 def turns(cameras, views):
@@ -36,13 +36,13 @@ def turns(cameras, views):
 @jax.jit
 def measure(scene, camera, photo, correction):
     def loss(correction):
-        rendering = jaxgs.render(scene, train.corrected(camera, correction))
+        rendering = jaxgs.render(scene, camera.retract(correction))
         return train.photometric_loss(rendering.image, photo), Alignment.of(camera, rendering, photo)
 
     return jax.grad(loss, has_aux=True)(correction)
 
 
-update = jax.jit(train.PoseRefinement(1200).update)
+update = jax.jit(PoseRefinement(1200).update)
 
 
 def visit(poses, index, scene, view, step):
@@ -54,7 +54,7 @@ def visit(poses, index, scene, view, step):
 @pytest.mark.slow
 def test_in_a_known_scene_cameras_off_by_a_degree_are_recovered_to_a_tenth():
     scene, dataset = capture()
-    truth, poses = dataset.views[:3], train.PoseRefinement(1200).init(3)
+    truth, poses = dataset.views[:3], PoseRefinement(1200).init(3)
     views = shaken(truth)
     for step in range(120):
         poses = visit(poses, step % 3, scene, views[step % 3], 10 * step)
@@ -83,7 +83,7 @@ def test_the_curvature_of_a_surface_is_that_of_finite_differences_in_every_direc
 @pytest.mark.parametrize("logit", [-4.6, -30], ids=["reset", "blank"])
 def test_a_camera_does_not_chase_a_scene_that_has_faded(logit):
     scene, dataset = capture()
-    poses = visit(train.PoseRefinement(1200).init(3), 0, scene, dataset.views[0], 0)
+    poses = visit(PoseRefinement(1200).init(3), 0, scene, dataset.views[0], 0)
     faded = scene.replace(opacity_logits=np.full(60, logit, np.float32))
     assert abs(visit(poses, 0, faded, dataset.views[0], 600).corrections).max() < 1e-6
 

@@ -10,6 +10,7 @@ from PIL import Image
 import jaxgs
 from jaxgs import cli, train
 from jaxgs.io import FormatWarning
+from jaxgs.io.scenes.origins import read_origin
 from jaxgs.train.run import figures
 from tests.train import scenes
 
@@ -64,7 +65,7 @@ def test_units_and_origin_do_not_matter(unbroken, tmp_path, scale, shift, recwar
     metrics = complete(scenes.write(tmp_path / "data", scale, shift), tmp_path / "run")
     assert metrics["psnr"] == pytest.approx(unbroken[1]["psnr"], abs=0.5)
     told = [warning for warning in recwarn if warning.category is FormatWarning and "float32" in str(warning.message)]
-    origin = train.read_origin(tmp_path / "run/scene.ply")
+    origin = read_origin(tmp_path / "run/scene.ply")
     assert len(told) == any(shift) == origin.any() and metrics["origin"] == origin.tolist()
     means = (np.float64(jaxgs.load(tmp_path / "run/scene.ply").means) + origin - shift) / scale
     np.testing.assert_allclose(np.quantile(means, [0.1, 0.9], axis=0), [[-0.8] * 3, [0.8] * 3], atol=0.3)

@@ -15,7 +15,6 @@ from jaxgs import cli, train
 from jaxgs.io import View
 from jaxgs.splatting import make_mesh
 from jaxgs.train import sharding
-from jaxgs.train import step as steps
 from tests.train import scenes
 
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
@@ -81,8 +80,8 @@ def test_no_program_holds_more_than_its_share_of_the_harmonics(strategy):
     batch = train.Batches(scenes.dataset().views, config)[0]
     for program, share in [
         (train.train_step.lower(config, state, batch), 1009),
-        (steps._update.lower(config, state), 1009),
-        (steps._grown.lower(config, 4 * 2003, state), 2003),
+        (train.step._update.lower(config, state), 1009),
+        (train.step._grown.lower(config, 4 * 2003, state), 2003),
     ]:
         shapes = [
             list(map(int, found.split(","))) for found in re.findall(r"f32\[([\d,]+)\]", program.compile().as_text())

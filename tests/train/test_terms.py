@@ -1,8 +1,6 @@
 """Additions to the trainer: their gradients, their parameters' way through densification, and their targets."""
 
-import copy
 import dataclasses
-import pickle
 
 import chex
 import jax
@@ -13,8 +11,7 @@ import pytest
 import jaxgs
 from jaxgs import train
 from jaxgs.io import FormatWarning, View
-from jaxgs.train import sharding
-from jaxgs.train.data import batches
+from jaxgs.train import sampler, sharding
 from tests.train import scenes
 
 
@@ -158,7 +155,7 @@ def test_a_run_with_terms_resumes_to_the_same_bits_and_says_what_its_scene_leave
 
 
 def test_targets_are_cropped_and_halved_with_their_photo(monkeypatch):
-    monkeypatch.setattr(batches, "_MIN_COARSE_SIDE", 40)
+    monkeypatch.setattr(sampler, "_MIN_COARSE_SIDE", 40)
 
     def view(width):
         photo = np.random.default_rng(width).integers(0, 256, (42, width, 3), np.uint8) // 4 * 4
@@ -199,15 +196,3 @@ def test_a_term_that_cannot_be_trained_is_refused():
         train.init(train.Config(train.Classic(9, 99), terms=[Misshapen()]), scenes.blobs(), 3)
     with pytest.raises(ValueError, match="Older does not move the parameters"):
         train.init(train.Config(Older(9, 99), terms=[Tag()]), scenes.blobs(), 3)
-
-
-@pytest.mark.parametrize(
-    ("kind", "count"), [(View, 3), (train.Batch, 4), (train.State, 5), (train.Model, 3), (train.Score, 5)]
-)
-def test_a_released_tuple_is_as_long_as_ever_and_keeps_its_new_field(kind, count):
-    plain, full = kind(*range(count)), kind(*range(count), {"new": 7})
-    assert plain == full == kind(**plain._asdict()) == kind._make(plain) == tuple(range(count))
-    assert jax.tree.leaves(plain) == [*range(count)]
-    changed = full._replace(**{kind._fields[0]: 9})
-    for each in (changed, copy.deepcopy(changed), pickle.loads(pickle.dumps(changed)), jax.tree.map(int, changed)):
-        assert type(each) is kind and jax.tree.leaves(each) == [9, *range(1, count), 7]

@@ -14,6 +14,7 @@ from jaxgs import cli
 from jaxgs.cli import scenes
 from jaxgs.cli import train as train_command
 from jaxgs.io import NamedCamera, pictures
+from jaxgs.io.scenes.origins import read_origin
 from jaxgs.viewer import Viewer, stage
 from tests.io.captures import frame, write_transforms
 from tests.scene.rigs import CENTRE, UP, ball, camera, is_upright, places
@@ -224,7 +225,7 @@ def test_the_crop_box_starts_with_everything_and_its_download_has_the_cameras(tm
     opened = scenes.open_scene(file, None)
     heights = (np.float64(opened.gaussians.means) / 2 - CENTRE) @ UP
     assert 120 < len(heights) < 180 and heights.min() > -0.15
-    assert jaxgs.train.read_origin(file).tolist() == [7, 8, 9]
+    assert read_origin(file).tolist() == [7, 8, 9]
     assert [(view.name, view.photo) for view in opened.views] == [(view.name, view.photo) for view in views]
     for found, view in zip(opened.cameras, views, strict=True):
         np.testing.assert_allclose(found.viewmat[:3], view.camera.viewmat[:3] * [1, 1, 1, 2], atol=1e-4)

@@ -80,7 +80,7 @@ def scores(
         mask = None if view.mask is None else spill.in_memory(view.mask)
         if mask is not None and not mask.any():
             raise ValueError(f"{view.name}: its mask leaves nothing to score")
-        corrected = _compare(exposure.fitted(image, photo, mask), photo, mask) if correct_colors else None
+        corrected = _compare(exposure.color_corrected(image, photo, mask), photo, mask) if correct_colors else None
         yield Score(view.name, *_compare(image, photo, mask), image, photo, corrected)
 
 

@@ -56,7 +56,7 @@ def named_cameras(views: Sequence[View], photos: Mapping[str, Path], refined: po
     cameras = [view.camera for view in views]
     if refined is not None:
         pairs = zip(cameras, np.asarray(refined.corrections), strict=True)
-        cameras = jax.device_get([poses.corrected(*pair) for pair in pairs])
+        cameras = jax.device_get([camera.retract(correction) for camera, correction in pairs])
     return [NamedCamera(view.name, camera, photos.get(view.name)) for view, camera in zip(views, cameras, strict=True)]
 
 
@@ -71,7 +71,7 @@ def write_cameras(path: Path, cameras: Sequence[NamedCamera], frame: Frame) -> N
 
 def write_poses(path: Path, refined: poses.Poses, views: Sequence[View], frame: Frame) -> None:
     viewmats = {
-        view.name: frame.leave_pose(poses.corrected(view.camera, correction).viewmat).tolist()
+        view.name: frame.leave_pose(view.camera.retract(correction).viewmat).tolist()
         for view, correction in zip(views, np.asarray(refined.corrections), strict=True)
     }
     outputs.write_json(path, {"viewmats": viewmats})

@@ -378,7 +378,7 @@ class Run:
 
 
 def _count(state: State) -> int:
-    return int(loop.census(state.model)[0])
+    return int(loop.count_living(state.model)[0])
 
 
 @contextlib.contextmanager

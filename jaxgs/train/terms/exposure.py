@@ -84,7 +84,7 @@ def _interpolation(pixels: int, cells: int) -> np.ndarray:
     return np.maximum(1 - abs(places[:, None] - np.arange(cells)), 0).astype(np.float32)
 
 
-def fitted(image: np.ndarray, photo: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+def color_corrected(image: np.ndarray, photo: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
     """The image under the affine map of colours that brings it nearest to the photo, for scoring."""
     colors = np.concatenate([image, np.ones_like(image[..., :1])], axis=2)
     known, wanted = (
