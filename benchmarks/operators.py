@@ -10,15 +10,7 @@ import numpy as np
 import jaxgs
 from benchmarks import calc_render, sort
 from benchmarks import perception_inputs as inputs
-from jaxgs import perception, train
-from jaxgs._dispatch.registry import Registry
-from jaxgs.losses.similarity.backends import BACKENDS as SIMILARITY
-from jaxgs.perception.occupancy.backends import BACKENDS as OCCUPANCY
-from jaxgs.perception.pooling.backends import BACKENDS as POOLING
-from jaxgs.perception.sampling.backends import BACKENDS as SAMPLING
-from jaxgs.perception.voxels.backends import BACKENDS as VOXELS
-from jaxgs.tiles.render.backends import BACKENDS as TILE_RENDER
-from jaxgs.tiles.sort.backends import BACKENDS as TILE_SORT
+from jaxgs import perception, selfcheck, train
 
 
 class Case(NamedTuple):
@@ -121,7 +113,11 @@ def tile_sort():
 
 class Operator(NamedTuple):
     make: Callable[..., Case]
-    backends: Registry | tuple  # empty for plain JAX
+    name: str  # in `selfcheck.OPERATORS`, unless it is plain JAX
+
+    @property
+    def backends(self):
+        return selfcheck.OPERATORS[self.name].backends if self.name in selfcheck.OPERATORS else ()
 
     def case(self, *scale):
         """The inputs as NumPy arrays. They are made on the CPU, so that a kernel at fault spoils only its own row."""
@@ -131,14 +127,14 @@ class Operator(NamedTuple):
 
 
 OPERATORS = {
-    "pooling-R50": Operator(partial(pooling, "R50"), POOLING),
-    "pooling-large": Operator(partial(pooling, "large"), POOLING),
-    "grid_sample": Operator(grid_sample, SAMPLING),
-    "attention": Operator(attention, SAMPLING),
-    "voxelization": Operator(voxelization, VOXELS),
-    "dynamic_scatter": Operator(dynamic_scatter, ()),
-    "gaussians_to_voxels": Operator(occupancy, OCCUPANCY),
-    "ssim": Operator(ssim, SIMILARITY),
-    "calc_render": Operator(tile_render, TILE_RENDER),
-    "gaussian_sort": Operator(tile_sort, TILE_SORT),
+    "pooling-R50": Operator(partial(pooling, "R50"), "bev_pool_v2"),
+    "pooling-large": Operator(partial(pooling, "large"), "bev_pool_v2"),
+    "grid_sample": Operator(grid_sample, "grid_sample"),
+    "attention": Operator(attention, "multi_scale_deformable_attention"),
+    "voxelization": Operator(voxelization, "voxelization"),
+    "dynamic_scatter": Operator(dynamic_scatter, "dynamic_scatter"),
+    "gaussians_to_voxels": Operator(occupancy, "gaussians_to_voxels"),
+    "ssim": Operator(ssim, "ssim"),
+    "calc_render": Operator(tile_render, "calc_render"),
+    "gaussian_sort": Operator(tile_sort, "gaussian_sort"),
 }

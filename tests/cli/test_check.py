@@ -15,22 +15,6 @@ from jaxgs.selfcheck.problems import Operator, Problem
 from jaxgs.splatting.backends import BACKENDS as RENDERERS
 from tests.present import ABSENT, GPU_KERNEL
 
-PALLAS = ("mosaic_tpu", "triton", "mosaic_gpu")
-EXPECTED = {
-    "render": ("cuda", "native"),
-    "rasterize": (*PALLAS, "cuda", "native", "xla"),
-    "calc_render": (*PALLAS, "cuda", "native", "xla"),
-    "gaussian_sort": (*PALLAS, "native", "xla"),
-    "voxelization": ("native", "xla"),
-    "bev_pool_v2": ("cuda", "native", "xla"),
-    "grid_sample": ("cuda", "xla"),
-    "multi_scale_deformable_attention": ("cuda", "xla"),
-    "gaussians_to_voxels": ("cuda", "native", "xla"),
-    "contributions": ("cuda", "native", "xla"),
-    "surfaces": ("cuda", "native", "xla"),
-    "ssim": ("cuda", "native", "xla"),
-}
-
 
 def run(capsys, *operators):
     """The exit status, each row's cells by operator and implementation, and all that was printed."""
@@ -103,10 +87,11 @@ def test_an_unknown_operator_is_refused(capsys):
 def test_everything_agrees_on_this_machine(capsys):
     status, rows, printed = run(capsys)
     assert status == 0, printed
-    assert len(EXPECTED) == len(selfcheck.OPERATORS)
-    for operator, offered in EXPECTED.items():
-        for name in offered:
-            absent = name in ABSENT or (name == "native" and isinstance(library.load(), str))
-            if jax.default_backend() == "cpu":
-                assert rows[operator, name][0] == ("unavailable" if absent else "ok")
+    for operator in selfcheck.OPERATORS:
+        for backend in selfcheck.OPERATORS[operator].backends:
+            # In these `render` adds nothing to `rasterize`.
+            repeats = operator == "render" and backend.name not in ("cuda", "native")
+            absent = backend.name in ABSENT or (backend.name == "native" and isinstance(library.load(), str))
+            if jax.default_backend() == "cpu" and not (backend.is_reference or repeats):
+                assert rows[operator, backend.name][0] == ("unavailable" if absent else "ok")
     assert rows["render", "default"][0] == "ok"

@@ -47,6 +47,8 @@ class Case(NamedTuple):
     barriers: int | None = None  # in each compositor, if it matters: warps that go their own ways would hang at more
     one_pass: str = ""  # the end of the shape of a parameter that Adam must update in one kernel
     hidden: tuple[str, ...] = ()  # modules that a newer JAX lacks
+    every_card: bool = False  # NVRTC's output is the same for all cards, so one program's can be assembled for each
+    speed_matters: bool = True  # if so, no kernel may spill
     devices: int = 1  # with several, `build` takes them and returns the lowered program
 
 
@@ -95,6 +97,11 @@ def other_operators(transform, dtype, channels, chips):
     return Case(build, OPERATOR_KERNELS, chips, "cuda")
 
 
+def contributions(transform, channels):
+    build = functools.partial(operators.contributions, transform, np.float32, channels)
+    return Case(build, ("weigh",), ("sm_90",), "cuda")
+
+
 def training_step(chips, *kernels, **options):
     return Case(functools.partial(training.step, **options), ("ssim", *kernels), chips, one_pass=",16,3]")
 
@@ -131,22 +138,20 @@ CASES = {
     "calc_render-grad": drawing(calc_render, "grad", ("v6e", "sm_90")),
     "calc_render-vmap-8": drawing(calc_render, "vmap", ("v5e", "sm_80"), side=8, small=True),
     "calc_render-grad-64": drawing(calc_render, "grad", ("v5e", "sm_80"), side=64, small=True),
-    "calc_render-grad-cuda": drawing(calc_render, "grad", (*GPUS,), "cuda")._replace(kernels=STRIP_KERNELS),
+    "calc_render-grad-cuda": drawing(calc_render, "grad", ("sm_75",), "cuda")._replace(
+        every_card=True, kernels=STRIP_KERNELS
+    ),
     "calc_render-vmap-cuda": drawing(calc_render, "vmap", ("sm_89",), "cuda", small=True)._replace(
         kernels=STRIP_KERNELS
     ),
-    "operators": other_operators("grad", np.float32, 64, (*GPUS,))._replace(temporary_megabytes=500),
+    "operators": other_operators("grad", np.float32, 64, ("sm_89",))._replace(temporary_megabytes=500, every_card=True),
     "operators-vmap-bfloat16": other_operators("vmap", jax.numpy.bfloat16, 18, ("sm_89",)),
     "operators-float16": other_operators("grad", np.float16, 255, ("sm_75",)),
-    **{
-        f"contributions-{channels}": Case(
-            functools.partial(operators.contributions, transform, np.float32, channels),
-            ("weigh",),
-            chips,
-            "cuda",
-        )
-        for transform, channels, chips in (("forward", 32, (*GPUS,)), ("vmap", 0, ("sm_89",)))
-    },
+    "contributions-32": contributions("forward", 32)._replace(every_card=True),
+    "contributions-0": contributions("vmap", 0),
+    "trials": Case(
+        operators.trials, (*CUDA_KERNELS, *OPERATOR_KERNELS, "tile_sort", "weigh"), ("sm_90",), speed_matters=False
+    ),
     "surfaces": Case(
         functools.partial(operators.surfaces, "grad", np.float32, 2),
         ("surfaces_forward", "surfaces_backward"),

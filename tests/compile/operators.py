@@ -6,7 +6,8 @@ import jax
 import numpy as np
 
 import jaxgs
-from jaxgs import perception, train
+from jaxgs import perception, selfcheck, train
+from jaxgs.selfcheck.comparison import both_ways
 from tests.compile.rendering import shaped, transformed
 
 GRID = (0.5, 0.5, 0.5), (-50, -50, -5, 50, 50, 3)
@@ -72,6 +73,15 @@ def surfaces(transform, dtype, channels):
     scene = jaxgs.Gaussians(*(shaped(100, *shape) for shape in ((3,), (4,), (3,), (), (16, 3))))
     camera = jaxgs.Camera(shaped(4, 4), shaped(3, 3), 96, 64, distortion=shaped(8), viewmat_end=shaped(4, 4))
     return transformed(transform, run, (scene, shaped(100, channels), shaped(100, 4)), camera)
+
+
+def trials():
+    """What the first use of each operator in `selfcheck`'s table compiles, as one program."""
+    problems = [operator.problem() for operator in selfcheck.OPERATORS.values()]
+    functions = [jax.vmap(both_ways(problem, None)) for problem in problems]
+    arguments = [(problem.differentiable, problem.others) for problem in problems]
+    batches = jax.tree.map(lambda array: shaped(2, *array.shape, dtype=array.dtype), arguments)
+    return lambda *batches: [function(*batch) for function, batch in zip(functions, batches, strict=True)], batches
 
 
 def together(transform, dtype, channels, parts):

@@ -14,8 +14,8 @@ def check(case, chip, report):
     if chip in GPUS:
         for _, name in report["calls"]:
             assert any(name in entry["name"] for entry in report["assembled"]), f"found no PTX for {name}"
-        for entry in report["assembled"]:
-            assert entry["arch"].startswith(chip)
+        for entry in report["assembled"] if case.speed_matters else ():
+            assert entry["arch"].startswith(tuple(GPUS) if case.every_card else chip)
             assert entry["spilled"] == 0, f"{entry['name']} spills {entry['spilled']} bytes"
             # An array that is indexed by a variable leaves the registers too, but is not counted as a spill.
             assert entry["stack"] == 0, f"{entry['name']} has {entry['stack']} bytes of stack"

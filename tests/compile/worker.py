@@ -155,7 +155,11 @@ def report(case, chip):
             "control_flow": re.findall(r" (while|conditional)\(", hlo),
             "fusions": re.findall(r"= (.*?) fusion\(", hlo),  # the types of their results
             "calls": calls,
-            "assembled": list(assemble(folder, chip, [name for _, name in calls])),
+            "assembled": [
+                entry
+                for card in (GPUS if case.every_card else [chip])
+                for entry in assemble(folder, card, [name for _, name in calls])
+            ],
             "warnings": [str(warning.message) for warning in caught],
         }
 

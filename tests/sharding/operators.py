@@ -1,4 +1,7 @@
-"""Each public operator on a small batch, as a function of what the items share and of the batch."""
+"""Each public operator on a small batch, as a function of what the items share and of the batch.
+
+An operator with kernels that has no case of its own here gets one from its problem in `selfcheck`.
+"""
 
 import functools
 from collections.abc import Callable
@@ -8,7 +11,7 @@ import jax
 import numpy as np
 
 import jaxgs
-from jaxgs import perception, tiles, train
+from jaxgs import perception, selfcheck, tiles, train
 from tests.splatting.scenes import odd_camera, random_gaussians
 
 ITEMS = 68  # no other axis has this size, so a program that holds it holds the whole batch
@@ -187,7 +190,7 @@ def grid_sample(own_axis, autodiff="reverse"):
     )
 
 
-def deformable_attention(own_axis):
+def multi_scale_deformable_attention(own_axis):
     def function(sizes, item):
         return perception.multi_scale_deformable_attention(item[0], sizes, *item[1:])
 
@@ -216,10 +219,22 @@ def losses():
     return Case(function, floats(13, 14, 3, low=0), integers(256, ITEMS, 13, 14, 4).astype(np.uint8))
 
 
+def from_problem(name):
+    """The items are the problem's arguments, with their floats scaled a little."""
+    problem = selfcheck.OPERATORS[name].problem()
+
+    def items(array):
+        scales = np.linspace(1, 1.01, ITEMS, dtype=np.float32) if array.dtype == np.float32 else [1] * ITEMS
+        return np.stack([scale * np.asarray(array) for scale in scales])
+
+    batch = jax.tree.map(items, (*problem.differentiable, *problem.others))
+    return Case(lambda _, item: problem.run(*item, implementation=None), (), batch)
+
+
 def _cases():
     for build in (project, spherical_harmonics, tile_helpers, dynamic_scatter, bilinear_interpolation, losses):
         yield build.__name__, build
-    for build in (get_render_schedule, frustum, grid_sample, deformable_attention):
+    for build in (get_render_schedule, frustum, grid_sample, multi_scale_deformable_attention):
         yield build.__name__, functools.partial(build, False)
         yield f"{build.__name__}-own", functools.partial(build, True)
     yield "grid_sample-forward-own", functools.partial(grid_sample, True, "forward")
@@ -235,3 +250,4 @@ def _cases():
 
 
 CASES = dict(_cases())
+CASES |= {name: functools.partial(from_problem, name) for name in selfcheck.OPERATORS if name not in CASES}
