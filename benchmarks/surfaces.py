@@ -61,7 +61,7 @@ def ring(views=48, side=160, steps=1500):
             run.train(checkpoint_every=steps)
             psnr = run.finish()["psnr"]
         scene, (training, held_out) = run.frame.leave_scene(run.state.model.living()), dataset.split()
-        mesh = editing.extract_mesh(scene, [view.camera for view in training.views], primitive=primitive)
+        mesh = editing.extract_mesh(scene, [view.camera for view in training.views])
         error = abs(shapes.distance(mesh.vertices)).mean() / shapes.SIZE
         rows.append([primitive, psnr, f"{error:.2%}", f"{shapes.normal_error(scene, held_out.views, primitive):.1f}°"])
     timing.print_table(["Primitive", "Held-out PSNR", "Mesh error, of the size", "Normal error"], rows)

@@ -78,19 +78,12 @@ def clean(
     if not keep_floaters:
         gaussians = told("Floaters", editing.remove_floaters(gaussians, opened.cameras))
     if opened.views:
-        pruned = editing.prune(
-            gaussians,
-            opened.cameras,
-            keep=keep,
-            refit=not no_refit,
-            antialias=opened.gaussians.antialias,
-            primitive=opened.gaussians.primitive,
-        )
+        pruned = editing.prune(gaussians, opened.cameras, keep=keep, refit=not no_refit)
         gaussians = told(f"Pruning over the {len(opened.views)} cameras of {opened.cameras_file}", pruned)
     else:
         print("Pruning: left out, as the scene has no cameras")
     if sh_degree is not None:
-        gaussians = editing.lower_degree(gaussians, sh_degree, opened.cameras, antialias=opened.gaussians.antialias)
+        gaussians = editing.lower_degree(gaussians, sh_degree, opened.cameras)
         removed = 3 * ((degree + 1) ** 2 - (sh_degree + 1) ** 2)
         print(f"Colour: removed {removed} numbers of each Gaussian, from SH degree {degree} to {sh_degree}")
 

@@ -76,8 +76,6 @@ def _write_page(target: Path, scene: scenes.Scene, ledger: Ledger) -> None:
         up=scene.up(),
         up_is_guess=not knows_up(scene),
         views=scene.views,
-        antialias=scene.gaussians.antialias,
-        primitive=scene.gaussians.primitive,
     )
     with ledger.guarding(), replacing(target) as file:
         file.write(standalone.as_html(stage).encode())

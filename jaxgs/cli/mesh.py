@@ -67,8 +67,6 @@ def mesh(
         box=None if crop is None else np.reshape(crop, (2, 3)) - opened.shift,
         masks=masks,
         keep_crumbs=keep_crumbs,
-        primitive=opened.gaussians.primitive,
-        antialias=opened.gaussians.antialias,
     )
     vertices, colors = found.vertices, found.colors
     if kind == "glb":  # glTF has y up, and its vertex colours are in linear light

@@ -219,8 +219,6 @@ def _viewer(run: Run, host: str, port: int) -> Viewer:
         host=host,
         port=port,
         background=run.config.background,
-        antialias=run.options.antialias,
-        primitive=run.options.primitive,
         name=run.folder.resolve().name,
         cameras=[view for view in run.cameras if view.camera.model != "ortho"],
         to_file=run.frame.shifted(run.frame.offset()).leave_scene,

@@ -46,8 +46,6 @@ def view(
         host=host,
         port=port,
         background=color,
-        antialias=opened.gaussians.antialias,
-        primitive=opened.gaussians.primitive,
         name=scene.resolve().name,
         cameras=opened.views,
         origin=opened.shift + origins.read_origin(opened.file),

@@ -8,17 +8,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxgs._common import checks
+from jaxgs.editing.weights import totals_and_peaks
 from jaxgs.scene import Camera, Gaussians, harmonics, rotations
 from jaxgs.scene.gaussians import check_gaussians
-from jaxgs.splatting import contributions
 
 _UNSEEN = 0.02  # the say of all directions, beside those that a Gaussian was seen from
 _CHUNK = 4096  # systems that are solved at a time
 
 
-def lower_degree(
-    gaussians: Gaussians, degree: int, cameras: Sequence[Camera] = (), *, antialias: bool = False
-) -> Gaussians:
+def lower_degree(gaussians: Gaussians, degree: int, cameras: Sequence[Camera] = ()) -> Gaussians:
     """The scene with harmonics up to `degree`, whose colours are nearest to the old ones as `cameras` see them.
 
     Without cameras all directions count alike, which comes to dropping the higher coefficients.
@@ -31,7 +29,7 @@ def lower_degree(
     dtype = gaussians.sh.dtype
     sums = jnp.zeros((gaussians.count, size, size), dtype), jnp.zeros((gaussians.count, size, 3), dtype)
     for camera in cameras:
-        weights = contributions(gaussians, camera, antialias=antialias).total
+        weights, _ = totals_and_peaks(gaussians, camera)
         sums = _observed(sums, gaussians, camera.position, weights)
     return gaussians.replace(sh=gaussians.sh[:, :size] + _solved(*sums))
 

@@ -13,7 +13,6 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgs.scene import Camera, Gaussians, depth_to_points, rays, rotations
-from jaxgs.scene.gaussians import Primitive
 from jaxgs.splatting import screen
 from jaxgs.splatting.options import RenderOptions
 
@@ -31,12 +30,10 @@ class Surface(NamedTuple):
     by_range: bool  # whether `depth` is the distance from the camera, in place of the camera's own kind of depth
 
     @classmethod
-    def of(
-        cls, gaussians: Gaussians, camera: Camera, mask: np.ndarray | None, primitive: Primitive, antialias: bool
-    ) -> Surface:
+    def of(cls, gaussians: Gaussians, camera: Camera, mask: np.ndarray | None) -> Surface:
         """The scene's median depth and colour, at the pixels that `mask` leaves."""
         by_range = _is_wide(camera)
-        depth, color = _drawn(gaussians, camera, primitive, antialias, by_range)
+        depth, color = _drawn(gaussians, camera, by_range)
         return cls(camera, depth if mask is None else jnp.where(mask, depth, 0), color, by_range)
 
     def points(self) -> Array:
@@ -91,18 +88,16 @@ def _ray_lengths(camera: Camera) -> Array:
     return jnp.where(has_ray, jnp.linalg.norm(jnp.stack(point), axis=0), jnp.inf)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
-def _drawn(
-    gaussians: Gaussians, camera: Camera, primitive: Primitive, antialias: bool, by_range: bool
-) -> tuple[Array, Array]:
+@functools.partial(jax.jit, static_argnums=2)
+def _drawn(gaussians: Gaussians, camera: Camera, by_range: bool) -> tuple[Array, Array]:
     """The two halves of `render`, between which each Gaussian's depth may be replaced by its range."""
     gaussians, camera = jax.tree.map(lambda array: array.astype(jnp.float32), (gaussians, camera))
     degree = math.isqrt(gaussians.sh.shape[1]) - 1
-    options = RenderOptions(camera.width, camera.height, degree, antialias).checked(None)
-    options = options.drawing(primitive, True, camera)
+    options = RenderOptions(camera.width, camera.height, degree, gaussians.antialias).checked(None)
+    options = options.drawing(gaussians.primitive, True, camera)
     plan = screen.choose(None, jnp.float32, options)
     projected, radii = screen.to_screen(plan, options, gaussians, camera, None, None)
-    if by_range and primitive == "gaussian":
+    if by_range and gaussians.primitive == "gaussian":
         # A Gaussian has its centre's depth at every pixel. Far from the axis, that z lies far from the Gaussian.
         ranges = jnp.linalg.norm(_in_camera(gaussians.means, camera), axis=1, keepdims=True)
         colors, _, *others = projected.values
@@ -110,7 +105,7 @@ def _drawn(
     drawn = screen.to_pictures(plan, options, projected, None, None)
     assert drawn.median_depth is not None
     depth = drawn.median_depth
-    if by_range and primitive == "surfel":  # its depth is that of the point where the pixel's ray meets it
+    if by_range and gaussians.primitive == "surfel":  # its depth is that of the point where the pixel's ray meets it
         depth *= _ray_lengths(camera)
     color = drawn.image / jnp.maximum(drawn.alpha, _SOLID)[..., None]
     return jnp.where(drawn.alpha > _SOLID, depth, 0), color

@@ -16,7 +16,7 @@ from jaxgs.editing import fusion
 from jaxgs.editing.fusion import Surface
 from jaxgs.scene import Camera, Gaussians
 from jaxgs.scene.camera import check_camera, without_scale
-from jaxgs.scene.gaussians import Primitive, check_gaussians
+from jaxgs.scene.gaussians import check_gaussians
 from jaxgs.train.data.frames import thinned
 
 MAX_VOXELS = 2**29  # every view visits every voxel, so this bounds the time
@@ -42,13 +42,11 @@ def extract_mesh(
     box: ArrayLike | None = None,
     masks: Sequence[np.ndarray | None] | None = None,
     keep_crumbs: bool = False,
-    primitive: Primitive = "gaussian",
-    antialias: bool = False,
 ) -> Mesh:
     """The coloured surface that the cameras see, on a grid of `resolution` voxels along the longest side of `box`.
 
     `box` is two corners, and by default holds what the cameras see nearby. `masks` has one entry for each camera:
-    None, or a boolean `[H,W]` array that is false at the pixels to ignore. `primitive` and `antialias` are `render`'s.
+    None, or a boolean `[H,W]` array that is false at the pixels to ignore.
     """
     check_gaussians(gaussians)
     checks.static_int("resolution", resolution, 2)
@@ -60,7 +58,7 @@ def extract_mesh(
     scene = jax.device_put(gaussians)
 
     def surfaces(views: Sequence[tuple[Camera, np.ndarray | None]]) -> Iterator[Surface]:
-        return (Surface.of(scene, camera, mask, primitive, antialias) for camera, mask in views)
+        return (Surface.of(scene, camera, mask) for camera, mask in views)
 
     corners = _surveyed(surfaces(thinned(views, _SURVEYED_VIEWS))) if box is None else _checked(box)
     voxel = np.ptp(corners, axis=0).max() / resolution

@@ -1,6 +1,5 @@
 """Removing the Gaussians that add little, or that hang in the air."""
 
-import functools
 from collections.abc import Sequence
 
 import jax
@@ -10,11 +9,12 @@ from jax import Array
 
 from jaxgs._common import checks, extras
 from jaxgs.editing.refitting import refitted
+from jaxgs.editing.weights import totals_and_peaks
 from jaxgs.scene import Camera, Gaussians
 from jaxgs.scene.camera import without_scale
-from jaxgs.scene.gaussians import Primitive, check_gaussians, is_drawable
+from jaxgs.scene.gaussians import check_gaussians, is_drawable
 from jaxgs.scene.viewpoints import subject_distances
-from jaxgs.splatting import contributions, render
+from jaxgs.splatting import render
 
 _FAINT = 0.01  # a Gaussian whose weight stays under this changes no pixel by more than three levels of 255
 _OPAQUE_LOGIT = 5.0
@@ -27,13 +27,7 @@ _AT_A_CAMERA = 0.1  # in viewing distances
 
 
 def prune(
-    gaussians: Gaussians,
-    cameras: Sequence[Camera],
-    *,
-    keep: float | None = None,
-    refit: bool = True,
-    antialias: bool = False,
-    primitive: Primitive = "gaussian",
+    gaussians: Gaussians, cameras: Sequence[Camera], *, keep: float | None = None, refit: bool = True
 ) -> Gaussians:
     """Keeps the Gaussians that show in the cameras' pictures, or the share `keep` that contributes most to those.
 
@@ -47,10 +41,7 @@ def prune(
     cameras = [without_scale(camera) for camera in cameras]
     scene, peak = jax.device_put(gaussians), np.zeros(gaussians.count)
     for camera in cameras:
-        if primitive == "surfel":  # no peak is higher than the total
-            peak = np.maximum(peak, np.asarray(_surfel_totals(scene, camera)))
-        else:
-            peak = np.maximum(peak, np.asarray(contributions(scene, camera, antialias=antialias).peak))
+        peak = np.maximum(peak, np.asarray(totals_and_peaks(scene, camera)[1]))
     if not (active := peak >= _FAINT).any():
         raise ValueError(f"none of the {len(cameras)} cameras sees the scene, so pruning would keep nothing")
     shown = int(active.sum())
@@ -59,30 +50,14 @@ def prune(
     for done in range(1, _ROUNDS + 1):
         score = np.zeros(gaussians.count)
         for number, camera in enumerate(cameras):
-            score += np.asarray(
-                _loss_of_removing(scene, camera, jnp.asarray(active), _ROUNDS * number + done, antialias, primitive)
-            )
+            score += np.asarray(_loss_of_removing(scene, camera, jnp.asarray(active), _ROUNDS * number + done))
         ranking = np.argsort(np.where(active, -score, np.inf), kind="stable")
         active[ranking[round(shown * (wanted / shown) ** (done / _ROUNDS)) :]] = False
-    return refitted(gaussians[active], scene, cameras, antialias, primitive) if refit else gaussians[active]
+    return refitted(gaussians[active], scene, cameras) if refit else gaussians[active]
 
 
 @jax.jit
-def _surfel_totals(gaussians: Gaussians, camera: Camera) -> Array:
-    """The sum of each surfel's weights, as the gradient of a feature."""
-
-    def summed(feature: Array) -> Array:
-        drawn = render(gaussians, camera, features=feature[:, None], primitive="surfel").features
-        assert drawn is not None
-        return drawn.sum()
-
-    return jax.grad(summed)(jnp.zeros_like(gaussians.opacity_logits))
-
-
-@functools.partial(jax.jit, static_argnames=("antialias", "primitive"))
-def _loss_of_removing(
-    gaussians: Gaussians, camera: Camera, active: Array, seed: int, antialias: bool, primitive: Primitive
-) -> Array:
+def _loss_of_removing(gaussians: Gaussians, camera: Camera, active: Array, seed: int) -> Array:
     """An estimate of the squared change of the picture, to first order, if one Gaussian alone were removed.
 
     At a pixel that change is the Gaussian's weight times its contrast with what lies behind it, as in Speedy-Splat
@@ -90,9 +65,7 @@ def _loss_of_removing(
     """
 
     def signed_sum(logits: Array) -> Array:
-        drawn = render(
-            gaussians.replace(opacity_logits=logits), camera, active=active, antialias=antialias, primitive=primitive
-        )
+        drawn = render(gaussians.replace(opacity_logits=logits), camera, active=active)
         picture = jnp.dstack([drawn.image, drawn.alpha])
         return jnp.sum(picture * jax.random.rademacher(jax.random.key(seed), picture.shape, picture.dtype))
 

@@ -9,7 +9,6 @@ import numpy as np
 from jaxgs import train
 from jaxgs.io import Dataset, View, pictures
 from jaxgs.scene import Camera, Gaussians
-from jaxgs.scene.gaussians import Primitive
 from jaxgs.splatting import render
 from jaxgs.train.data.frames import thinned
 
@@ -19,12 +18,10 @@ _STEPS_A_VIEW, _FEWEST_STEPS = 5, 150
 _RATES = train.Rates(3e-5, 1e-3, 4e-3, 1e-2, 6e-4, 3e-5, final=0.1, sh_degree_interval=1)
 
 
-def refitted(
-    part: Gaussians, whole: Gaussians, cameras: Sequence[Camera], antialias: bool, primitive: Primitive
-) -> Gaussians:
+def refitted(part: Gaussians, whole: Gaussians, cameras: Sequence[Camera]) -> Gaussians:
     views = []
     for number, camera in enumerate(thinned(list(cameras), _MOST_VIEWS)):
-        drawn = render(whole, camera, antialias=antialias, primitive=primitive)
+        drawn = render(whole, camera)
         image, alpha = np.asarray(drawn.image), np.asarray(drawn.alpha)[..., None]
         rgba = np.dstack([image / np.maximum(alpha, 1e-6), alpha])
         photo = pictures.to_uint8(np.clip(rgba, 0, 1))
@@ -37,7 +34,6 @@ def refitted(
     ]
     without_densifying = train.Classic(max(_FEWEST_STEPS, _STEPS_A_VIEW * len(views)), part.count, stop=0)
     config = train.Config(without_densifying, _RATES, coarse=0)
-    part = part.replace(antialias=antialias, primitive=primitive)
     start = train.init(config, frame.enter_scene(jax.device_get(part)), len(views), part.count)
     ((state, _),) = collections.deque(train.fit(config, start, views, train.loop.LAG), maxlen=1)
     return frame.leave_scene(state.model.living())

@@ -25,7 +25,7 @@ def scene_files(gaussians: Gaussians, up: np.ndarray, stage: Stage) -> dict[str,
     """
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "crop.ply"
-        scenes.save(file, stage.to_file(gaussians), antialias=stage.antialias, up=up, primitive=stage.primitive)
+        scenes.save(file, stage.to_file(gaussians), up=up)
         if stage.origin.any():
             origins.write_origin(file, stage.origin)
         if views := _cameras_for_file(gaussians, stage):

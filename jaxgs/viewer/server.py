@@ -9,7 +9,6 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from typing import get_args
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +18,6 @@ from jaxgs._common import checks, extras
 from jaxgs.io import NamedCamera
 from jaxgs.io.cameras import true_up
 from jaxgs.scene import Gaussians, ground, upright
-from jaxgs.scene.gaussians import Primitive
 from jaxgs.scene.upright import Up
 from jaxgs.viewer import page, standalone, texts
 from jaxgs.viewer.access import GuardedServer
@@ -43,7 +41,6 @@ class Viewer:
         port: The port to listen on, or the next free one; 0 takes any.
         size: The width and height of a picture at rest. A moving view has a third of each.
         background: A colour, as in `render`.
-        antialias, primitive: As in `render`.
         name: What the panel calls the scene.
         cameras: The training cameras. They are drawn, and the first view is the central one.
         to_file: Moves what the crop box exports, such as out of a normalized frame. The cameras move with it.
@@ -61,18 +58,15 @@ class Viewer:
         port: int = 8080,
         size: tuple[int, int] = (1280, 800),
         background: ArrayLike = (0.0, 0.0, 0.0),
-        antialias: bool = False,
         name: str = "Scene",
         cameras: Sequence[NamedCamera] = (),
         to_file: Callable[[Gaussians], Gaussians] = lambda gaussians: gaussians,
         origin: ArrayLike = (0.0, 0.0, 0.0),
-        primitive: Primitive = "gaussian",
         up_is_guess: bool = False,
     ) -> None:
         extras.require("viser", "viewer")
         self._size = [checks.static_int("size", side, MOVING_DIVISOR) for side in size]
         checks.Shapes().check("background", color := jnp.asarray(background), "3")
-        checks.one_of("primitive", primitive, get_args(Primitive))
         content = Content.copied(gaussians, active)
         if up is None:
             up = true_up(cameras) if cameras else ground.estimate_up(gaussians)
@@ -84,8 +78,6 @@ class Viewer:
             up_is_guess=up_is_guess,
             views=cameras,
             background=color,
-            antialias=antialias,
-            primitive=primitive,
             to_file=to_file,
             origin=origin,
         )

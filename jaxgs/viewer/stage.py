@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from jaxgs._common import checks
 from jaxgs.io import NamedCamera
 from jaxgs.scene import Camera, Gaussians, framing, upright
-from jaxgs.scene.gaussians import Primitive, check_gaussians
+from jaxgs.scene.gaussians import check_gaussians
 from jaxgs.scene.viewpoints import Viewpoints
 from jaxgs.splatting import Rendering, render
 
@@ -61,8 +61,6 @@ class Stage:
         up_is_guess: bool,
         views: Sequence[NamedCamera],
         background: ArrayLike = (0.0, 0.0, 0.0),
-        antialias: bool = False,
-        primitive: Primitive = "gaussian",
         to_file: Callable[[Gaussians], Gaussians] = lambda gaussians: gaussians,
         origin: ArrayLike = (0.0, 0.0, 0.0),
     ) -> None:
@@ -72,8 +70,6 @@ class Stage:
         self.up_is_guess = up_is_guess
         self.views = list(views)
         self.background = jnp.asarray(background)
-        self.antialias = antialias
-        self.primitive = primitive
         self.to_file = to_file
         self.origin = np.array(origin)
         shown = content.gaussians if content.active is None else content.gaussians[content.active]
@@ -120,15 +116,7 @@ class Stage:
         return Pose(target - distance * forward, target, up, 2 * math.atan(slope))
 
     def draw(self, content: Content, camera: Camera) -> Rendering:
-        gaussians, active = content
-        return render(
-            gaussians,
-            camera,
-            active=active,
-            background=self.background,
-            antialias=self.antialias,
-            primitive=self.primitive,
-        )
+        return render(content.gaussians, camera, active=content.active, background=self.background)
 
     def bounds(self, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The corners of a box around the subject, along the rows of `axes`."""

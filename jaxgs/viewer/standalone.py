@@ -61,7 +61,7 @@ _CAPTION = """
 
 def as_html(stage: Stage) -> str:
     """The stage's latest state, which opens at its first view."""
-    if stage.antialias:
+    if stage.content.gaussians.antialias:
         message = "the scene was trained with antialiasing, but a web page draws it without, so thin parts look thicker"
         warnings.warn(message, FormatWarning, stacklevel=3)
     splats = _splats(stage)
@@ -102,7 +102,7 @@ def _splats(stage: Stage) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarra
     deviations = np.minimum(
         np.exp(np.asarray(gaussians.log_scales, np.float64)) * factors / stage.unit, _LARGEST_DEVIATION
     )
-    if stage.primitive == "surfel":
+    if gaussians.primitive == "surfel":
         deviations[:, 2] = 0
     rows = rotations.rotation_rows(*jnp.asarray(gaussians.quats, jnp.float32).T)
     axes = np.moveaxis(np.array(rows), 2, 0) * deviations[:, None]

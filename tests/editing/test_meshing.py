@@ -48,17 +48,17 @@ def lens(focal):
 def test_a_round_room_is_meshed_through_a_wide_lens(fields, primitive):
     room, outside = discs()
     inside = [camera.retract(np.float32([0, 0, -2.7, 0, 0, 0])).replace(**fields) for camera in outside]
-    mesh = editing.extract_mesh(room, inside, resolution=40, primitive=primitive)
+    mesh = editing.extract_mesh(room.replace(primitive=primitive), inside, resolution=40)
     assert abs(np.linalg.norm(mesh.vertices, axis=1) - 1).max() < 0.07
     assert KDTree(mesh.vertices).query(room.means)[0].max() < 0.07
 
 
 def test_slabs_join_into_the_same_closed_mesh(monkeypatch):
-    whole = editing.extract_mesh(*ball(), resolution=40, box=BOX, primitive="surfel")
+    whole = editing.extract_mesh(*ball(), resolution=40, box=BOX)
     shapes, fuse = [], fusion.fuse
     monkeypatch.setattr(meshing, "_SLAB_VOXELS", 20_000)
     monkeypatch.setattr(fusion, "fuse", lambda *arguments: shapes.append(arguments[1]) or fuse(*arguments))
-    joined = editing.extract_mesh(*ball(), resolution=40, box=BOX, primitive="surfel")
+    joined = editing.extract_mesh(*ball(), resolution=40, box=BOX)
     assert len(shapes) == 3 and np.prod(shapes, axis=1).max() <= 20_000
     assert joined.faces.shape == whole.faces.shape and joined.vertices.shape == whole.vertices.shape
     assert KDTree(whole.vertices).query(joined.vertices)[0].max() < 1e-5
@@ -75,9 +75,7 @@ def test_a_lack_of_memory_names_the_resolution(monkeypatch):
 def test_a_scale_in_the_cameras_changes_no_mesh():
     scene, cameras = ball()
     scaled = [camera.replace(viewmat=np.diag(np.float32([20, 20, 20, 1])) @ camera.viewmat) for camera in cameras]
-    got, wanted = (
-        editing.extract_mesh(scene, each, resolution=40, box=BOX, primitive="surfel") for each in (scaled, cameras)
-    )
+    got, wanted = (editing.extract_mesh(scene, each, resolution=40, box=BOX) for each in (scaled, cameras))
     assert KDTree(got.vertices).query(wanted.vertices)[0].mean() < 1e-4
 
 
@@ -98,7 +96,7 @@ def masked(tmp_path):
         (tmp_path / "data" / folder).mkdir(parents=True)
     frames, views = [], []
     for number, camera in enumerate(cameras):
-        depth = jaxgs.render(scene, camera, primitive="surfel", geometry=True).median_depth
+        depth = jaxgs.render(scene, camera, geometry=True).median_depth
         mask = np.asarray(jaxgs.depth_to_points(depth, camera))[..., 1] < 0
         photo = tmp_path / f"data/images/{number}.png"
         Image.new("RGB", (2 * SIDE,) * 2).save(photo)
@@ -106,7 +104,7 @@ def masked(tmp_path):
         frames.append({"file_path": f"images/{number}.png", "transform_matrix": np.eye(4).tolist()})
         views.append(NamedCamera(f"images/{number}.png", camera, photo))
     (tmp_path / "data/transforms.json").write_text(json.dumps({"camera_angle_x": 1, "frames": frames}))
-    jaxgs.save(tmp_path / "scene.ply", scene, primitive="surfel")
+    jaxgs.save(tmp_path / "scene.ply", scene)
     save_cameras(tmp_path / "cameras.json", views)
     return tmp_path
 

@@ -28,11 +28,11 @@ def ball(count=2000):
     fields = means, quats, np.full((count, 3), 0.05), np.full(count, 0.99), np.eye(3)[np.where(height < 0, 0, 2)]
     eyes = np.r_[3 * np.eye(3), -3 * np.eye(3), 3.4 * np.indices((2, 2, 2)).reshape(3, 8).T - 1.7] + 0.01
     cameras = [jaxgs.Camera.look_at(eye, [0, 0, 0], [0, -1, 0], width=96, height=96) for eye in eyes]
-    return jaxgs.Gaussians.from_activated(*map(np.float32, fields)), cameras
+    return jaxgs.Gaussians.from_activated(*map(np.float32, fields)).replace(primitive="surfel"), cameras
 
 
 def test_the_mesh_of_a_ball_is_closed_faces_outwards_and_has_its_colours():
-    mesh = editing.extract_mesh(*ball(), resolution=40, primitive="surfel")
+    mesh = editing.extract_mesh(*ball(), resolution=40)
     assert abs(np.linalg.norm(mesh.vertices, axis=1) - 1).mean() < 0.01
     solid = trimesh.Trimesh(mesh.vertices, mesh.faces)
     assert solid.is_watertight and solid.volume == pytest.approx(4 / 3 * np.pi, rel=0.03)
@@ -51,7 +51,7 @@ def test_the_mesh_of_a_ball_is_closed_faces_outwards_and_has_its_colours():
 )
 def test_a_mesh_that_cannot_be_made_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
-        editing.extract_mesh(*ball(), primitive="surfel", **options)
+        editing.extract_mesh(*ball(), **options)
 
 
 def test_a_panorama_sees_what_lies_beside_it():
@@ -62,7 +62,7 @@ def test_a_panorama_sees_what_lies_beside_it():
 def test_pruning_keeps_every_surfel_that_shows():
     scene, cameras = ball()
     cameras = [cameras[0].replace(width=40)]
-    pruned = editing.prune(scene, cameras, primitive="surfel")
+    pruned = editing.prune(scene, cameras)
     first, second = (jaxgs.render(each, cameras[0], primitive="surfel").image for each in (scene, pruned))
     assert pruned.count < 0.7 * scene.count and abs(first - second).max() < 0.02
 
