@@ -12,14 +12,26 @@ from jaxgs.editing.weights import totals_and_peaks
 from jaxgs.scene import Camera, Gaussians, harmonics, rotations
 from jaxgs.scene.gaussians import check_gaussians
 
-_UNSEEN = 0.02  # the say of all directions, beside those that a Gaussian was seen from
+_UNSEEN = 0.02  # the weight of all directions together, beside that of those from which a Gaussian was seen
 _CHUNK = 4096  # systems that are solved at a time
 
 
 def lower_degree(gaussians: Gaussians, degree: int, cameras: Sequence[Camera] = ()) -> Gaussians:
-    """The scene with harmonics up to `degree`, whose colours are nearest to the old ones as `cameras` see them.
+    """Drops the higher spherical harmonics, which take most of a scene's size.
 
-    Without cameras all directions count alike, which comes to dropping the higher coefficients.
+    Args:
+        gaussians: The scene.
+        degree: The highest degree to keep. With 0, colour no longer depends on the view.
+        cameras: If given, the harmonics that stay are fitted to the colours that these cameras saw.
+
+    Returns:
+        The scene with (degree + 1)² coefficients for each colour channel.
+
+    Example:
+        >>> from jaxgs import editing
+        >>> from jaxgs.scene import synthetic
+        >>> editing.lower_degree(synthetic.knot(2000), 1).sh.shape
+        (2000, 4, 3)
     """
     stored = harmonics.degree_of(check_gaussians(gaussians)["K"])
     size = (checks.static_int("degree", degree, 0, stored) + 1) ** 2
@@ -37,10 +49,12 @@ def lower_degree(gaussians: Gaussians, degree: int, cameras: Sequence[Camera] = 
 @functools.partial(jax.jit, donate_argnums=0)
 def _observed(sums: tuple[Array, Array], gaussians: Gaussians, eye: Array, weights: Array) -> tuple[Array, Array]:
     """Adds a view to the normal equations for fitting the kept harmonics to the colour of the dropped ones."""
-    size, sh = sums[0].shape[1], gaussians.sh
+    size = sums[0].shape[1]
+    sh = gaussians.sh
     x, y, z = rotations.unit(*(gaussians.means - eye[None].astype(sh.dtype)).T)
     basis = jnp.stack(harmonics.basis(x, y, z, harmonics.degree_of(sh.shape[1])), axis=1)
-    kept, dropped = basis[:, :size, None], jnp.sum(basis[:, size:, None] * sh[:, size:], axis=1, keepdims=True)
+    kept = basis[:, :size, None]
+    dropped = jnp.sum(basis[:, size:, None] * sh[:, size:], axis=1, keepdims=True)
     weights = weights[:, None, None].astype(sh.dtype)
     products, targets = (jnp.where(weights > 0, weights * kept * other, 0) for other in (kept.mT, dropped))
     return sums[0] + products, sums[1] + targets

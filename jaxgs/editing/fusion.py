@@ -64,7 +64,8 @@ def fuse(surfaces: Iterable[Surface], shape: tuple[int, ...], start: int) -> tup
 
 def vertex_colors(surfaces: Iterable[Surface], vertices: np.ndarray) -> np.ndarray:
     """The uint8 mean colour of each vertex, over the views that see it."""
-    points, sums = jnp.asarray(vertices, jnp.float32), jnp.zeros((len(vertices), 4), jnp.float32)
+    points = jnp.asarray(vertices, jnp.float32)
+    sums = jnp.zeros((len(vertices), 4), jnp.float32)
     for surface in surfaces:
         sums = jax.block_until_ready(sums + _colors_seen(points, *surface))
     colors = np.asarray(sums[:, :3] / jnp.maximum(sums[:, 3:], 1e-30))

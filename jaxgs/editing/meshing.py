@@ -21,17 +21,25 @@ from jaxgs.train.data.frames import thinned
 
 MAX_VOXELS = 2**29  # every view visits every voxel, so this bounds the time
 _SLAB_VOXELS = 257**3  # they take about 10 bytes each; the default grid is one slab, as each slab draws all views
-_SURVEYED_VIEWS, _SURVEY_STRIDE = 40, 4
+_SURVEYED_VIEWS = 40  # the default box is found from so many views,
+_SURVEY_STRIDE = 4  # and from one in so many of their rows and columns
 _NEARBY = 2  # viewing distances; by default, what lies further from a camera is backdrop
 _CRUMB = 0.002  # a piece with a smaller share of the faces is a crumb
 
 
 class Mesh(NamedTuple):
-    vertices: np.ndarray  # float32 [V,3]
-    faces: np.ndarray  # int32 [F,3], counter-clockwise from outside
-    colors: np.ndarray  # uint8 [V,3]
-    box: np.ndarray  # [2,3]: the corners of what was meshed
-    crumbs: int  # the small loose pieces that were left out
+    """A coloured triangle mesh, as `extract_mesh` returns it."""
+
+    vertices: np.ndarray
+    """float32 `[V,3]`, in the scene's coordinates."""
+    faces: np.ndarray
+    """int32 `[F,3]` rows of `vertices`, counter-clockwise from outside."""
+    colors: np.ndarray
+    """uint8 `[V,3]`."""
+    box: np.ndarray
+    """`[2,3]`: the corners of what was meshed."""
+    crumbs: int
+    """The number of small loose pieces that were left out."""
 
 
 def extract_mesh(
@@ -43,10 +51,18 @@ def extract_mesh(
     masks: Sequence[np.ndarray | None] | None = None,
     keep_crumbs: bool = False,
 ) -> Mesh:
-    """The coloured surface that the cameras see, on a grid of `resolution` voxels along the longest side of `box`.
+    """Meshes the surface that the cameras see, by fusing their depth images on a grid of voxels.
 
-    `box` is two corners, and by default holds what the cameras see nearby. `masks` has one entry for each camera:
-    None, or a boolean `[H,W]` array that is false at the pixels to ignore.
+    Args:
+        gaussians: The scene, of Gaussians or of surfels. Surfels give the better mesh.
+        cameras: The cameras that it was trained on. None may have a rolling shutter.
+        resolution: The number of voxels along the longest side of the box.
+        box: Two opposite corners of what to mesh. By default the box holds what the cameras see nearby.
+        masks: For each camera, None or a boolean `[H,W]` array that is false at the pixels to ignore.
+        keep_crumbs: Whether to keep loose pieces that have under 0.2% of the faces.
+
+    Returns:
+        The mesh. It is open where no camera looks.
     """
     check_gaussians(gaussians)
     checks.static_int("resolution", resolution, 2)

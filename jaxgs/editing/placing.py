@@ -10,46 +10,71 @@ from jaxgs.scene.upright import Up
 
 
 def crop(gaussians: Gaussians, low: ArrayLike, high: ArrayLike, *, up: Up | None = None) -> Gaussians:
-    """The Gaussians whose centres lie between two corners. Raises if there are none.
+    """Keeps the Gaussians whose centres lie in a box. It refuses a box that holds none.
 
-    With `up`, the corners are in the coordinates that `level` would give the scene. The scene itself is not turned.
+    Args:
+        gaussians: The scene.
+        low: The box's least x, y and z. Each may be −∞.
+        high: Its greatest x, y and z. Each may be ∞.
+        up: If given, the corners are in the coordinates that `level(gaussians, up)` would have.
+
+    Returns:
+        The Gaussians in the box, in their own coordinates and order.
+
+    Example:
+        >>> import jaxgs, jaxgs.editing
+        >>> scene = jaxgs.Gaussians.from_points([[0, 0, 0], [0, 0, 1], [0, 0, 9]])
+        >>> jaxgs.editing.crop(scene, [-2, -2, -2], [2, 2, 2]).count
+        2
     """
     check_gaussians(gaussians)
-    means = np.asarray(gaussians.means)
-    if not (kept := in_box(means, low, high, up)).any():
-        finite = _placed(means[np.isfinite(means).all(axis=1)], up)
-        bounds = [
-            " ".join(f"{x:.4g}" for x in np.quantile(finite, share, axis=0)) for share in (0.05, 0.95) if len(finite)
-        ]
-        hint = f": most lie between {' and '.join(bounds)}" if bounds else ""
-        raise ValueError(f"the crop box holds none of the {gaussians.count:,} Gaussians{hint}")
-    return gaussians[kept]
-
-
-def in_box(means: np.ndarray, low: ArrayLike, high: ArrayLike, up: Up | None) -> np.ndarray:
     low, high = np.asarray(low, np.float64), np.asarray(high, np.float64)
     if low.shape != (3,) or high.shape != (3,) or not (low <= high).all():
         raise ValueError(f"a crop box needs a low and then a high corner, got {low.tolist()} and {high.tolist()}")
-    placed = _placed(means, up)
-    return ((low <= placed) & (placed <= high)).all(axis=1)
+    means = np.asarray(gaussians.means)
+    if up is not None:
+        with np.errstate(invalid="ignore"):
+            means = means @ upright.level_axes(up).T
+    if not (kept := in_box(means, low, high)).any():
+        message = f"the crop box holds none of the {gaussians.count:,} Gaussians"
+        if len(finite := means[np.isfinite(means).all(axis=1)]):
+            corners = [" ".join(f"{x:.4g}" for x in corner) for corner in np.quantile(finite, [0.05, 0.95], axis=0)]
+            message += f": most lie between {corners[0]} and {corners[1]}"
+        raise ValueError(message)
+    return gaussians[kept]
 
 
-def _placed(means: np.ndarray, up: Up | None) -> np.ndarray:
-    with np.errstate(invalid="ignore"):
-        return means if up is None else means @ upright.level_axes(up).T
+def in_box(points: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return ((low <= points) & (points <= high)).all(axis=1)
 
 
 def level(gaussians: Gaussians, up: Up) -> Gaussians:
-    """Turns a scene about the origin so that `up` becomes −y, which viewers of 3DGS files assume."""
+    """Turns a scene about the origin so that −y points up, which viewers of 3DGS files assume.
+
+    Args:
+        gaussians: The scene.
+        up: The direction that points up now: an axis such as `"z"`, or a vector.
+
+    Returns:
+        The turned scene. Its view-dependent colour turns with it.
+    """
     return gaussians.transform(upright.level_axes(up).astype(np.float32))
 
 
 def level_camera(camera: Camera, up: Up) -> Camera:
-    """The camera that sees in `level(gaussians, up)` what this one sees in `gaussians`."""
+    """Turns a camera as `level` turns its scene.
+
+    Args:
+        camera: A camera of the scene before levelling.
+        up: What was given to `level`.
+
+    Returns:
+        The camera that takes the same picture of the levelled scene.
+    """
     check_camera(camera)
 
-    def turned(viewmat: ArrayLike) -> np.ndarray:
-        viewmat = np.array(viewmat)
+    def turned(viewmat: np.ndarray) -> np.ndarray:
+        viewmat = np.array(viewmat, np.result_type(viewmat.dtype, np.float32))
         viewmat[:3, :3] = viewmat[:3, :3] @ upright.level_axes(up).T
         return viewmat
 

@@ -34,18 +34,32 @@ _UNSCALED = 1e-3  # a scale this near to 1 is rounding
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Camera:
-    """A pose and intrinsics, which are leaves, with an image size, model and depth range, which are static.
+    """A pose, a lens and an image size. The camera's x points right, its y down and its z forward.
 
-    All but the last row of each matrix is read. So `K` may skew, turn or flip the image, and `viewmat` may scale the
-    world, which scales depth too. `"fisheye"` is equidistant, and for `"ortho"` fx and fy are in pixels per unit.
-    For `"equirect"`, a panorama or a spinning lidar, they are in pixels per radian of azimuth and of elevation,
-    which grows downwards; and depth, `near` and `far` go by range.
+    The arrays are leaves of the pytree, and have gradients. The other fields are static, so a change recompiles.
+    All but the last row of each matrix is read.
 
-    `distortion` has OpenCV's terms: up to (k1, k2, p1, p2, k3, k4, k5, k6) for `"pinhole"`, and (k1, k2, k3, k4) for
-    `"fisheye"`. `viewmat_end` is the pose at the last row of a rolling shutter. Both are leaves, unless None.
+    Attributes:
+        viewmat: From the world to the camera. It may scale the world, which scales depth too.
+        K: The intrinsics, with fx and fy on the diagonal. It may skew, turn or flip the image.
+        width: The image's width in pixels.
+        height: Its height.
+        model: `"fisheye"` is equidistant. For `"ortho"`, fx and fy are in pixels per unit. For `"equirect"`, a panorama
+            or a spinning lidar, they are in pixels per radian of azimuth and of elevation, which grows downwards.
+        near: The least depth that is drawn. Depth is z, or for `"equirect"` the range.
+        far: The greatest depth that is drawn.
+        distortion: OpenCV's terms: up to (k1, k2, p1, p2, k3, k4, k5, k6) for `"pinhole"`, and up to (k1, k2, k3, k4)
+            for `"fisheye"`.
+        viewmat_end: The pose at the last row of a rolling shutter.
+
+    Example:
+        >>> import jaxgs
+        >>> camera = jaxgs.Camera.look_at([0, 0, -2], [0, 0, 0], [0, -1, 0], width=640, height=480)
+        >>> camera.resized(320, 240).K[:2, 2].tolist()
+        [160.0, 120.0]
     """
 
-    viewmat: Float[Array, "4 4"]  # world to camera
+    viewmat: Float[Array, "4 4"]
     K: Float[Array, "3 3"]
     width: int = dataclasses.field(metadata={"static": True})
     height: int = dataclasses.field(metadata={"static": True})
@@ -79,11 +93,19 @@ class Camera:
         return self.distortion is None and self.viewmat_end is None and self.model != "equirect"
 
     def replace(self, **fields: Any) -> Camera:
+        """A copy with new values for the named fields, as in `camera.replace(near=0.1)`."""
         return dataclasses.replace(self, **fields)
 
     @staticmethod
     def stack(cameras: Iterable[Camera]) -> Camera:
-        """One `Camera` whose matrices have a first axis, for `jax.vmap` or `lax.scan`. The static fields must agree."""
+        """Joins cameras into a batch, for `jax.vmap` or `lax.scan`.
+
+        Args:
+            cameras: At least one. Their static fields must agree.
+
+        Returns:
+            One `Camera` whose arrays have a new first axis.
+        """
         cameras = list(cameras)
         if not cameras:
             raise ValueError("cameras must hold at least one Camera, got none")
@@ -117,14 +139,21 @@ class Camera:
         return take(self, index, "cameras")
 
     def resized(self, width: int, height: int) -> Camera:
-        """The same view at another resolution."""
+        """The camera that shows the same view in `width` by `height` pixels."""
         camera = self.replace(width=width, height=height)
         factors = [[camera.width / self.width], [camera.height / self.height], [1.0]]
         K = jnp.asarray(self.K)
         return camera.replace(K=K * jnp.broadcast_to(_floats(factors, K), K.shape))
 
     def retract(self, twist: Float[Array, "6"]) -> Camera:
-        """Left-multiplies each pose by the exponential of `twist`: a translation, then a rotation vector."""
+        """Moves the camera by a small motion, as when its pose is optimized. It is smooth at zero.
+
+        Args:
+            twist: A translation and then a rotation vector, both along the camera's own axes.
+
+        Returns:
+            The camera whose `viewmat`, and any `viewmat_end`, is left-multiplied by the exponential of `twist`.
+        """
         twist = jnp.asarray(twist)
         check_camera(self)
         checks.Shapes().check("twist", twist, "6")
@@ -132,9 +161,20 @@ class Camera:
 
     @classmethod
     def look_at(cls, eye: Any, target: Any, up: Any, *, width: int, height: int, fov_y_degrees: float = 50.0) -> Camera:
-        """A pinhole camera at `eye` that has `target` in the middle of its image, and `up` at the top.
+        """Makes a pinhole camera that looks at a point.
 
         A view along `up` raises, unless it is traced. Then the world's axis that is furthest from it serves as `up`.
+
+        Args:
+            eye: The camera's position.
+            target: The point in the middle of the image.
+            up: The direction that points to the top of the image.
+            width: The image's width in pixels.
+            height: Its height.
+            fov_y_degrees: The vertical field of view.
+
+        Returns:
+            The camera.
         """
         vectors = {"eye": as_array(eye), "target": as_array(target), "up": as_array(up)}
         for name, vector in vectors.items():
@@ -218,11 +258,8 @@ def _floats(values: Any, *like: Any) -> Array:
 @on_any_mesh
 def _retract(viewmat: Array, twist: Array) -> Array:
     motion = rotations.exp_twist(_floats(twist, viewmat, twist))
-    return rotations.matmul(motion, rotations.rigid(*_pose(viewmat.astype(motion.dtype))))
-
-
-def _pose(viewmat: Array) -> tuple[Array, Array]:
-    return viewmat[:3, :3], viewmat[:3, 3]
+    viewmat = viewmat.astype(motion.dtype)
+    return rotations.matmul(motion, rotations.rigid(viewmat[:3, :3], viewmat[:3, 3]))
 
 
 @jax.jit

@@ -42,7 +42,8 @@ def depth_to_normals(depth: Float[Array, "h w"], camera: Camera) -> Float[Array,
     """The normals of the surface that a depth image shows, by central differences. It is differentiable.
 
     Args:
-        depth, camera: As in `depth_to_points`.
+        depth: As in `depth_to_points`.
+        camera: The camera that saw it.
 
     Returns:
         `[H,W,3]` unit vectors in the camera's frame, turned towards the camera as `Rendering.normals` are. They are 0

@@ -104,9 +104,28 @@ def orbit(
     fov_y_degrees: float = 40.0,
     zoom: float = 1.0,
 ) -> list[Camera]:
-    """`count` cameras, evenly spaced on one circle, that each see the scene's dense part whole.
+    """Cameras on one circle, evenly spaced, that each see the scene's dense part whole.
 
-    `zoom` divides their distance. This runs on the host, so not under `jit`.
+    Floaters and a distant background are ignored. This runs on the host, so not under `jit`.
+
+    Args:
+        gaussians: The scene.
+        count: The number of cameras.
+        width: The pictures' width in pixels.
+        height: Their height.
+        up: The direction that points up: an axis such as `"z"`, or a vector.
+        azimuth_degrees: Where on the circle the first camera is. With `"-y"` up, 0 looks along +z.
+        elevation_degrees: The cameras' angle above the horizon.
+        fov_y_degrees: The vertical field of view.
+        zoom: Divides the cameras' distance.
+
+    Returns:
+        The pinhole cameras, in order.
+
+    Example:
+        >>> from jaxgs.scene import framing, synthetic
+        >>> len(framing.orbit(synthetic.knot(2000), 12, width=96, height=72))
+        12
     """
     count = checks.static_int("count", count, 1)
     aspect = checks.static_int("width", width, 1) / checks.static_int("height", height, 1)
@@ -135,5 +154,16 @@ def near_plane(distance: float) -> float:
 
 
 def frame(gaussians: Gaussians, *, width: int, height: int, up: Up = "-y", **view: float) -> Camera:
-    """One camera that sees the scene's dense part whole. `view` takes the other options of `orbit`."""
+    """One camera that sees the scene's dense part whole.
+
+    Args:
+        gaussians: The scene.
+        width: The picture's width in pixels.
+        height: Its height.
+        up: The direction that points up: an axis such as `"z"`, or a vector.
+        **view: `azimuth_degrees`, `elevation_degrees`, `fov_y_degrees` and `zoom`, as in `orbit`.
+
+    Returns:
+        The pinhole camera.
+    """
     return orbit(gaussians, 1, width=width, height=height, up=up, **view)[0]

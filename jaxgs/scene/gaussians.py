@@ -45,6 +45,13 @@ class Gaussians:
         sh: The colours, as 1, 4, 9, 16 or 25 coefficients of spherical harmonics.
         primitive: What each row is drawn as. `"surfel"` is a flat disc, as in 2D Gaussian splatting. It is static.
         antialias: Whether the scene was trained with antialiasing, and so must be drawn with it. It is static.
+
+    Example:
+        >>> import jaxgs
+        >>> scene = jaxgs.Gaussians.from_points([[0, 0, 0], [1, 0, 0], [0, 1, 0]], sh_degree=0)
+        >>> moved = scene[:2].transform(translation=[0, 0, 5])
+        >>> moved.means.tolist()
+        [[0.0, 0.0, 5.0], [1.0, 0.0, 5.0]]
     """
 
     means: Float[Array, "n 3"]
@@ -66,17 +73,21 @@ class Gaussians:
 
     @property
     def count(self) -> int:
+        """The number of Gaussians, N."""
         return self.means.shape[-2]
 
     @property
     def scales(self) -> Float[Array, "n 3"]:
+        """The standard deviations along each Gaussian's own axes."""
         return jnp.exp(self.log_scales)
 
     @property
     def opacities(self) -> Float[Array, "n"]:
+        """The opacities, from 0 to 1."""
         return sigmoid(self.opacity_logits)
 
     def replace(self, **fields: Any) -> Gaussians:
+        """A copy with new values for the named fields, as in `scene.replace(antialias=True)`."""
         return dataclasses.replace(self, **fields)
 
     def __getitem__(self, index: Any) -> Gaussians:
@@ -91,8 +102,15 @@ class Gaussians:
     def transform(self, rotation: Any = None, translation: Any = None, scale: Any = 1.0) -> Gaussians:
         """Moves the scene by x → scale · R x + translation. View-dependent colour turns with it.
 
-        `rotation` is a `[3,3]` matrix or a wxyz quaternion, and `scale` is one positive number.
         Traced values cannot be checked: a reflection or a negative scale then mirrors the scene.
+
+        Args:
+            rotation: R, as a `[3,3]` matrix or a wxyz quaternion.
+            translation: Three numbers.
+            scale: One positive number.
+
+        Returns:
+            The moved scene, which is differentiable in all arguments.
         """
         check_gaussians(self)
         motion = transforms.checked_motion(rotation, translation, scale)
@@ -101,7 +119,14 @@ class Gaussians:
 
     @staticmethod
     def concatenate(scenes: Iterable[Gaussians]) -> Gaussians:
-        """Joins scenes that are drawn alike. Lower SH degrees are padded with zeros, which changes no colour."""
+        """Joins scenes into one.
+
+        Args:
+            scenes: At least one. They must agree in `primitive` and `antialias`.
+
+        Returns:
+            All their Gaussians, in order. Lower SH degrees are padded with zeros, which changes no colour.
+        """
         if isinstance(scenes, Gaussians):
             raise TypeError("scenes must be a list of Gaussians, got one Gaussians")
         scenes = list(scenes)
@@ -119,11 +144,21 @@ class Gaussians:
 
     @classmethod
     def from_activated(cls, means: Any, quats: Any, scales: Any, opacities: Any, colors: Any) -> Gaussians:
-        """From positive scales, opacities in [0, 1], and RGB `[N,3]` or SH coefficients `[N,K,3]`.
+        """Makes a scene from plain scales, opacities and colours, as gsplat takes them.
 
         Scales of 0 and opacities of 0 or 1 become finite values that round to them, so an optimizer can update them.
         Values out of range raise, unless they are traced, as when an optimizer moves them under `jit`. Then a scale
         counts without its sign, as in gsplat, and an opacity is clipped to [0, 1].
+
+        Args:
+            means: `[N,3]` centres.
+            quats: `[N,4]` rotations, as wxyz quaternions.
+            scales: `[N,3]` standard deviations.
+            opacities: `[N]` values from 0 to 1.
+            colors: `[N,3]` RGB, or `[N,K,3]` coefficients of spherical harmonics.
+
+        Returns:
+            The scene.
         """
         for name, values, high, remedy in (("scales", scales, np.inf, "abs"), ("opacities", opacities, 1, "clip")):
             known = np.asarray(array if checks.is_concrete(array := as_array(values)) else [], float)
@@ -151,7 +186,16 @@ class Gaussians:
     def from_points(cls, points: Any, colors: Any = None, *, sh_degree: int = 3, opacity: float = 0.1) -> Gaussians:
         """Round Gaussians to start training from, sized by the RMS distance to three neighbours.
 
-        `colors` are floats in [0, 1] or uint8, grey by default. This runs on the host, with SciPy.
+        This runs on the host, with SciPy.
+
+        Args:
+            points: `[N,3]` positions.
+            colors: `[N,3]` RGB, as floats from 0 to 1 or as uint8. By default all are grey.
+            sh_degree: The degree of the spherical harmonics. The view-dependent ones start at zero.
+            opacity: The opacity of every Gaussian.
+
+        Returns:
+            The scene, with one Gaussian at each point.
         """
         sh_degree = checks.static_int("sh_degree", sh_degree, 0, harmonics.MAX_DEGREE)
         if not 0 < opacity < 1:

@@ -38,9 +38,14 @@ class _Surface(NamedTuple):
 def knot(count: int = 50_000, *, sh_degree: int = 3) -> Gaussians:
     """A glossy trefoil knot and three marbles on a tiled table, with soft shadows.
 
-    Exactly `count` flat Gaussians cover the surfaces, so more of them are smaller, as in a trained
-    scene. The table has radius 1.3 and lies in y = 0, and −y is up. The sheen is view-dependent from
-    `sh_degree` 1 on. Nothing is random.
+    The table has radius 1.3 and lies in y = 0, and −y is up. Nothing is random.
+
+    Args:
+        count: The number of flat Gaussians that cover the surfaces. More of them are smaller, as in a trained scene.
+        sh_degree: The degree of the spherical harmonics. From 1 on, the sheen depends on the view.
+
+    Returns:
+        The scene.
     """
     count = checks.static_int("count", count, 0)
     sh_degree = checks.static_int("sh_degree", sh_degree, 0, harmonics.MAX_DEGREE)

@@ -1,4 +1,4 @@
-"""Which way is up: as users name it, as cameras were held, or as a scene looks. All on the host."""
+"""Which way is up: as users name it, or as cameras were held. On the host."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from jaxgs._common import checks
+from jaxgs.scene import pinholes
 from jaxgs.scene.camera import Camera
 
 Axis = Literal["x", "y", "z", "-x", "-y", "-z"]
@@ -15,9 +16,9 @@ Up = Axis | Sequence[float] | np.ndarray
 
 USUAL = np.array([0.0, -1.0, 0.0])  # 3DGS scenes inherit COLMAP's axes, in which y points roughly down
 
-_ROLL = 0.1  # radians; a camera that is rolled by much more has little say
+_ROLL = 0.1  # radians; a camera that is rolled by much more counts for little
 _AGREEING = 0.4  # the length of a mean of unit vectors from which they count as pointing one way
-_MEAN_UP = 0.002  # the say of the cameras' mean up, which decides only what their horizons leave open
+_MEAN_UP = 0.002  # the weight of the cameras' mean up, which decides only what their horizons leave open
 
 
 def vector(up: Up) -> np.ndarray:
@@ -52,9 +53,11 @@ def of_cameras(cameras: Sequence[Camera], quarter_turns: Sequence[int] | None = 
     `quarter_turns` say how often each photo must be turned clockwise to be upright.
     """
     turns = [0] * len(cameras) if quarter_turns is None else quarter_turns
-    rotations = np.array([np.asarray(turned(*pair).viewmat)[:3, :3] for pair in zip(cameras, turns, strict=True)])
+    held = map(pinholes.turned, map(pinholes.as_pinhole, cameras), turns)
+    rotations = np.array([camera.viewmat[:3, :3] for camera in held])
     rights, tops = rotations[:, 0], -rotations[:, 1]
-    mean, ahead = tops.mean(axis=0), rotations[:, 2].mean(axis=0)
+    mean = tops.mean(axis=0)
+    ahead = rotations[:, 2].mean(axis=0)
     if np.linalg.norm(mean) < _AGREEING < np.linalg.norm(ahead):  # they look down on the scene, as from a drone
         mean = -ahead
     if np.linalg.norm(mean) < 1e-3:
@@ -67,18 +70,7 @@ def of_cameras(cameras: Sequence[Camera], quarter_turns: Sequence[int] | None = 
     return up
 
 
-def turned(camera: Camera, quarter_turns: int) -> Camera:
-    """The camera whose picture is this one's, turned clockwise."""
-    viewmat, K = np.array(camera.viewmat, np.float64), np.array(camera.K, np.float64)
-    width, height = camera.width, camera.height
-    for _ in range(quarter_turns % 4):
-        viewmat[:2] = np.array([-viewmat[1], viewmat[0]])
-        K = np.array([[K[1, 1], 0, height - K[1, 2]], [0, K[0, 0], K[0, 2]], [0, 0, 1]])
-        width, height = height, width
-    return camera.replace(viewmat=viewmat, K=K, width=width, height=height)
-
-
-def turns_to_upright(camera: Camera, up: np.ndarray) -> int:
+def turns_to_upright(pinhole: Camera, up: np.ndarray) -> int:
     """The quarter turns that bring `up` nearest to the top of the picture. A view along `up` needs none."""
-    x, y, _ = np.asarray(camera.viewmat)[:3, :3] @ up
+    x, y, _ = np.asarray(pinhole.viewmat)[:3, :3] @ up
     return int(np.argmax([-y, -x, y, x])) if np.hypot(x, y) > 0.3 else 0

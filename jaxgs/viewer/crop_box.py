@@ -36,8 +36,10 @@ class CropBox:
         later: Callable[[Callable[[], None]], None],
         bring_into_view: Callable[[np.ndarray], None],
     ) -> None:
-        self._client, self._stage, gui = client, stage, client.gui
+        self._client = client
+        self._stage = stage
         self._bring_into_view = bring_into_view
+        gui = client.gui
         with gui.add_folder("Crop", expand_by_default=False):
             self._enabled = gui.add_checkbox("Crop box", False)
             self._hint = gui.add_html(texts.paragraph(_HINT), visible=False)
@@ -65,7 +67,8 @@ class CropBox:
             self._switch(_level_axes(up, view().rotation))
         elif content is self._source and cuts == self._cuts:
             return self._cropped
-        self._source, self._cuts = content, cuts
+        self._source = content
+        self._cuts = cuts
         self._cropped = self._cut(content)
         return self._cropped
 
@@ -89,7 +92,7 @@ class CropBox:
 
         with np.errstate(invalid="ignore"):
             means = np.asarray(content.gaussians.means) @ self._axes.T
-        held = in_box(means, np.where(low_cuts > 0, low, -np.inf), np.where(high_cuts > 0, high, np.inf), None)
+        held = in_box(means, np.where(low_cuts > 0, low, -np.inf), np.where(high_cuts > 0, high, np.inf))
         if content.active is not None:
             held &= np.asarray(content.active)
         self._count.content = texts.paragraph(
@@ -114,9 +117,8 @@ class CropBox:
     def _send(self) -> None:
         if self._axes is None or not self._cropped.count:
             return
-        held = jax.device_get(self._cropped.gaussians)[np.asarray(self._cropped.active)]
         try:
-            files = downloads.scene_files(held, -self._axes[1], self._stage)
+            files = downloads.scene_files(self._cropped.shown(), -self._axes[1], self._stage)
         except (OSError, ValueError) as error:  # such as a full disk, which must not end a run
             self._sent.content = texts.paragraph(f"The export failed: {error}")
             return

@@ -31,12 +31,12 @@ class BrowserCamera(NamedTuple):
         return np.array(_rotation(np.array(self.wxyz, np.float32))).T
 
     def camera(self, width: int, height: int, near: float) -> Camera:
-        viewmat, rotation = np.eye(4), self.rotation
+        rotation = self.rotation
+        viewmat: Any = np.eye(4, dtype=np.float32)
         viewmat[:3] = np.c_[rotation, -rotation @ self.position]
         focal = 0.5 / math.tan(self.fov / 2)
-        K = [[width * focal / self.aspect, 0, width / 2], [0, height * focal, height / 2], [0, 0, 1]]
-        arrays: list[Any] = [np.array(matrix, np.float32) for matrix in (viewmat, K)]
-        return Camera(arrays[0], arrays[1], width, height, near=near, far=math.inf)
+        K: Any = np.float32([[width * focal / self.aspect, 0, width / 2], [0, height * focal, height / 2], [0, 0, 1]])
+        return Camera(viewmat, K, width, height, near=near, far=math.inf)
 
 
 @jax.jit

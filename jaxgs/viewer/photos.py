@@ -11,7 +11,6 @@ import numpy as np
 
 from jaxgs._common import extras
 from jaxgs.io.captures import decoding
-from jaxgs.train.data.frames import position
 from jaxgs.viewer import texts
 from jaxgs.viewer.stage import Stage
 
@@ -26,7 +25,8 @@ class Photos:
     """`jump` takes a camera's number, from any thread. The other methods are for the drawing thread."""
 
     def __init__(self, client: Any, stage: Stage, jump: Callable[[int], None]) -> None:
-        self._client, self._stage, gui = client, stage, client.gui
+        self._stage = stage
+        gui = client.gui
         # The number keeps equal names apart.
         names = (view.name.encode(errors="replace").decode() for view in stage.views)
         self._labels = [f"{number}: {name}" for number, name in enumerate(names, 1)]
@@ -46,10 +46,10 @@ class Photos:
             if event.client and event.target.value in self._labels:  # without a client, this class has set it
                 jump(self._labels.index(event.target.value))
 
-        self._eyes = np.array([position(stage.views[index].camera) for index in self._drawn])
+        assert stage.places
+        self._eyes = stage.places.positions[self._drawn]
         self._outlines = []
         for index, eye in zip(self._drawn, self._eyes, strict=True):
-            assert stage.places
             camera = stage.places.cameras[index]
             outline = client.scene.add_camera_frustum(
                 f"/cameras/{index}",
@@ -81,9 +81,11 @@ class Photos:
                 outline.visible = bool(visible)
 
     def show(self, index: int | None) -> None:
-        self._index, self._is_there = index, True
+        self._index = index
+        self._is_there = True
         self._choice.value = _NONE if index is None else self._labels[index]
-        self._photo.visible, self._note.content = False, ""
+        self._photo.visible = False
+        self._note.content = ""
         if index is None:
             return
         file = self._stage.views[index].photo
@@ -95,5 +97,6 @@ class Photos:
             self._note.content = texts.paragraph(str(error))
             return
         photo.thumbnail((_SIDE, _SIDE))
-        self._photo.image, self._photo.visible = np.asarray(photo), True
+        self._photo.image = np.asarray(photo)
+        self._photo.visible = True
         self._note.content = texts.paragraph(f"Photo {self._labels[index]}")

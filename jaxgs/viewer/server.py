@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import collections
 import secrets
 import threading
 import time
@@ -21,31 +20,42 @@ from jaxgs.scene import Gaussians, ground, upright
 from jaxgs.scene.upright import Up
 from jaxgs.viewer import page, standalone, texts
 from jaxgs.viewer.access import GuardedServer
+from jaxgs.viewer.progress import ProgressBar
 from jaxgs.viewer.stage import Content, Stage
 from jaxgs.viewer.tabs import MOVING_DIVISOR, Tab
 
 _POLL_SECONDS = 0.01
 _LAST_PICTURE_SECONDS = 10  # a view that keeps moving never gets a picture at full size
 _SENDING_SECONDS = 0.5
-_PACE_UPDATES = 10  # the time left goes by this many updates, as steps get slower during a run
 
 
 class Viewer:
-    """Serves a scene to browsers from a background thread, until `close` or the end of a `with` block.
+    """Shows a scene in the browser. It serves from a background thread, until `close` or the end of a `with` block.
 
     Args:
         gaussians: The scene, which the first view frames.
-        active: Which Gaussians to draw, as in `render`.
-        up: The direction that points up: an axis or a vector. With None it follows the cameras, or else the scene.
-        host: The address to listen on. Whoever reaches it and has `url`, which holds a secret, sees the scene.
-        port: The port to listen on, or the next free one; 0 takes any.
+        active: An `[N]` mask of the Gaussians to draw, as in `render`.
+        up: The direction that points up: an axis such as `"z"`, or a vector. By default it comes from how the
+            cameras were held, or else is guessed from the scene's shape.
+        host: The address to listen on. Whoever reaches it and has `url` sees the scene.
+        port: The port to listen on. If it is busy, the next free one is taken. With 0, any free one is.
         size: The width and height of a picture at rest. A moving view has a third of each.
-        background: A colour, as in `render`.
-        name: What the panel calls the scene.
-        cameras: The training cameras. They are drawn, and the first view is the central one.
+        background: An RGB colour, as in `render`.
+        name: What the page calls the scene.
+        cameras: The training cameras. They are drawn in the scene, and the first view is the central one.
         to_file: Moves what the crop box exports, such as out of a normalized frame. The cameras move with it.
         origin: What an export's positions are relative to. Unless it is zero, it is sent along in a file.
-        up_is_guess: Makes the page say that `up` is a guess. So it does if `up` is None and there are no cameras.
+        up_is_guess: Makes the page say that the `up` that you give is a guess.
+
+    Attributes:
+        url: The address to open. It ends in a secret, which is new for every viewer.
+
+    Example:
+        >>> from jaxgs.scene import synthetic
+        >>> from jaxgs.viewer import Viewer
+        >>> with Viewer(synthetic.knot(2000), port=0) as viewer:  # `viewer.wait()` would keep it open
+        ...     viewer.url.startswith("http://127.0.0.1:")
+        True
     """
 
     def __init__(
@@ -53,7 +63,7 @@ class Viewer:
         gaussians: Gaussians,
         *,
         active: jax.Array | None = None,
-        up: Up | None = "-y",
+        up: Up | None = None,
         host: str = "127.0.0.1",
         port: int = 8080,
         size: tuple[int, int] = (1280, 800),
@@ -69,7 +79,7 @@ class Viewer:
         checks.Shapes().check("background", color := jnp.asarray(background), "3")
         content = Content.copied(gaussians, active)
         if up is None:
-            up = true_up(cameras) if cameras else ground.estimate_up(gaussians)
+            up = true_up(cameras) if cameras else ground.estimate_up(content.shown())
             up_is_guess = up_is_guess or not cameras
         self._stage = Stage(
             content,
@@ -83,19 +93,17 @@ class Viewer:
         )
         port = checks.static_int("port", port, 0, 65535)
         self._guarded = GuardedServer(host, port, lambda html: page.live(html, name))
-        self._server, self.url = self._guarded.viser, self._guarded.url
+        self._server = self._guarded.viser
+        self.url = self._guarded.url
         self._stage.set_start(self._server)
         gui = self._server.gui
         gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
         gui.add_html(texts.paragraph(name, bold=True))
         self._count = gui.add_html(texts.paragraph(f"{content.count:,} Gaussians"))
-        self._steps, self._bar = gui.add_html("", visible=False), gui.add_progress_bar(0, visible=False)
+        self._progress = ProgressBar(gui)
         self._status = gui.add_html("", visible=False)
         gui.add_html(texts.paragraph(texts.HINT))
-        self._pace: collections.deque[tuple[int, float]] = collections.deque(maxlen=_PACE_UPDATES)
-        self._updates = 0  # of the progress
-        self._progress: tuple[int, int] | None = None
-        self._is_finished = False
+        self._is_running = False  # whether a run has shown its progress, and has not finished
         self._tabs: dict[int, Tab] = {}
         self._memory_key = secrets.token_hex(4)  # the next viewer on this port must not get this scene's up direction
 
@@ -115,29 +123,28 @@ class Viewer:
         status: str | None = None,
         progress: tuple[int, int] | None = None,
     ) -> None:
-        """Shows another state of the scene, `status` as plain text, and `progress` as the steps done and their total.
+        """Shows another state of the scene. It does not wait for a picture.
 
-        It does not wait for a picture. The arrays are copied, so a training step may donate them.
-        A new shape recompiles.
+        Args:
+            gaussians: The scene. Its arrays are copied, so a training step may donate them. A new count recompiles.
+            active: An `[N]` mask of the Gaussians to draw.
+            status: Plain text for the panel.
+            progress: The steps that are done, and their total. The panel shows them with the time that is left.
         """
         self._raise_error()
         self._stage.content = Content.copied(gaussians, active)
         if status is not None:
-            self._status.content, self._status.visible = texts.paragraph(status), True
+            self._show_status(status)
         if progress is not None:
-            total = checks.static_int("progress[1]", progress[1], 1)
-            step = checks.static_int("progress[0]", progress[0], 0, total)
-            self._progress, self._is_finished = (step, total), False
-            if self._updates == 1:  # the first step's time went to compiling
-                self._pace.clear()
-            self._updates += 1
-            self._pace.append((step, time.monotonic()))
-            steps, seconds = (last - first for first, last in zip(self._pace[0], self._pace[-1], strict=True))
-            self._steps.content = texts.progress(step, total, (total - step) * seconds / steps if steps > 0 else None)
-            self._bar.value, self._bar.visible, self._steps.visible = 100 * step / total, True, True
+            self._progress.show(*progress)
+            self._is_running = True
 
     def finish(self, status: str) -> None:
-        """Shows a last `status`, and waits until it and the latest state have gone to the open tabs."""
+        """Ends a run, and waits until the open tabs have its last state. The viewer stays open.
+
+        Args:
+            status: Plain text for the panel.
+        """
         self._say_last(status)
         deadline = time.monotonic() + _LAST_PICTURE_SECONDS
         while time.monotonic() < deadline and not self._closed.wait(_POLL_SECONDS):
@@ -146,11 +153,15 @@ class Viewer:
         self._flush()
 
     def show(self, height: int = 500, *, live: bool = False) -> None:
-        """Puts the viewer in the output of a notebook's cell, in a frame of `height` pixels.
+        """Puts the viewer in the output of a notebook's cell.
 
-        By default the frame holds a copy of the latest state, which the browser draws by itself. So it works with
-        a remote kernel, and in the saved notebook. With `live` it holds the page at `url`, which follows `update`.
-        The browser must then be able to reach that address, and the saved notebook contains its secret.
+        By default the output holds a copy of the latest state, which the browser draws by itself. So it works with
+        a remote kernel, and in the saved notebook.
+
+        Args:
+            height: The output's height in pixels.
+            live: Shows the page at `url` instead, with its controls and its updates. The browser must be able to
+                reach that address, and the saved notebook contains its secret.
         """
         from IPython.display import display  # every notebook has it
 
@@ -173,9 +184,8 @@ class Viewer:
         self._closed.set()
         try:
             self._thread.join()
-            if self._progress and not self._is_finished:
-                step, total = self._progress
-                self._say_last("The run stopped before its end." if step < total else "The run has stopped.")
+            if self._is_running:
+                self._say_last("The run has stopped." if self._progress.is_full else "The run stopped before its end.")
                 self._flush()
         finally:  # even after a second Ctrl+C
             self._guarded.stop()
@@ -187,11 +197,14 @@ class Viewer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _show_status(self, status: str, *, bold: bool = False) -> None:
+        self._status.content = texts.paragraph(status, bold=bold)
+        self._status.visible = True
+
     def _say_last(self, status: str) -> None:
-        self._is_finished = True
-        self._status.content, self._status.visible = texts.paragraph(status, bold=True), True
-        if self._progress:
-            self._steps.content = texts.progress(*self._progress, None)
+        self._is_running = False
+        self._show_status(status, bold=True)
+        self._progress.stop()
 
     def _flush(self) -> None:
         if self._tabs:

@@ -39,6 +39,11 @@ class Content(NamedTuple):
     def count(self) -> int:  # type: ignore[override]
         return self.gaussians.count if self.active is None else int(np.count_nonzero(self.active))
 
+    def shown(self) -> Gaussians:
+        """The active Gaussians, on the host."""
+        gaussians, active = jax.device_get(self)
+        return gaussians if active is None else gaussians[active]
+
 
 class Pose(NamedTuple):
     """Where to put a browser's camera, in the scene's coordinates."""
@@ -72,11 +77,12 @@ class Stage:
         self.background = jnp.asarray(background)
         self.to_file = to_file
         self.origin = np.array(origin)
-        shown = content.gaussians if content.active is None else content.gaussians[content.active]
+        shown = content.shown()
         self.subject = framing.Subject.of(shown)
         self.places = Viewpoints(shown, [view.camera for view in views], up) if views else None
         start = self.start(1.0, up)
-        self._centre, self.unit = start.target, float(np.linalg.norm(start.eye - start.target))
+        self._centre = start.target
+        self.unit = float(np.linalg.norm(start.eye - start.target))
         self.near = framing.near_plane(self.unit)
 
     def to_browser(self, points: np.ndarray) -> np.ndarray:
@@ -88,7 +94,8 @@ class Stage:
     def set_start(self, server: Any) -> None:
         """Gives a viser server the up direction, and the first view for a square window."""
         server.scene.set_up_direction(self.up)
-        pose, camera = self.start(1.0, self.up), server.initial_camera
+        pose = self.start(1.0, self.up)
+        camera = server.initial_camera
         camera.position = self.to_browser(pose.eye)
         camera.look_at = self.to_browser(pose.target)
         camera.up = pose.up
@@ -105,14 +112,14 @@ class Stage:
     def photo(self, index: int, aspect: float, up: np.ndarray) -> Pose:
         """The view of a training photo, made level. It shows the photo whole, and turns about what that shows."""
         assert self.places
-        camera, distance = self.places.cameras[index], self.places.distances[index]
-        viewmat, K = np.asarray(camera.viewmat), np.asarray(camera.K)
-        _, down, forward = viewmat[:3, :3]
-        target = -viewmat[:3, 3] @ viewmat[:3, :3] + distance * forward
+        camera = self.places.cameras[index]  # a plain pinhole
+        distance = self.places.distances[index]
+        _, down, forward = np.asarray(camera.viewmat)[:3, :3]
+        target = self.places.positions[index] + distance * forward
         if abs(forward @ up) > _VERTICAL:
             # Leaning a little keeps the top of the photo at the top of the window.
             forward = upright.vector(np.sign(forward @ up) * (up + 0.01 * down))
-        slope = max(camera.height / K[1, 1], camera.width / K[0, 0] / aspect) / 2
+        slope = max(camera.height / camera.K[1, 1], camera.width / camera.K[0, 0] / aspect) / 2
         return Pose(target - distance * forward, target, up, 2 * math.atan(slope))
 
     def draw(self, content: Content, camera: Camera) -> Rendering:

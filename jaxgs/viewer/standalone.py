@@ -113,7 +113,7 @@ def _splats(stage: Stage) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarra
 
 def _with_one_colour(stage: Stage) -> Gaussians:
     """The Gaussians that are drawn, on the host, with the colour that suits the training cameras best."""
-    gaussians, active = jax.device_get(stage.content)
-    gaussians = gaussians[is_drawable(gaussians) & (True if active is None else active)]
+    gaussians = stage.content.shown()
+    gaussians = gaussians[is_drawable(gaussians)]
     cameras = stage.places.tour(_FITTING_VIEWS, (_FITTING_SIDE, _FITTING_SIDE)) if stage.places else []
     return jax.device_get(lower_degree(gaussians, 0, cameras))

@@ -39,13 +39,16 @@ class Tab:
     """Buttons only queue their work. All of it runs in `refresh`, on the drawing thread."""
 
     def __init__(self, client: Any, stage: Stage, size: list[int], memory_key: str) -> None:
-        self._client, self._stage, self._size, gui = client, stage, size, client.gui
+        self._client = client
+        self._stage = stage
+        self._size = size
         self._memory_key = memory_key
         self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._shown: _Shown | None = None
         self._placed: tuple[Pose, float] | None = None  # the start view, and the window's shape that it suits
         self.drawn: Content | None = None  # the state of the scene that the tab shows at full size
 
+        gui = client.gui
         self._loading = gui.add_html(texts.paragraph("Loading the scene…", bold=True))
         self._mode = gui.add_dropdown("Show", frames.MODES)
         self._legend = gui.add_html("", visible=False)
@@ -76,7 +79,9 @@ class Tab:
             self._remembered = choices
         whole = self._stage.content
         content = self._cropped(whole)
-        view, mode, shown = self._view(), choices.mode, self._shown
+        view = self._view()
+        mode = choices.mode
+        shown = self._shown
         if self._photos:
             self._photos.follow(np.array(view.position), self._up.vector)
         sharp = shown is not None and view == shown.view
@@ -89,8 +94,10 @@ class Tab:
         self._client.scene.set_background_image(frames.picture(rendering, mode), "jpeg", jpeg_quality=90)
         if mode == "depth":
             self._legend.content = texts.legend(*pictures.depth_range(rendering.depth, rendering.alpha))
-        self._legend.visible, self._loading.visible = mode == "depth", False
-        self._shown, self.drawn = _Shown(view, mode, content, sharp, time.monotonic()), whole if sharp else None
+        self._legend.visible = mode == "depth"
+        self._loading.visible = False
+        self._shown = _Shown(view, mode, content, sharp, time.monotonic())
+        self.drawn = whole if sharp else None
 
     def _view(self) -> frames.BrowserCamera:
         eye = self._client.camera
@@ -124,7 +131,8 @@ class Tab:
         """Frames the start view again when the window changes its shape, unless the user has moved."""
         if self._placed is None:
             return
-        (pose, aspect), eye = self._placed, self._client.camera
+        pose, aspect = self._placed
+        eye = self._client.camera
         # The browser may be elsewhere only because it has yet to arrive, so the start view is never given up.
         if eye.aspect != aspect and np.allclose(eye.position, self._stage.to_browser(pose.eye), atol=1e-3):
             self._reset()
@@ -156,11 +164,9 @@ class Tab:
         self._reset()
 
     def _save(self) -> None:
-        eye, (least, most) = self._client.camera, _SAVED_SIDES
-        longer = max(eye.image_width, eye.image_height)
-        width, height = (
-            max(1, round(side * min(max(longer, least), most) / longer)) for side in (eye.image_width, eye.image_height)
-        )
+        window = self._client.camera.image_width, self._client.camera.image_height
+        factor = np.clip(max(window), *_SAVED_SIDES) / max(window)
+        width, height = (max(1, round(factor * side)) for side in window)
         content = self._cropped(self._stage.content)
         rendering = self._stage.draw(content, self._view().camera(width, height, self._stage.near))
         file = io.BytesIO()

@@ -1,6 +1,5 @@
 """The pieces of HTML in the panel. Whatever comes from a caller or a data set is escaped."""
 
-import datetime
 import html
 
 from jaxgs.io import pictures
@@ -25,8 +24,3 @@ def legend(near: float, far: float) -> str:
     ends = f"<span>near {near:.3g}</span><span>far {far:.3g}</span>"
     ends = f'<div style="display: flex; justify-content: space-between">{ends}</div>'
     return f'<div style="padding: 0 0.75em 0.4em; font-size: 0.85em">{ramp}{ends}</div>'
-
-
-def progress(step: int, total: int, seconds_left: float | None) -> str:
-    left = "" if seconds_left is None or step == total else f", {datetime.timedelta(seconds=round(seconds_left))} left"
-    return paragraph(f"Step {step:,} of {total:,}{left}")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import jaxgs
-from jaxgs.scene import ground, upright
+from jaxgs.scene import ground, pinholes, upright
 from jaxgs.scene.viewpoints import Viewpoints
 from tests.scene.rigs import CENTRE, TILT, UP, ball, camera, places
 
@@ -39,9 +39,9 @@ def test_photos_that_are_stored_turned(turns):
     stored = [camera(azimuth, roll=-90 * turns) for azimuth in range(0, 360, 40)]
     assert degrees_off(upright.of_cameras(stored, [turns] * 9)) < 0.1
     assert upright.turns_to_upright(stored[0], UP) == turns
-    first = stored[0].replace(K=np.array([[50, 0, 20], [0, 60, 10], [0, 0, 1.0]]))
+    first = stored[0].replace(K=np.array([[50, 30, 20], [-20, 60, 10], [0, 0, 1.0]]))
     marks = []
-    for each in (first, upright.turned(first, turns)):
+    for each in (first, pinholes.turned(first, turns)):
         x, y, z = each.K @ each.viewmat[:3] @ [*CENTRE + 0.3, 1]
         marks.append(np.zeros((each.height, each.width)))
         marks[-1][int(y / z), int(x / z)] = 1
@@ -140,7 +140,48 @@ def test_one_camera_that_looks_straight_down():
     assert all(np.isfinite(each.viewmat).all() for each in found.orbit(3))
 
 
+def world_scaled(each, *factors):
+    return each.replace(viewmat=np.diag([*factors, 1]) @ each.viewmat)
+
+
+def image_mapped(each, matrix, width=48, height=36):
+    return each.replace(K=np.array([*matrix, [0, 0, 1]]) @ each.K, width=width, height=height)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda each: world_scaled(each, 20, 20, 20),
+        lambda each: world_scaled(each, 0.01, 0.01, 0.01),
+        lambda each: world_scaled(each, -1, 1, 1),
+        lambda each: image_mapped(world_scaled(each, 2, 1, 1), [[0.5, 0, 12], [0, 1, 0]]),
+        lambda each: image_mapped(each, [[-1, 0, 48], [0, 1, 0]]),
+        lambda each: image_mapped(each, [[1, 0, 0], [0, -1, 36]]),
+        lambda each: image_mapped(each, [[0, -1, 36], [1, 0, 0]], 36, 48),
+    ],
+    ids=["enlarged", "shrunk", "mirrored", "stretched", "flipped across", "flipped down", "turned"],
+)
+def test_cameras_that_see_the_same_give_the_same_paths(change):
+    photos = [camera(azimuth, 20 + azimuth / 10, roll=azimuth / 50) for azimuth in (0, 50, 90, 150, 200)]
+    wanted, found = (Viewpoints(ball(), each) for each in (photos, [change(photo) for photo in photos]))
+    np.testing.assert_allclose(found.distances, wanted.distances)
+    for ours, theirs in zip(
+        *([each.central(), *each.orbit(3), *each.tour(3)] for each in (found, wanted)), strict=True
+    ):
+        assert (ours.width, ours.height) == (theirs.width, theirs.height)
+        np.testing.assert_allclose(ours.K @ ours.viewmat[:3], theirs.K @ theirs.viewmat[:3], atol=1e-3)
+
+
+def test_the_central_view_shows_all_of_a_skewed_photo():
+    central = Viewpoints(ball(), [image_mapped(camera(0), [[1, 0.5, -9], [0, 1, 0]])], UP).central((480, 100))
+    assert 100 / central.K[1, 1] == pytest.approx(36 / 50, rel=0.02)
+    central = Viewpoints(ball(), [image_mapped(camera(0), [[1, 0.5, -9], [0, 1, 0]])], UP).central((100, 480))
+    assert 100 / central.K[0, 0] == pytest.approx((48 + 18) / 50, rel=0.02)
+
+
 def test_cameras_that_see_nothing_are_refused():
+    with pytest.raises(ValueError, match="viewmat and K must be invertible"):
+        Viewpoints(ball(), [world_scaled(camera(0), 1, 1, 0)])
     with pytest.raises(ValueError, match="none of the 1 cameras sees"):
         Viewpoints(ball(), [camera(0, outward=True)])
 

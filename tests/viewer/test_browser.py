@@ -68,7 +68,7 @@ def test_the_start_view_moving_resizing_and_updates(monkeypatch, open_tab):
         return len(red) > 100 and abs(red[:, 0].std() / red[:, 1].std() - 1) < 0.15
 
     monkeypatch.setattr(stage, "render", recorded)
-    with Viewer(three_balls(), port=0, size=SIZE, name=NAME) as viewer:
+    with Viewer(three_balls(), up="-y", port=0, size=SIZE, name=NAME) as viewer:
         try:
             page = open_tab(viewer.url, height=300)
             page.get_by_text("Loading the scene").wait_for()
@@ -105,7 +105,7 @@ def test_a_tab_keeps_its_mode_and_up_to_itself_through_resets_and_reloads(open_t
 
         return condition
 
-    with Viewer(three_balls(), up=None, port=0, size=SIZE) as viewer:
+    with Viewer(three_balls(), port=0, size=SIZE) as viewer:
         first = open_tab(viewer.url)
         first.get_by_text("Which way is up is a guess").wait_for()
         choose(first, OWN_UP, "y")
