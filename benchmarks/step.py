@@ -4,7 +4,6 @@ On a GPU, gsplat with PyTorch's fused Adam joins in when it is installed. It has
 compared under an L1 loss. The rates are tiny, so that both keep the same scene.
 """
 
-import dataclasses
 import importlib.util
 import time
 from pathlib import Path
@@ -32,7 +31,7 @@ def peer_stepper(prepare_step, gaussians, camera):
 
 def stepper(gaussians, batch, ssim_weight, implementation=None):
     """A function that takes a step and returns its loss, and the seconds that compiling took."""
-    rates = train.Rates(*[RATE] * len(dataclasses.fields(train.Rates)))
+    rates = train.Rates(means=RATE, quats=RATE, log_scales=RATE, opacity_logits=RATE, color=RATE, sh=RATE)
     config = train.Config(train.Classic(30_000, gaussians.count), rates, ssim_weight, implementation=implementation)
     state, start = train.init(config, gaussians, 1), time.perf_counter()
     compiled = train.train_step.lower(config, state, batch).compile()

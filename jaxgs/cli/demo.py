@@ -40,7 +40,8 @@ def demo(
         extras.require(module)
 
     print("Making the scene and its views", flush=True)
-    target, background = synthetic.knot(60_000, sh_degree=0), jax.numpy.array(_BACKGROUND)
+    target = synthetic.knot(60_000, sh_degree=0)
+    background = jax.numpy.array(_BACKGROUND)
     cameras = [
         camera
         for elevation in (10, 28, 50)
@@ -56,7 +57,7 @@ def demo(
     start, end, truth = (
         np.clip(jaxgs.render(scene, unseen, background=background).image, 0, 1) for scene in (before, after, target)
     )
-    first, last = (f"{-10 * np.log10(np.mean((image - truth) ** 2)):.1f} dB" for image in (start, end))
+    first, last = (f"{train.psnr(image, truth):.1f} dB" for image in (start, end))
     panels = {f"Before: {first}": start, f"After: {last}": end, "Target": truth}
     with ledger.guarding():
         pictures.save_picture(output, pictures.side_by_side(panels))

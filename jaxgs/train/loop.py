@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -34,7 +35,9 @@ class Losses:
     """Fills in `history`, from step `done` on. Each loss is read `lag` steps late, so the device has work meanwhile."""
 
     def __init__(self, history: np.ndarray, done: int, lag: int) -> None:
-        self._history, self._done, self._lag = history, done, checks.static_int("lag", lag, 0)
+        self._history = history
+        self._done = done
+        self._lag = checks.static_int("lag", lag, 0)
         self._unread: collections.deque[Array] = collections.deque()
         self.latest = math.nan
 
@@ -46,18 +49,28 @@ class Losses:
     def read(self, leave: int = 0) -> None:
         """Waits for all but the last `leave`. Raises `Diverged` at one that is not finite."""
         while len(self._unread) > leave:
-            self.latest, self._done = float(self._unread.popleft()), self._done + 1
+            self.latest = float(self._unread.popleft())
+            self._done += 1
             if not math.isfinite(self.latest):
                 raise Diverged(f"the loss became {self.latest} at step {self._done}")
             self._history[self._done - 1] = self.latest
 
 
 def fit(config: Config, state: State, views: Sequence[View], lag: int = 0) -> Iterator[tuple[State, float]]:
-    """Trains from `state` to the end of the run, on views in a normalized frame. Yields each state and its loss.
+    """Trains from `state` to the end of the run, with densification, and writes no files.
 
-    The next step uses a state up, so copy what must last. A loss that is not finite raises `Diverged`.
-    With a `lag`, such as 4, an accelerator does not idle between steps: the loss that comes with
-    a state is then that of up to `lag` steps before, except at the last step.
+    Args:
+        config: The run's settings.
+        state: From `init`, or one that this function yielded.
+        views: The training views, in the normalized frame.
+        lag: By how many steps the loss may be late, except at the last step. With a lag such as 4,
+            an accelerator does not idle between steps.
+
+    Yields:
+        The state after each step, and its loss. The next step donates that state's arrays, so copy what must last.
+
+    Raises:
+        Diverged: The loss or the scene is no longer finite.
     """
     losses = Losses(np.zeros(config.steps), int(state.step), lag)
     for new_state in advance(config, state, Batches(views, config), losses):
@@ -66,8 +79,10 @@ def fit(config: Config, state: State, views: Sequence[View], lag: int = 0) -> It
 
 def advance(config: Config, state: State, batches: Batches, losses: Losses) -> Iterator[State]:
     """Yields the state after each step. Apart from what `losses` reads, only densification waits for the device."""
-    first, ahead = int(state.step), precompiler.is_worthwhile()
-    batch, emptied = batches[first], False
+    first = int(state.step)
+    compiles_ahead = precompiler.is_worthwhile()
+    batch = batches[first]
+    warned = False
     with contextlib.closing(precompiler.Precompiler(config, batches)) as compiler:
         for step in range(first + 1, config.steps + 1):
             state, loss = train_step(config, state, batch)
@@ -77,10 +92,10 @@ def advance(config: Config, state: State, batches: Batches, losses: Losses) -> I
                 losses.read()
                 check_finite(state)
                 state = densify(config, state)
-                emptied = emptied or _warn_if_dead(state.model, step)
+                warned = warned or _warn_if_dead(state.model, step)
             if step == config.steps:
                 losses.read()
-            elif ahead:
+            elif compiles_ahead:
                 compiler.prepare(state, step)
             yield state
 
@@ -103,10 +118,10 @@ def _warn_if_dead(model: slots.Model, step: int) -> bool:
 
 def check_finite(state: State) -> None:
     """Raises `Diverged` if the state is past saving. `render` culls what is NaN, so the loss may not show it."""
-    broken, alive, posed, terms = jax.device_get(_health(state))
+    broken, alive, poses_finite, terms = jax.device_get(_health(state))
     if broken > _MAX_BROKEN * alive:
         raise Diverged(f"{broken} of {alive} Gaussians were NaN or infinite at step {int(state.step)}")
-    if not posed:
+    if not poses_finite:
         raise Diverged(f"a camera pose was NaN or infinite at step {int(state.step)}")
     for name in (name for name, is_finite in terms.items() if not is_finite):
         raise Diverged(f"a parameter of the term {name} was NaN or infinite at step {int(state.step)}")
@@ -115,9 +130,9 @@ def check_finite(state: State) -> None:
 @jax.jit
 def _health(state: State) -> tuple[Array, Array, Array | bool, dict[str, Array]]:
     alive = state.model.alive
-    posed = state.poses is None or jax.numpy.isfinite(state.poses.corrections).all()
+    poses_finite = state.poses is None or jnp.isfinite(state.poses.corrections).all()
     terms = {
-        name: jax.numpy.array([jax.numpy.isfinite(array).all() for array in jax.tree.leaves(parameters)], bool).all()
+        name: jnp.array([jnp.isfinite(array).all() for array in jax.tree.leaves(parameters)], bool).all()
         for name, parameters in term_optimizer.values(state.terms, state.model.extras).items()
     }
-    return (alive & ~slots.is_sound(state.model.gaussians)).sum(), alive.sum(), posed, terms
+    return (alive & ~slots.is_sound(state.model.gaussians)).sum(), alive.sum(), poses_finite, terms

@@ -21,7 +21,7 @@ from jaxgs.train.poses import Alignment
 from jaxgs.train.terms import pictures
 from jaxgs.train.terms.interface import Parameters
 
-_TALLY = ""  # stands among the terms' names for the channels of `Variables.tally`
+_STATISTICS = ""  # stands among the terms' names for the channels of `Variables.statistics_probe`
 
 
 class Variables(NamedTuple):
@@ -29,20 +29,20 @@ class Variables(NamedTuple):
 
     gaussians: Gaussians
     parameters: Mapping[str, Parameters]  # with a row of `per_view` for each view of the batch
-    probe: Array | None  # [B,N,4] zeros
-    tally: Array | None  # [N,2] zeros, whose gradient is the statistics "weights" and "errors"
+    probe: Array | None  # [B,N,4] zeros, whose gradient is the screen gradients
+    statistics_probe: Array | None  # [N,2] zeros, whose gradient is the statistics "weights" and "errors"
 
 
-def each_loss(
+def view_losses(
     config: Config, variables: Variables, alive: Array, batch: Batch, step: Array
 ) -> tuple[Array, Array, Alignment | None]:
     """Each view's loss and radii, and its alignment if poses are refined."""
-    gaussians, parameters, probe, tally = variables
-    whole = {name: each._replace(per_view=None) for name, each in parameters.items()}
-    shared, rows = ({name: each[part] for name, each in parameters.items()} for part in (0, 1))
-    features, columns = _joined(
-        {**{term.name: term.features(whole[term.name]) for term in config.terms}, _TALLY: tally}
-    )
+    gaussians, parameters, probes, statistics_probe = variables
+    common = {name: each._replace(per_view=None) for name, each in parameters.items()}
+    shared = {name: each.shared for name, each in parameters.items()}
+    per_view = {name: each.per_view for name, each in parameters.items()}
+    own_features = {term.name: term.features(common[term.name]) for term in config.terms}
+    features, columns = _joined({**own_features, _STATISTICS: statistics_probe})
     options: dict[str, Any] = {
         "active": alive,
         "features": features,
@@ -50,76 +50,81 @@ def each_loss(
         "implementation": config.implementation,
     }
 
-    def judge(shared: Any, rows: Any, drawn: Rendering, view: Batch) -> tuple[Array, Alignment | None]:
+    def compare(shared: Any, rows: Any, rendering: Rendering, view: Batch) -> tuple[Array, Alignment | None]:
         own = {name: Parameters(shared[name], rows[name]) for name in shared}
-        return _judge(config, own, columns, drawn, view, step)
+        return _view_loss(config, own, columns, rendering, view, step)
 
-    def one_view(inputs: tuple[Batch, Any, Array | None]) -> tuple[Rendering, Array]:
-        view, own, probe = inputs
-        own = {name: each._replace(per_view=own[name]) for name, each in whole.items()}
-        return _apart(pictures.render_view(config.terms, own, gaussians, view, config.mesh, probe, **options))
+    def draw(inputs: tuple[Batch, Any, Array | None]) -> tuple[Rendering, Array]:
+        view, rows, probe = inputs
+        own = {name: each._replace(per_view=rows[name]) for name, each in common.items()}
+        return _split_radii(pictures.render_view(config.terms, own, gaussians, view, config.mesh, probe, **options))
 
-    def draw_and_judge(inputs: tuple[Batch, Any, Array | None]) -> tuple[tuple[Array, Alignment | None], Array]:
-        drawn, radii = one_view(inputs)
-        return judge(shared, inputs[1], drawn, inputs[0]), radii
+    def draw_and_compare(inputs: tuple[Batch, Any, Array | None]) -> tuple[tuple[Array, Alignment | None], Array]:
+        view, rows, _ = inputs
+        rendering, radii = draw(inputs)
+        return compare(shared, rows, rendering, view), radii
 
     if config.mesh is None:
-        (each, alignments), radii = each_view(draw_and_judge, (batch, rows, probe))
+        (each, alignments), radii = each_view(draw_and_compare, (batch, per_view, probes))
         return each, radii, alignments
     if any(term.moves_scene for term in config.terms):
-        drawn, radii = each_view(one_view, (batch, rows, probe))
+        renderings, radii = each_view(draw, (batch, per_view, probes))
     else:
-        drawn, radii = _apart(
-            render_sharded(gaussians, batch.camera, config.mesh, background=batch.background, probe=probe, **options)
+        renderings, radii = _split_radii(
+            render_sharded(gaussians, batch.camera, config.mesh, background=batch.background, probe=probes, **options)
         )
-    specs = jax.P(), *[jax.P(VIEWS)] * 3
-    on_devices = jax.shard_map(jax.vmap(judge, (None, 0, 0, 0)), mesh=config.mesh, in_specs=specs, out_specs=specs[1])
-    each, alignments = on_devices(shared, rows, drawn, batch)
+    by_view = jax.P(VIEWS)
+    specs = jax.P(), by_view, by_view, by_view
+    on_devices = jax.shard_map(jax.vmap(compare, (None, 0, 0, 0)), mesh=config.mesh, in_specs=specs, out_specs=by_view)
+    each, alignments = on_devices(shared, per_view, renderings, batch)
     return each, radii, alignments
 
 
-def _apart(rendering: Rendering) -> tuple[Rendering, Array]:
+def _split_radii(rendering: Rendering) -> tuple[Rendering, Array]:
     """The images, which lie with their view, and the radii, which lie with the Gaussians."""
     return dataclasses.replace(rendering, radii=None), rendering.radii  # type: ignore[arg-type]
 
 
 def _joined(features: Mapping[str, Array | None]) -> tuple[Array | None, dict[str, slice]]:
     """All features side by side, and where each one's are."""
-    present, columns, end = {name: part for name, part in features.items() if part is not None}, {}, 0
+    present = {name: part for name, part in features.items() if part is not None}
+    columns, end = {}, 0
     for name, part in present.items():
         if part.ndim != 2:
             raise ValueError(f"the features of the term {name} must have shape [N, F], got {list(part.shape)}")
-        columns[name], end = slice(end, end + part.shape[1]), end + part.shape[1]
+        columns[name] = slice(end, end + part.shape[1])
+        end += part.shape[1]
     return (jnp.concatenate(list(present.values()), axis=1) if present else None), columns
 
 
-def _judge(
+def _view_loss(
     config: Config,
     parameters: Mapping[str, Parameters],
     columns: Mapping[str, slice],
-    drawn: Rendering,
+    rendering: Rendering,
     view: Batch,
     step: Array,
 ) -> tuple[Array, Alignment | None]:
     def channels(name: str) -> Any:
-        return drawn.features[..., columns[name]] if drawn.features is not None and name in columns else None
+        features = rendering.features
+        return features[..., columns[name]] if features is not None and name in columns else None
 
-    image = pictures.final_image(config.terms, parameters, drawn, view)
+    image = pictures.final_image(config.terms, parameters, rendering, view)
     photo = losses.over(view.photo, view.background)
     mask = view.targets.get("mask")
     if mask is not None:
         image, photo = masked(image, photo, mask)
     loss = losses.photometric_loss(image, photo, config.ssim_weight)
     for term in config.terms:
-        added = term.loss(parameters[term.name], dataclasses.replace(drawn, features=channels(term.name)), view)
+        added = term.loss(parameters[term.name], dataclasses.replace(rendering, features=channels(term.name)), view)
         if jnp.shape(added):
             raise ValueError(f"{type(term).__name__}.loss must return a scalar, got shape {list(jnp.shape(added))}")
         loss += jnp.where(step > term.start * config.steps, added, 0) if term.start else added
-    if _TALLY in columns:  # the channels are zeros, so this changes neither the loss nor another gradient
+    if _STATISTICS in columns:  # the channels are zeros, so this changes neither the loss nor another gradient
         errors = lax.stop_gradient(abs(image - photo).mean(axis=2))
         counted = jnp.ones_like(errors) if mask is None else mask.astype(errors.dtype)
-        loss += jnp.sum(channels(_TALLY) * jnp.stack([counted, errors], axis=2))
+        loss += jnp.sum(channels(_STATISTICS) * jnp.stack([counted, errors], axis=2))
     if not config.refine_poses:
         return loss, None
-    depth = drawn.depth if mask is None else jnp.where(mask, drawn.depth, 0)  # as if nothing were drawn there
-    return loss, Alignment.of(view.camera, dataclasses.replace(drawn, image=image, depth=depth), photo)
+    depth = rendering.depth if mask is None else jnp.where(mask, rendering.depth, 0)  # as if nothing were drawn there
+    return loss, Alignment.of(view.camera, dataclasses.replace(rendering, image=image, depth=depth), photo)

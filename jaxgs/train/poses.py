@@ -16,9 +16,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgs._common.vectors import cross
-from jaxgs.scene import Camera, depth_images, lenses
+from jaxgs.scene import Camera, depth_images, intrinsics, lenses
 from jaxgs.splatting import Rendering
-from jaxgs.train.data.frames import has_wide_lens
 from jaxgs.train.optimizer import rate_scale
 
 if TYPE_CHECKING:
@@ -44,7 +43,7 @@ _TINY = 1e-9
 class Poses(NamedTuple):
     """A row for each view, which changes only when that view is seen."""
 
-    corrections: Float[Array, "v 6"]
+    corrections: Float[Array, "v 6"]  # for `Camera.retract`, in the normalized frame
     velocities: Float[Array, "v 6"]
     residuals: Float[Array, "v"]  # the lowest recent `Alignment.residual`
 
@@ -64,36 +63,30 @@ class Alignment(NamedTuple):
         """
         image, depth = lax.stop_gradient((rendering.image, rendering.depth[:-1, :-1]))
         residuals = jnp.abs(image - photo).mean(axis=2)
-        across, down = image[:-1, 1:] - image[:-1, :-1], image[1:, :-1] - image[:-1, :-1]
+        across = image[:-1, 1:] - image[:-1, :-1]
+        down = image[1:, :-1] - image[:-1, :-1]
         weights = (depth > 0).astype(image.dtype) / (residuals[:-1, :-1] + 1 / 255) / residuals.size
         xx, xy, yy = (
             (weights * (first * second).mean(axis=2)).reshape(1, -1)
             for first, second in ((across, across), (across, down), (down, down))
         )
-        u, v = _lens_flow(camera, depth) if has_wide_lens(camera) else _flow(jnp.asarray(camera.K), depth)
+        u, v = _flow(camera, depth)
         left, right = (u * xx + v * xy, u * xy + v * yy), (u, v)
         # Parallax is a small difference of large terms, which an accelerator's default precision would lose.
         first, second = (jnp.matmul(a, b.T, precision="highest") for a, b in zip(left, right, strict=True))
         return cls(first + second, residuals.mean())
 
 
-def _flow(K: Array, depth: Float[Array, "h w"]) -> tuple[Float[Array, "6 hw"], Float[Array, "6 hw"]]:
-    """The optical flow in x and in y, for a unit translation along each axis and a unit rotation about each."""
-    rows, columns = jnp.indices(depth.shape, depth.dtype) + 0.5
-    x, y = (columns - K[0, 2]) / K[0, 0], (rows - K[1, 2]) / K[1, 1]
-    inverse_depth, zero = 1 / jnp.where(depth > 0, depth, 1), jnp.zeros_like(depth)
-    u = K[0, 0] * jnp.stack([inverse_depth, zero, -x * inverse_depth, -x * y, 1 + x * x, -y])
-    v = K[1, 1] * jnp.stack([zero, inverse_depth, -y * inverse_depth, -1 - y * y, x * y, x])
-    return u.reshape(6, -1), v.reshape(6, -1)
+def _flow(camera: Camera, depth: Float[Array, "h w"]) -> tuple[Float[Array, "6 hw"], Float[Array, "6 hw"]]:
+    """The optical flow in x and in y, for a unit translation along each axis and a unit rotation about each.
 
-
-def _lens_flow(camera: Camera, depth: Float[Array, "h w"]) -> tuple[Float[Array, "6 hw"], Float[Array, "6 hw"]]:
-    """The same through any lens. A point p moves by t + ω × p, and its image by the lens's Jacobian times that."""
+    A point p moves by t + ω × p, and its image by the lens's Jacobian times that.
+    """
     camera = lax.stop_gradient(jax.tree.map(jnp.asarray, camera))
     point, known = depth_images.in_camera(depth, camera)
     point = [jnp.where(known, each, 1.0).ravel() for each in point]
     rows = lenses.through_lens(point, camera).jacobian
-    u, v = (camera.K[i, i] * jnp.stack([*row, *cross(point, row)]) for i, row in enumerate(rows))
+    u, v = intrinsics.times_focal(camera.K, [jnp.stack([*row, *cross(point, row)]) for row in rows])
     return u, v
 
 
@@ -117,7 +110,8 @@ class PoseRefinement:
         """One step for one view. `gradient` is that of this view's own `photometric_loss` in its correction."""
         correction, velocity, best = jax.tree.map(lambda rows: rows[view], poses)
         curvature, residual = alignment
-        progress, age = step / self.steps, step / max(self.steps, _MIN_RUN)
+        progress = step / self.steps
+        age = step / max(self.steps, _MIN_RUN)
 
         pan = (curvature[3, 3] + curvature[4, 4]) / 2
         translation_damping = jnp.where(

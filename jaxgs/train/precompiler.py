@@ -25,20 +25,23 @@ class Precompiler:
     """
 
     def __init__(self, config: Config, batches: Batches) -> None:
-        self._config, self._batches = config, batches
+        self._config = config
+        self._batches = batches
         self._thread = ThreadPoolExecutor(1, "jaxgs-compile")
         self._prepared: set[tuple[int, bool]] = set()
 
     def prepare(self, state: State, step: int) -> None:
         """Starts on what follows `step`: more slots if they can still grow, and photos at their full size."""
-        config, coarse = self._config, self._batches.is_coarse(step)
+        config = self._config
+        coarse = self._batches.is_coarse(step)
         if len(state.model.alive) < config.strategy.budget and step < config.strategy.stop * config.steps:
             self._prepare(state, grown=True, coarse=coarse)
         if coarse:
             self._prepare(state, grown=False, coarse=False)
 
     def _prepare(self, state: State, grown: bool, coarse: bool) -> None:
-        config, size = self._config, len(state.model.alive)
+        config = self._config
+        size = len(state.model.alive)
         if (target := (next_size(config, size) if grown else size, coarse)) in self._prepared:
             return
         self._prepared.add(target)

@@ -26,10 +26,17 @@ _MIN_COARSE_SIDE = 256  # for smaller photos, compiling a second step costs more
 
 
 class Batches:
-    """`batches[step]`. Each epoch shows every view, in a new order.
+    """The batches of a run: `batches[step]` is what follows that many steps. Each epoch shows every view once.
 
     The views of one step have one shape. The last step of each shape fills up with views that the epoch has shown.
-    On one accelerator, the photos stay in its memory if they fit. `streams` tells that they do not.
+    On one accelerator, the photos stay in its memory if they fit.
+
+    Args:
+        views: The training views, in the normalized frame.
+        config: The run's settings, whose seed sets the order of the views.
+
+    Attributes:
+        streams: Whether the photos are too large for the accelerator's memory, so that each step sends its own.
     """
 
     def __init__(self, views: Sequence[View], config: Config) -> None:
@@ -40,7 +47,8 @@ class Batches:
         check_sizes(views)
         for view in (view for view in views if view.camera.viewmat_end is not None):
             raise ValueError(f"{view.name}: the trainer takes no camera with a viewmat_end")
-        self._views, self._config = views, config
+        self._views = views
+        self._config = config
         self._targets = Targets(views, {term.name: term.targets for term in config.terms})
         self._windows = windows({(view.camera.width, view.camera.height) for view in views})
         self._epoch = functools.lru_cache(1)(self._plan)
@@ -57,9 +65,10 @@ class Batches:
 
     def __getitem__(self, step: int) -> Batch:
         epoch, turn = divmod(step, self._length)
-        random, coarse = np.random.default_rng([self._config.seed, 1, step]), self.is_coarse(step)
+        random = np.random.default_rng([self._config.seed, 1, step])
+        coarse = self.is_coarse(step)
         cut = self._cut_on_host if self._resident is None else functools.partial(self._cut_on, self._resident(coarse))
-        return self._stacked([self._show(index, coarse, random, cut) for index in self._epoch(epoch)[turn]])
+        return self._stacked([self._batch_of(index, coarse, random, cut) for index in self._epoch(epoch)[turn]])
 
     def is_coarse(self, step: int) -> bool:
         """Whether that step sees large photos at half size."""
@@ -67,8 +76,8 @@ class Batches:
 
     def examples(self, coarse: bool) -> list[Batch]:
         """A batch of each shape that the steps of that phase have."""
-        one_of_each = {self._kind(view): index for index, view in enumerate(self._views)}.values()
-        views = [self._show(index, coarse, np.random.default_rng(0), self._cut_on_host) for index in one_of_each]
+        one_of_each = {self._signature(view): index for index, view in enumerate(self._views)}.values()
+        views = [self._batch_of(index, coarse, np.random.default_rng(0), self._cut_on_host) for index in one_of_each]
         return [self._stacked([view] * self._config.batch) for view in views]
 
     def _stacked(self, views: list[Batch]) -> Batch:
@@ -86,36 +95,40 @@ class Batches:
     def _window(self, view: View) -> Size:
         return self._windows[view.camera.width, view.camera.height]
 
-    def _kind(self, view: View) -> tuple[Any, ...]:
+    def _signature(self, view: View) -> tuple[Any, ...]:
         """What the step is compiled for."""
-        camera, terms = view.camera, getattr(view.camera.distortion, "shape", None)
-        return self._window(view), view.photo.shape[2], camera.model, camera.near, camera.far, terms
+        camera = view.camera
+        distortion = getattr(camera.distortion, "shape", None)
+        return self._window(view), view.photo.shape[2], camera.model, camera.near, camera.far, distortion
 
     def _plan(self, epoch: int) -> list[list[int]]:
         """The views of each step of an epoch."""
         order = np.random.default_rng([self._config.seed, 0, epoch]).permutation(len(self._views))
-        size, groups = self._config.batch, collections.defaultdict(list)
+        size = self._config.batch
+        groups = collections.defaultdict(list)
         for turn, index in enumerate(order.tolist()):
-            groups[self._kind(self._views[index])].append(turn)
+            groups[self._signature(self._views[index])].append(turn)
         steps = [row for turns in groups.values() for row in np.resize(turns, (-(-len(turns) // size), size)).tolist()]
         return order[sorted(steps)].tolist()
 
-    def _show(self, index: int, coarse: bool, random: np.random.Generator, cut: Callable[..., Any]) -> Batch:
-        camera, (width, height) = self._views[index].camera, self._window(self._views[index])
+    def _batch_of(self, index: int, coarse: bool, random: np.random.Generator, cut: Callable[..., Any]) -> Batch:
+        view = self._views[index]
+        camera = view.camera
+        width, height = self._window(view)
         left, top = random.integers([camera.width - width + 1, camera.height - height + 1]).tolist()
         factor = 2 if coarse and min(width, height) >= _MIN_COARSE_SIDE else 1
         width, height = width // factor, height // factor
         photo = cut(index, factor, left, top, width, height)
         window = slice(top, top + factor * height), slice(left, left + factor * width)
-        targets: dict[str, Any] = self._targets.cut(self._views[index], factor, *window)
+        targets: dict[str, Any] = self._targets.cut(view, factor, *window)
         K = (np.asarray(camera.K) - [[0, 0, left], [0, 0, top], [0, 0, 0]]) / [[factor], [factor], [1]]
 
         # Over a colour that keeps changing, the only way to match a transparent pixel is to be transparent.
         background = random.random(3) if photo.shape[2] == 4 else self._config.background
-        arrays: list[Any] = [np.asarray(array, np.float32) for array in (camera.viewmat, K, background)]
-        terms = None if camera.distortion is None else np.asarray(camera.distortion, np.float32)
-        camera = camera.replace(viewmat=arrays[0], K=arrays[1], width=width, height=height, distortion=terms)
-        return Batch(index, camera, photo, arrays[2], targets)
+        as_float32: Any = functools.partial(np.asarray, dtype=np.float32)
+        distortion = None if camera.distortion is None else as_float32(camera.distortion)
+        camera = camera.replace(viewmat=as_float32(camera.viewmat), K=as_float32(K), distortion=distortion)
+        return Batch(index, camera.replace(width=width, height=height), photo, as_float32(background), targets)
 
     def _cut_on_host(self, index: int, factor: int, left: int, top: int, width: int, height: int) -> np.ndarray:
         """A window of `width` by `height` pixels, each the mean of `factor`² of the photo's."""
@@ -125,7 +138,8 @@ class Batches:
         self, device: resident.Resident, index: int, factor: int, left: int, top: int, width: int, height: int
     ) -> jax.Array:
         """The same pixels. A window that starts at an odd row or column needs a halved photo that does too."""
-        view, x, y = self._views[index], left % factor, top % factor
+        view = self._views[index]
+        x, y = left % factor, top % factor
         full_width, full_height = self._largest[self._window(view)]
         size = full_width // factor, full_height // factor
         picture = device.get((index, x, y), lambda: _reduced(view.photo[y:, x:], factor), size)

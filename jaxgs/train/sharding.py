@@ -37,7 +37,16 @@ def place(tree: T, mesh: Mesh, spec: jax.P) -> T:
 
 
 def spread(gaussians: Gaussians, mesh: Mesh, size: int | None = None) -> tuple[Gaussians, Array]:
-    """A scene on the mesh, padded with zeros to at least `size` rows, and the mask of its own rows."""
+    """Splits a scene over the devices of a mesh, for `render_sharded`.
+
+    Args:
+        gaussians: The scene. With several processes, each gives the same one.
+        mesh: A result of `make_mesh`.
+        size: The fewest rows that the result may have.
+
+    Returns:
+        The scene, padded with zeros until the devices share it evenly, and the mask of its own rows, for `active`.
+    """
     check_gaussians(gaussians)
     size = rounded(max(size or 0, gaussians.count), mesh)
 

@@ -12,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from jaxgs._common import checks, extras
 from jaxgs.scene import Camera, Gaussians
+from jaxgs.scene.gaussians import check_gaussians
 from jaxgs.splatting.sharded import ROWS
 from jaxgs.train import objective, sharding, term_optimizer
 from jaxgs.train.config import Config
@@ -26,7 +27,19 @@ _FLAT = -14.0  # a surfel's third log scale. Nothing draws it, and densification
 
 
 def init(config: Config, gaussians: Gaussians, views: int, size: int | None = None) -> State:
-    """The state before the first step, with `size` slots; by default some room to grow."""
+    """The state before the first step.
+
+    Args:
+        config: The run's settings.
+        gaussians: The scene to start from, in the normalized frame. Training follows its `primitive` and `antialias`.
+        views: The number of training views.
+        size: The number of slots for Gaussians. By default there is some room, and `densify` adds more when needed.
+
+    Returns:
+        The state at step 0.
+    """
+    check_gaussians(gaussians)
+    views = checks.static_int("views", views, 1)
     if gaussians.count > config.strategy.budget:
         raise ValueError(f"there are {gaussians.count} Gaussians, but the budget is {config.strategy.budget}")
     size = slots.slots_for(gaussians.count, config.strategy.budget) if size is None else size
@@ -39,26 +52,37 @@ def init(config: Config, gaussians: Gaussians, views: int, size: int | None = No
 def _init(config: Config, views: int, size: int, gaussians: Gaussians, alive: Array | None) -> State:
     if gaussians.primitive == "surfel":
         gaussians = gaussians.replace(log_scales=gaussians.log_scales.at[:, 2].set(_FLAT))
-    model, zero = (
-        Model.create(gaussians, make_optimizer(config.steps, config.rates, views), size),
-        jnp.zeros((), jnp.int32),
-    )
+    model = Model.create(gaussians, make_optimizer(config.steps, config.rates, views), size)
     terms, per_gaussian = term_optimizer.init(config.terms, gaussians, views)
     model = model._replace(extras=sharding.padded(per_gaussian, size))
+    observed = config.strategy.init(size)
+    for shape in map(jnp.shape, jax.tree.leaves(observed)):
+        if shape[:1] != (size,):
+            name = type(config.strategy).__name__
+            raise ValueError(f"{name}.init must give arrays with a row for each of {size} slots, got {list(shape)}")
+    zero = jnp.zeros((), jnp.int32)
     state = State(
-        zero,
-        model if alive is None else model._replace(alive=alive),
-        config.strategy.init(size),
-        PoseRefinement(config.steps).init(views) if config.refine_poses else None,
-        Events(*[zero] * len(Events._fields)),
-        terms,
-        ViewCount(views),
+        step=zero,
+        model=model if alive is None else model._replace(alive=alive),
+        strategy=observed,
+        poses=PoseRefinement(config.steps).init(views) if config.refine_poses else None,
+        events=Events(*[zero] * len(Events._fields)),
+        terms=terms,
+        views=ViewCount(views),
     )
-    return _laid_out(config, state)
+    return _with_shardings(config, state)
 
 
 def state_shardings(state: State, mesh: Mesh) -> State:
-    """Where each array of a state belongs: split if it has a row for each slot, and otherwise on every device."""
+    """Where each array of a state belongs: split if it has a row for each slot, and otherwise on every device.
+
+    Args:
+        state: A state, or only its shapes.
+        mesh: A result of `make_mesh`.
+
+    Returns:
+        A `State` of shardings, for `jax.device_put` or `Checkpoints.restore`.
+    """
 
     def split(tree: Any) -> Any:
         return jax.tree.map(lambda _: NamedSharding(mesh, jax.P(ROWS)), tree)
@@ -73,91 +97,118 @@ def state_shardings(state: State, mesh: Mesh) -> State:
     return whole._replace(model=model, strategy=split(state.strategy))
 
 
-def _laid_out(config: Config, state: State) -> State:
+def _with_shardings(config: Config, state: State) -> State:
     return state if config.mesh is None else lax.with_sharding_constraint(state, state_shardings(state, config.mesh))
 
 
 @functools.partial(jax.jit, static_argnames="config", donate_argnames="state")
 def train_step(config: Config, state: State, batch: Batch) -> tuple[State, Array]:
-    """One step of gradient descent. Returns the new state and the views' mean loss; the old state is used up."""
-    model, strategy, poses, step = state.model, config.strategy, state.poses, state.step + 1
-    if batch.photo.ndim == 3:
-        batch = jax.tree.map(lambda array: jnp.asarray(array)[None], batch)
-    views, count = jnp.asarray(batch.view), len(batch.photo)
+    """One step of gradient descent. It is jitted.
+
+    Args:
+        config: The run's settings.
+        state: The state before the step. Its arrays are donated, so they cannot be read afterwards.
+        batch: What to learn from, such as `Batches(views, config)[step]`.
+
+    Returns:
+        The new state, and the mean loss of the views.
+    """
     if set(state.terms) != {term.name for term in config.terms}:
         raise ValueError(
             f"the state has the terms {sorted(state.terms)}, which are not the config's: make it with `init`"
         )
+    if batch.photo.ndim == 3:
+        batch = jax.tree.map(lambda array: jnp.asarray(array)[None], batch)
+    model = state.model
+    strategy = config.strategy
+    step = state.step + 1
+    views = jnp.asarray(batch.view)
 
     def total(variables: objective.Variables, corrections: Array | None) -> tuple[Array, Any]:
         cameras = batch.camera if corrections is None else jax.vmap(Camera.retract)(batch.camera, corrections)
-        each, *seen = objective.each_loss(
+        each, radii, alignments = objective.view_losses(
             config, variables, model.alive, batch._replace(camera=cameras), step.astype(jnp.float32)
         )
         penalty = strategy.penalty(model._replace(gaussians=variables.gaussians))
         for term in config.terms:
             parameters = variables.parameters[term.name]._replace(per_view=None)
             penalty += term.penalty(parameters, variables.gaussians, model.alive)
-        return each.mean() + penalty, (each.mean(), *seen)
+        return each.mean() + penalty, (each.mean(), radii, alignments)
 
     quats = model.gaussians.quats
     variables = objective.Variables(
         model.gaussians,
         term_optimizer.values(state.terms, model.extras, views),
-        jnp.zeros((count, *quats.shape), quats.dtype) if strategy.probes else None,
+        jnp.zeros((len(views), *quats.shape), quats.dtype) if strategy.probes else None,
         jnp.zeros_like(quats[:, :2]) if {"weights", "errors"} & set(strategy.statistics) else None,
     )
-    corrections = None if poses is None else poses.corrections[views]
-    (gradients, d_corrections), (loss, radii, alignments) = jax.grad(total, (0, 1), has_aux=True)(
-        variables, corrections
-    )
+    corrections = None if state.poses is None else state.poses.corrections[views]
+    differentiate = jax.grad(total, (0, 1), has_aux=True)
+    (gradients, d_corrections), (loss, radii, alignments) = differentiate(variables, corrections)
     # These are of the mean loss, and thresholds are for each view's own.
-    d_probe, d_tally, d_corrections = jax.tree.map(
-        lambda d: count * d, (gradients.probe, gradients.tally, d_corrections)
+    screen_gradients, sums, d_corrections = jax.tree.map(
+        lambda gradient: len(views) * gradient, (gradients.probe, gradients.statistics_probe, d_corrections)
     )
 
-    updates, moments = make_optimizer(config.steps, config.rates, state.views).update(
-        gradients.gaussians, model.optimizer
+    model, terms = _descend(config, state, gradients, views)
+    poses = state.poses and _refine_poses(config, state.poses, views, d_corrections, alignments, state.step)
+
+    offered = {"gradients": gradients.gaussians, "batch": batch}
+    offered |= {} if sums is None else {"weights": sums[:, 0], "errors": sums[:, 1]}
+    asked = {name: offered[name] for name in strategy.statistics}
+    observed, model = strategy.observe(
+        state.strategy, model, screen_gradients, radii, batch.camera, step, _key(config, step, 0), **asked
     )
-    terms: dict[str, term_optimizer.TermState] = {}
-    per_gaussian: dict[str, slots.Learned] = {}
+    state = state._replace(step=step, model=model, strategy=observed, poses=poses, terms=terms)
+    return _with_shardings(config, state), loss
+
+
+def _descend(
+    config: Config, state: State, gradients: objective.Variables, views: Array
+) -> tuple[Model, term_optimizer.States]:
+    """Adam's step for the Gaussians and for each term's parameters."""
+    model = state.model
+    optimizer = make_optimizer(config.steps, config.rates, state.views)
+    updates, moments = optimizer.update(gradients.gaussians, model.optimizer)
+    gaussians = extras.require("optax").apply_updates(model.gaussians, updates)
+    terms, per_gaussian = {}, {}
     for term in config.terms:
         before = state.terms[term.name], model.extras.get(term.name)
         terms[term.name], extra = term_optimizer.update(
-            term, *before, gradients.parameters[term.name], views, step, config.steps
+            term, *before, gradients.parameters[term.name], views, state.step + 1, config.steps
         )
-        per_gaussian |= {term.name: slots.cleared(extra, ~model.alive)} if extra else {}
-    model = Model(extras.require("optax").apply_updates(model.gaussians, updates), model.alive, moments, per_gaussian)
-    if poses is not None:
-        poses = _refined(config, poses, views, d_corrections, alignments, state.step)
-
-    offered = {"gradients": gradients.gaussians, "batch": batch}
-    offered |= {} if d_tally is None else {"weights": d_tally[:, 0], "errors": d_tally[:, 1]}
-    asked = {name: offered[name] for name in strategy.statistics}
-    seen, model = strategy.observe(
-        state.strategy, model, d_probe, radii, batch.camera, step, _key(config, step, 0), **asked
-    )
-    return _laid_out(config, State(step, model, seen, poses, state.events, terms, state.views)), loss
+        if extra:
+            per_gaussian[term.name] = slots.cleared(extra, ~model.alive)
+    return Model(gaussians, model.alive, moments, per_gaussian), terms
 
 
-def _refined(config: Config, poses: Poses, views: Array, gradients: Array, alignments: Alignment, step: Array) -> Poses:
+def _refine_poses(
+    config: Config, poses: Poses, views: Array, gradients: Array, alignments: Alignment, step: Array
+) -> Poses:
     """Moves each view's camera. One that a step repeats moves once: the same move again would overshoot."""
 
     def new_row(view: Array, gradient: Array, alignment: Alignment) -> Poses:
         moved = PoseRefinement(config.steps).update(poses, view, gradient, alignment, step)
         return jax.tree.map(lambda rows: rows[view], moved)
 
-    targets, new_rows = (
-        term_optimizer.first_of_each(views, len(poses.residuals)),
-        jax.vmap(new_row)(views, gradients, alignments),
-    )
+    targets = term_optimizer.first_of_each(views, len(poses.residuals))
+    new_rows = jax.vmap(new_row)(views, gradients, alignments)
     return jax.tree.map(lambda rows, new: rows.at[targets].set(new, mode="drop"), poses, new_rows)
 
 
 def densify(config: Config, state: State) -> State:
-    """Runs the strategy's update, after growing the slots if it wants more. The old state is used up."""
-    wanted, size = int(_wanted(config, state)), len(state.model.alive)
-    while size < min(wanted, config.strategy.budget):
+    """Runs the strategy's update, after growing the slots if it wants more. Call it when `strategy.due(step)`.
+
+    Args:
+        config: The run's settings.
+        state: The state after a step. Its arrays are donated, so they cannot be read afterwards.
+
+    Returns:
+        The new state. If it has more slots, `train_step` compiles again.
+    """
+    wanted = min(int(_wanted(config, state)), config.strategy.budget)
+    size = len(state.model.alive)
+    while size < wanted:
         size = next_size(config, size)
     return _update(config, state if size == len(state.model.alive) else _grown(config, size, state))
 
@@ -187,21 +238,21 @@ def _wanted(config: Config, state: State) -> Array:
 def _grown(config: Config, size: int, state: State) -> State:
     with sharding.using(config.mesh):
         state = state._replace(model=state.model.grown(size), strategy=sharding.padded(state.strategy, size))
-    return _laid_out(config, state)
+    return _with_shardings(config, state)
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _update(config: Config, state: State) -> State:
     key = _key(config, state.step, 1)
     with sharding.using(config.mesh):
-        seen, model, events = config.strategy.update(state.strategy, state.model, state.step, key)
+        observed, model, events = config.strategy.update(state.strategy, state.model, state.step, key)
     if lost := state.model.extras.keys() - model.extras.keys():
         raise ValueError(
             f"{type(config.strategy).__name__}.update dropped the parameters that the term {min(lost)} has for each "
-            "Gaussian: give its new model `model.inherited(source, fresh)` as extras"
+            "Gaussian: make its new model with `model.cloned`, or give that `model.inherited(...)` as extras"
         )
     events = jax.tree.map(lambda total, new: total + jnp.asarray(new, total.dtype), state.events, events)
-    return _laid_out(config, state._replace(model=model, strategy=seen, events=events))
+    return _with_shardings(config, state._replace(model=model, strategy=observed, events=events))
 
 
 def _key(config: Config, step: Array, purpose: int) -> Array:

@@ -76,7 +76,8 @@ def update(
     shared = _adam(state.shared, gradients.shared, step, rate)
     extra = extra and _adam(extra, gradients.per_gaussian, step, rate)
 
-    visits, targets = state.visits[views] + 1, first_of_each(views, len(state.visits))
+    visits = state.visits[views] + 1
+    targets = first_of_each(views, len(state.visits))
     row_by_row = jax.vmap(functools.partial(_adam, rate=rate, decay=_VIEW_DECAY))
     new_rows = row_by_row(_rows(state.per_view, views), gradients.per_view, visits), visits
     per_view, visits = jax.tree.map(lambda rows, new: rows.at[targets].set(new, mode="drop"), state[1:], new_rows)

@@ -73,7 +73,7 @@ def first_step(options, devices):
     gradients = jax.tree.map(lambda moment: moment / 0.1, sharding.to_host(state.model.optimizer[0].mu))
     found = {"loss": np.asarray(loss), "gaussians": gradients[:60]}
     if config.strategy.probes:
-        found["pulls"] = sharding.to_host(state.strategy.total)[:60]
+        found["screen_gradients"] = sharding.to_host(state.strategy.total)[:60]
     return found
 
 
@@ -93,8 +93,8 @@ def first_step_by_hand(options):
     of_penalty = jax.grad(lambda scene: config.strategy.penalty(train.Model(scene, np.ones(60, bool), None)))(scene)
     found = {"loss": loss.mean(), "gaussians": jax.tree.map(lambda a, b: a.mean(axis=0) + b, gradients, of_penalty)}
     if config.strategy.probes:
-        pulls = probes[..., 2:] if config.strategy.absolute else probes[..., :2]
-        found["pulls"] = np.linalg.norm(pulls * SIZE / 2, axis=2).sum(axis=0)
+        halves = probes[..., 2:] if config.strategy.absolute else probes[..., :2]
+        found["screen_gradients"] = np.linalg.norm(halves * SIZE / 2, axis=2).sum(axis=0)
     return found
 
 

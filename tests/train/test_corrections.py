@@ -58,7 +58,7 @@ def test_a_gain_leaves_a_transparent_photos_background_alone():
     batch = train.Batch(0, CAMERA, pictures.to_uint8(np.dstack([IMAGE, alpha])), background)
     parameters = {"gain": train.Parameters(per_view=np.log(np.float32([2, 2, 2])))}
     config = train.Config(train.Classic(1, 1), terms=[train.Gain()])
-    assert train.objective._judge(config, parameters, {}, drawn, batch, 1)[0] < 1e-3
+    assert train.objective._view_loss(config, parameters, {}, drawn, batch, 1)[0] < 1e-3
 
 
 def test_a_masked_pixel_has_no_say_in_where_a_run_starts():
@@ -114,7 +114,7 @@ def test_depth_losses_equal_numpys_where_the_depth_is_known(kind):
     assert loss == 0 and not gradient.any()
 
 
-def test_points_pull_the_depth_of_their_pixel_unless_they_are_hidden():
+def test_points_hold_the_depth_of_their_pixel_unless_they_are_hidden():
     term = train.PointDepth(np.array([[0.05, 0.05, 2], [0.1, 0.1, 4], [0, 0, -1], [50, 0, 1]]))
     targets = term.targets(View("", CAMERA, IMAGE))
     loss, gradient = depth_loss(term, np.full_like(DEPTH, 2.2), **targets)

@@ -1,3 +1,4 @@
+import chex
 import numpy as np
 import pytest
 import scipy.spatial
@@ -5,8 +6,10 @@ import scipy.spatial
 import jaxgs
 from jaxgs import train
 from jaxgs.io import Dataset, FormatWarning, View
-from jaxgs.train.data import frames
+from jaxgs.train.data import frames, start
 from tests.io.captures import noise
+from tests.splatting.scenes import augmented
+from tests.train import scenes
 
 pytestmark = pytest.mark.filterwarnings("error::jaxgs.io.FormatWarning")
 
@@ -64,3 +67,49 @@ def test_too_many_far_cameras_to_be_strays_are_still_named():
     lost = tuple(view(f"lost{index}.png", [3000 + index, 0, 0]) for index in range(4))
     with pytest.warns(FormatWarning, match="4 of 13 cameras .* set the scene's scale, such as lost0.png"):
         train.Frame.of(Dataset(ROW + lost))
+
+
+def scaled(view, scale):
+    """The same picture from a view matrix that scales the world, with a depth map in the scaled units."""
+    camera = view.camera.replace(viewmat=np.diag([scale, scale, scale, 1]) @ view.camera.viewmat)
+    return view._replace(camera=camera, targets={"depth": np.full((24, 32), 3 * scale, np.float32)})
+
+
+@pytest.mark.parametrize("points", [POINTS, POINTS[:0]], ids=["points", "no points"])
+def test_a_scale_in_the_view_matrices_changes_nothing_in_the_frame(points):
+    plain = Dataset(tuple(scaled(each, 1) for each in RING), points + np.array([0, 0.2, 0]))
+    mixed = plain.replace(views=tuple(map(scaled, RING, np.geomspace(1e-3, 1e3, 12))))
+    frame, expected = train.Frame.of(mixed), train.Frame.of(plain)
+    np.testing.assert_allclose([*frame.origin, frame.unit], [*expected.origin, expected.unit], atol=1e-9)
+    for found, wanted, given in zip(frame.enter(mixed).views, expected.enter(plain).views, RING, strict=True):
+        chex.assert_trees_all_close(found.camera, wanted.camera, atol=1e-9)
+        np.testing.assert_allclose(found.targets["depth"], 3 / expected.unit, rtol=1e-6)
+        np.testing.assert_allclose(frame.leave_pose(found.camera.viewmat), given.camera.viewmat, atol=1e-9)
+
+
+@pytest.mark.parametrize("model", ["pinhole", "ortho"])
+def test_any_camera_takes_the_same_picture_in_the_frame_and_after_leaving_it(model):
+    given = scaled(RING[1], 2.5)
+    K = given.camera.K / ([6, 6, 1] if model == "ortho" else 1)
+    given = given._replace(camera=augmented(given.camera.replace(model=model, K=K)))
+    frame, scene = train.Frame((1, -2, 0.5), 7), scenes.blobs()
+    (entered,) = frame.enter(Dataset((given,))).views
+    expected = jaxgs.render(scene, given.camera)
+    inside = jaxgs.render(frame.enter_scene(scene), entered.camera)
+    assert expected.alpha.mean() > 0.1
+    np.testing.assert_allclose(inside.image, expected.image, atol=1e-4)
+    factor = np.asarray(entered.targets["depth"]) / given.targets["depth"]
+    np.testing.assert_allclose(inside.depth, factor * expected.depth, rtol=1e-3)
+    left = given.camera.replace(viewmat=frame.leave_pose(entered.camera.viewmat))
+    np.testing.assert_allclose(frames.position(left), np.linalg.inv(given.camera.viewmat)[:3, 3], atol=1e-9)
+
+    pixels = np.array([[3.5, 20], [17, 2]])
+    found, depths, _ = frames.locate(entered.camera, start._along(entered.camera, pixels, np.array([0.5])))
+    np.testing.assert_allclose(np.c_[found[:, 0], depths], np.c_[pixels, [0.5, 0.5]], atol=1e-4)
+
+
+@pytest.mark.parametrize("value", [0, np.nan])
+def test_a_camera_with_no_position_is_named(value):
+    broken = RING[0]._replace(name="a.png", camera=RING[0].camera.replace(viewmat=np.full((4, 4), value)))
+    with pytest.raises(ValueError, match=r"a\.png: its viewmat must be finite and invertible"):
+        train.Frame.of(Dataset((*RING, broken)))

@@ -69,13 +69,13 @@ def test_photos_on_the_device_give_the_same_batches_and_are_sent_once(monkeypatc
     on_host, too_large, on_device = with_room(None), with_room(needed - 1), with_room(needed)
     assert (on_host.streams, too_large.streams, on_device.streams) == (False, True, False)
     assert isinstance(too_large[0].photo, np.ndarray) and isinstance(on_device[0].photo, jax.Array)
-    for step in range(44):
+    for step in range(52):
         chex.assert_trees_all_equal(on_device[step], on_host[step])
-    expected = [jax.tree.map(np.copy, on_host[step]) for step in range(44, 52)]
+    expected = [jax.tree.map(np.copy, on_host[step]) for step in range(52, 60)]
     for view in views:
         view.photo[:] = 0
-    chex.assert_trees_all_equal([on_device[step] for step in range(44, 52)], expected)
-    for coarse, first in ((True, 0), (False, 40)):
+    chex.assert_trees_all_equal([on_device[step] for step in range(52, 60)], expected)
+    for coarse, first in ((True, 0), (False, 48)):
         shapes = {on_host[first + turn].photo.shape for turn in range(12)}
         assert {example.photo.shape for example in on_host.examples(coarse)} == shapes
 

@@ -1,3 +1,4 @@
+import chex
 import jax
 import numpy as np
 import pytest
@@ -44,8 +45,8 @@ def test_any_mix_of_sizes_needs_few_windows():
 
 def test_large_photos_start_at_half_size():
     source = train.Batches([ramp(301, 260)], train.Config(train.Classic(100, 10)))
-    assert (source[49].photo.shape, source[50].photo.shape) == ((130, 150, 3), (260, 301, 3))
-    assert source[49].camera.K[0, 0] == 25 and abs(source[49].photo[10, 20, :2] - [40.5, 20.5]).max() == 0.5
+    assert (source[59].photo.shape, source[60].photo.shape) == ((130, 150, 3), (260, 301, 3))
+    assert source[59].camera.K[0, 0] == 25 and abs(source[59].photo[10, 20, :2] - [40.5, 20.5]).max() == 0.5
 
 
 @pytest.mark.parametrize("with_points", [True, False])
@@ -74,6 +75,32 @@ def test_more_points_than_the_budget_are_sampled_with_a_warning():
     assert len(train.init(train.Config(train.Classic(10, 20)), gaussians, 1).model.alive) == 20
     with pytest.raises(ValueError, match="20 Gaussians, but the budget is 19"):
         train.init(train.Config(train.Classic(10, 19)), gaussians, 1)
+
+
+@pytest.mark.parametrize("primitive", ["gaussian", "surfel"])
+def test_the_defaults_are_those_of_a_run(tmp_path, primitive):
+    run = train.Run(scenes.dataset(), tmp_path, primitive=primitive)
+    training, _ = normalized(scenes.dataset())[1].split()
+    budget = train.default_budget(training, run.options.steps)
+    terms = [train.NormalConsistency(), train.DepthDistortion()] if primitive == "surfel" else []
+    config = train.Config(train.Classic(run.options.steps, budget), terms=terms)
+    assert config == run.config
+    scene = train.initial_gaussians(training, budget, primitive=primitive)
+    chex.assert_trees_all_equal(train.init(config, scene, len(training.views)), run.state)
+
+
+@pytest.mark.parametrize("strategy", [train.Classic, train.MCMC])
+@pytest.mark.parametrize("fields", [{"antialias": True}, {"primitive": "surfel"}], ids=str)
+def test_a_scene_keeps_how_it_is_drawn(strategy, fields):
+    config = train.Config(strategy(100, 200))
+    batch = train.Batches([ramp(16, 16)], config)[0]
+
+    def advance(scene):
+        state, _ = train.train_step(config, train.init(config, scene, 1, 60), batch)
+        return train.step._update(config, train.step._grown(config, 200, state)).model.gaussians
+
+    after = jax.eval_shape(advance, scenes.blobs().replace(**fields))
+    assert after.count == 200 and {name: getattr(after, name) for name in fields} == fields
 
 
 def test_without_points_gaussians_start_near_the_surfaces():

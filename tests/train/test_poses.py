@@ -64,14 +64,23 @@ def test_in_a_known_scene_cameras_off_by_a_degree_are_recovered_to_a_tenth():
         assert np.linalg.norm(position(camera) - position(view.camera)) < np.radians(0.1)
 
 
-def test_the_curvature_of_a_surface_is_that_of_finite_differences_in_every_direction():
+@pytest.mark.parametrize(
+    "warp",
+    [np.eye(3), [[0, 1, 0], [-1, 0, 64], [0, 0, 1]], [[-1, 0.3, 54.4], [0, 1, 0], [0, 0, 1]]],
+    ids=["plain", "turned", "flipped and skewed"],
+)
+def test_the_curvature_of_a_surface_is_that_of_finite_differences_in_every_direction(warp):
     scene, dataset = capture()
     camera, still = dataset.views[0].camera.replace(viewmat=np.eye(4)), np.zeros(6, np.float32)
+    camera = camera.replace(K=np.float32(warp) @ camera.K)
     # Off centre, since neighbours at equal depths would swap places between the two renders.
     x, y = np.mgrid[-0.29:0.32:10j, -0.28:0.32:6j].reshape(2, 60)
     bowl = np.stack([x, y, np.ones(60)], axis=1) * (0.8 + 3 * (x**2 + y**2))[:, None]
     scene = scene.replace(means=np.float32(bowl), log_scales=np.float32(np.log(0.02 * bowl[:, [2, 2, 2]])))
-    draw = jax.jit(lambda twist: jaxgs.render(scene, camera.retract(twist)).image)
+
+    def draw(twist):
+        return jaxgs.render(scene, camera.retract(twist)).image
+
     slopes = np.stack([np.ravel(draw(twist) - draw(-twist)) / 4e-3 for twist in np.eye(6, dtype=np.float32) * 2e-3])
     _, alignment = measure(scene, camera, np.asarray(draw(still)) + np.float32(0.1), still)
     expected = slopes @ slopes.T / slopes.shape[1] / (0.1 + 1 / 255)

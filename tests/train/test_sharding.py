@@ -59,8 +59,8 @@ def test_densifying_gives_the_state_of_one_device(strategy):
     model = train.Model(
         state.model.gaussians.replace(opacity_logits=logits), state.model.alive, noise(state.model.optimizer)
     )
-    pulls = state.strategy and noise(state.strategy)._replace(seeds=state.strategy.seeds)
-    state = state._replace(step=np.int32(20), model=model, strategy=pulls)
+    observed = state.strategy and noise(state.strategy)._replace(seeds=state.strategy.seeds)
+    state = state._replace(step=np.int32(20), model=model, strategy=observed)
 
     mesh = make_mesh(devices(), 2)
     expected = train.densify(config, jax.tree.map(jnp.array, state))

@@ -14,7 +14,8 @@ from jaxgs import train
 from jaxgs.train.strategies import classic, mcmc, slots
 
 SLOTS = 2048
-CLASSIC = train.Classic(steps=3000, budget=SLOTS)  # an update every 100 steps up to 1800, and resets at 600 and 1200
+# The paper's rules, with an update every 100 steps up to 1800, and resets at 600 and 1200.
+CLASSIC = train.Classic(steps=3000, budget=SLOTS, stop=0.6, reset_every=None, long_axis=False, coverage=0)
 MCMC = train.MCMC(steps=3000, budget=SLOTS)
 QUAT = [0.5, 0.2, -0.7, 0.4]
 
@@ -35,8 +36,8 @@ def _update(strategy, state, model, step):
     return strategy.update(state, model, step, jax.random.key(0)), strategy.wanted(state, model, step)
 
 
-def update(strategy, model, step=200, pulls=()):
-    total = np.pad(np.float32(pulls), (0, SLOTS - len(pulls)))
+def update(strategy, model, step=200, gradients=()):
+    total = np.pad(np.float32(gradients), (0, SLOTS - len(gradients)))
     state = (
         classic.ScreenGradients(2 * total, np.full(SLOTS, 2, np.float32), np.arange(SLOTS, dtype=np.uint32))
         if strategy.probes
@@ -61,9 +62,9 @@ def remembers(model):
     return rows[:, 0] == 1
 
 
-def test_a_small_gaussian_that_is_pulled_is_cloned():
+def test_a_small_gaussian_with_a_large_gradient_is_cloned():
     before = model_of([0.001, 0.001], [0.5, 0.5])
-    after, events = update(CLASSIC, before, pulls=[5e-4, 7e-4])
+    after, events = update(CLASSIC, before, gradients=[5e-4, 7e-4])
     assert events == {"cloned": 1}
     chex.assert_trees_all_equal(after.living(), before.gaussians[[0, 1, 1]])
     assert remembers(after).tolist() == [True, True, False]
@@ -71,7 +72,7 @@ def test_a_small_gaussian_that_is_pulled_is_cloned():
 
 def test_a_large_one_is_split_into_two_samples_of_itself():
     scales = np.array([0.1, 0.03, 0.01])
-    after, events = update(CLASSIC, model_of([scales] * 1000, [0.5] * 1000), step=1800, pulls=[1] * 1000)
+    after, events = update(CLASSIC, model_of([scales] * 1000, [0.5] * 1000), step=1800, gradients=[1] * 1000)
     assert events == {"split": 1000}
     assert np.bincount(origins(after)).tolist() == [2] * 1000
     np.testing.assert_allclose(after.living().scales, np.tile(scales / 1.6, (2000, 1)), rtol=1e-5)
@@ -82,7 +83,7 @@ def test_a_large_one_is_split_into_two_samples_of_itself():
 
 def test_a_cut_puts_two_halves_on_the_long_axis():
     strategy, scales = dataclasses.replace(CLASSIC, long_axis=True), np.array([0.001, 0.002, 0.0005])
-    after, events = update(strategy, model_of([scales] * 2, [0.8] * 2), pulls=[0, 1])
+    after, events = update(strategy, model_of([scales] * 2, [0.8] * 2), gradients=[0, 1])
     assert events == {"split": 1} and remembers(after).tolist() == [True, False, False]
     local = Rotation.from_quat(np.roll(QUAT, -1)).inv().apply(after.living().means) / scales
     np.testing.assert_allclose(local, [[0, 0, 0], [0, -0.8, 0], [0, 0.8, 0]], atol=1e-5)
@@ -101,8 +102,8 @@ def test_coverage_favours_what_many_views_saw(coverage, chosen):
 
 
 def test_a_gaussian_splits_alike_in_any_slot_and_its_halves_differ_from_then_on():
-    model, pulls = model_of([0.1] * 20, [0.5] * 20), np.float32(np.arange(SLOTS) < 20)
-    state = CLASSIC.init(SLOTS)._replace(total=pulls, views=pulls)
+    model, gradients = model_of([0.1] * 20, [0.5] * 20), np.float32(np.arange(SLOTS) < 20)
+    state = CLASSIC.init(SLOTS)._replace(total=gradients, views=gradients)
 
     def halves(shift):
         moved = jax.tree.map(lambda rows: np.roll(rows, shift, 0) if rows.ndim else rows, (state, model))
@@ -116,7 +117,7 @@ def test_a_gaussian_splits_alike_in_any_slot_and_its_halves_differ_from_then_on(
 def test_faint_huge_and_broken_ones_are_pruned_and_their_slots_reused():
     before = model_of([0.001, 0.9, 0.001, 0.001, 0.9], [0.004, 0.5, 0.5, 0.5, 0.5])
     before.gaussians.means[2], before.gaussians.means[4] = np.nan, 30  # far away, a large one is the sky
-    after, events = update(CLASSIC, before, pulls=[1, 1, 1, 1, 0])
+    after, events = update(CLASSIC, before, gradients=[1, 1, 1, 1, 0])
     assert events == {"pruned": 3, "cloned": 1}
     assert (np.flatnonzero(after.alive).tolist(), origins(after).tolist()) == ([0, 3, 4], [3, 3, 4])
     assert remembers(after).tolist() == [False, True, True]
@@ -132,18 +133,18 @@ def test_opacity_is_reset_on_schedule(step, resets):
 
 
 @pytest.mark.parametrize(("budget", "count", "born"), [(1503, 1500, 3), (10 * SLOTS, SLOTS - 2, 2), (1503, 1600, 0)])
-def test_the_strongest_pulls_get_what_room_there_is(budget, count, born):
+def test_the_strongest_gradients_get_what_room_there_is(budget, count, born):
     strategy = dataclasses.replace(CLASSIC, budget=budget)
-    after, _ = update(strategy, model_of([0.001] * count, [0.5] * count), 1800, pulls=np.arange(count))
+    after, _ = update(strategy, model_of([0.001] * count, [0.5] * count), 1800, gradients=np.arange(count))
     assert sorted(origins(after)[count:]) == list(range(count - born, count))
 
 
 @pytest.mark.parametrize("absolute", [False, True])
-def test_pulls_are_averaged_over_the_views_that_saw_them(absolute):
+def test_gradients_are_averaged_over_the_views_that_saw_them(absolute):
     strategy = dataclasses.replace(CLASSIC, absolute=absolute)
     camera = jaxgs.Camera(np.eye(4), np.eye(3), 6, 4)
-    pull, radii = np.float32([[1, -2, 2, 4], [0, 0, 0, 0]]), np.float32([[3, 3], [0, 0]])
-    state, _ = jax.jit(strategy.observe)(strategy.init(2), None, pull, radii, camera, 1, None)
+    screen_gradients, radii = np.float32([[1, -2, 2, 4], [0, 0, 0, 0]]), np.float32([[3, 3], [0, 0]])
+    state, _ = jax.jit(strategy.observe)(strategy.init(2), None, screen_gradients, radii, camera, 1, None)
     assert (state.total.tolist(), state.views.tolist()) == ([10 if absolute else 5, 0], [1, 0])
 
 
@@ -170,7 +171,7 @@ def test_mcmc_reaches_its_budget_and_stays_there():
 def test_shared_scales_follow_the_papers_series():
     cases = [(0.3, 1), (0.3, 2), (0.9, 3), (0.999, 20), (0.6, 40)]
     gaussians = model_of([0.01] * len(cases), [opacity for opacity, _ in cases]).living()
-    found = jax.jit(mcmc.shared)(gaussians, np.array([copies for _, copies in cases]))
+    found = jax.jit(mcmc.as_copies)(gaussians, np.array([copies for _, copies in cases]))
     for (opacity, copies), scales in zip(cases, found.scales, strict=True):
         each = 1 - (1 - opacity) ** (1 / copies)
         terms = [
@@ -213,6 +214,19 @@ def test_growing_keeps_the_living_and_their_moments():
     assert after.optimizer[0].nu.sh.sum(axis=(1, 2)).tolist() == [3] * SLOTS + [0] * 5
 
 
+@pytest.mark.parametrize(("count", "expected"), [(0, [0, 2, 3]), (2, [0, 3, 2, 3, 0]), (9, [0, 3, 2, 3, 0, 2])])
+def test_cloning_copies_the_best_of_the_living_with_their_extras_and_no_moments(count, expected):
+    before = model_of([0.01] * 4, [0.5] * 4)
+    before.alive[1] = False
+    numbers = np.arange(SLOTS, dtype=np.float32)
+    before = before._replace(extras={"tag": slots.Learned(numbers, numbers + 1, numbers + 1)})
+    scores = np.pad(np.float32([-1, 9, -2, 5]), (0, SLOTS - 4))
+    after, born = jax.device_get(jax.jit(train.Model.cloned)(before, scores, count))
+    assert origins(after).tolist() == after.extras["tag"].value[after.alive].tolist() == expected
+    np.testing.assert_array_equal(born, after.alive & ~before.alive)
+    assert remembers(after).tolist() == (after.extras["tag"].mu > 0)[after.alive].tolist() == list(~born[after.alive])
+
+
 def test_each_field_has_its_rate_and_the_sh_degree_rises():
     rates, optimizer = train.Rates(), train.make_optimizer(30_000)
     ones = jaxgs.Gaussians(*(np.ones((1, *shape), np.float32) for shape in ((3,), (4,), (3,), (), (16, 3))))
@@ -226,5 +240,9 @@ def test_each_field_has_its_rate_and_the_sh_degree_rises():
     found = [-field.ravel()[0] for field in jax.tree.leaves(first)]
     np.testing.assert_allclose(found, dataclasses.astuple(rates)[:5], rtol=1e-4)
     assert [np.count_nonzero(updates_at(step).sh) // 3 for step in (999, 1000, 2000, 9000)] == [1, 4, 9, 16]
-    np.testing.assert_allclose(updates_at(1000).sh[0, 1], -rates.sh, rtol=0.01)
+    np.testing.assert_allclose(updates_at(1000).sh[0, 1], -3.75e-4, rtol=0.01)
     assert updates_at(30_000).means[0, 0] / first.means[0, 0] == pytest.approx(0.02, rel=1e-3)
+    few = train.make_optimizer(30_000, views=6)
+    adam, schedule = few.init(ones)
+    slower = few.update(ones, (adam, schedule._replace(count=np.int32(1000))))[0]
+    np.testing.assert_allclose(slower.sh[0, :2], updates_at(1000).sh[0, :2] * np.float32([[1], [0.2]]), rtol=1e-5)

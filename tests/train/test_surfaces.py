@@ -2,7 +2,6 @@
 
 import json
 
-import jax
 import numpy as np
 import pytest
 import trimesh
@@ -14,7 +13,6 @@ from jaxgs import cli, editing, train
 from jaxgs.io import Dataset, View, load_cameras, pictures
 from jaxgs.io.scenes.api import load_with_settings
 from jaxgs.scene.viewpoints import subject_distances
-from jaxgs.train import poses
 from jaxgs.train.data import start
 from tests.splatting.scenes import assert_close, odd_camera, random_gaussians
 from tests.splatting.test_lenses import directions, panorama
@@ -75,11 +73,6 @@ def test_discs_keep_a_gaussians_shape_and_round_ones_face_the_camera():
     assert (discs.log_scales.min(axis=1) == discs.log_scales[:, 2]).all()
     normals = Rotation.from_quat(np.roll(discs.quats[:20], -1, axis=1)).as_matrix()[:, :, 2]
     np.testing.assert_allclose(np.cross(normals, scene.means[:20] - np.asarray(camera.position)[None]), 0, atol=1e-5)
-
-
-def test_the_flow_through_any_lens_is_a_pinholes_for_a_pinhole():
-    camera, depth = odd_camera(), np.random.default_rng(0).uniform(1, 2, (20, 36)).astype(np.float32)
-    assert_close(poses._lens_flow(camera, depth), poses._flow(jax.numpy.asarray(camera.K), depth))
 
 
 @pytest.mark.slow

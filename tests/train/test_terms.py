@@ -12,6 +12,7 @@ import jaxgs
 from jaxgs import train
 from jaxgs.io import FormatWarning, View
 from jaxgs.train import sampler, sharding
+from jaxgs.train.terms import pictures
 from tests.train import scenes
 
 
@@ -51,7 +52,7 @@ class Curious(train.Classic):
 
     statistics = ("weights", "errors")
 
-    def observe(self, state, model, pull, radii, camera, step, key, *, weights, errors):
+    def observe(self, state, model, screen_gradients, radii, camera, step, key, *, weights, errors):
         return state._replace(total=errors, views=weights), model
 
 
@@ -76,20 +77,20 @@ def test_a_step_has_the_gradients_and_statistics_of_a_loop_by_hand(term, devices
     @jax.jit
     @jax.value_and_grad
     def by_hand(variables, index, camera, photo):
-        scene, (shared, shifts, features), tally = variables
+        scene, (shared, shifts, features), probe = variables
         scene = scene.replace(means=scene.means + float(term.moves_scene) * shifts[index])
-        drawn = jaxgs.render(scene, camera, features=jnp.concatenate([features, tally], axis=1))
+        drawn = jaxgs.render(scene, camera, features=jnp.concatenate([features, probe], axis=1))
         image = drawn.image + shifts[index]
         still = jax.lax.stop_gradient(image)
         pair = [still.at[:, 10:].set(each[:, 10:]) for each in (image, photo)]
         weights = jnp.stack([jnp.ones(mask.shape), abs(still - photo).mean(axis=2)], axis=2)
-        tallied = jnp.sum((drawn.features[..., 2:] * weights)[:, 10:])
+        probed = jnp.sum((drawn.features[..., 2:] * weights)[:, 10:])
         own = jnp.mean((shared["scale"] * drawn.features[..., :2] - photo[..., :1]) ** 2)
-        return train.photometric_loss(*pair) + own + tallied
+        return train.photometric_loss(*pair) + own + probed
 
     variables = scene, before, np.zeros((60, 2), np.float32)
     each = [by_hand(variables, i, views[i].camera, views[i].photo / np.float32(255)) for i in shown]
-    loss, (d_scene, wanted, tally) = jax.tree.map(lambda a, b: np.asarray(a + b) / 2, *each)
+    loss, (d_scene, wanted, probe) = jax.tree.map(lambda a, b: np.asarray(a + b) / 2, *each)
     state, found_loss = train.train_step(config, state, batch)
     state = sharding.to_host(state)
     learnt = state.terms["everything"]
@@ -101,7 +102,7 @@ def test_a_step_has_the_gradients_and_statistics_of_a_loop_by_hand(term, devices
     )
     d_found = jax.tree.map(lambda moment: moment[:60] / 0.1, state.model.optimizer[0].mu)
     statistics = np.c_[state.strategy.views, state.strategy.total][:60]
-    scenes.assert_close((found_loss, d_found, found, statistics), (loss, d_scene, wanted, 2 * tally))
+    scenes.assert_close((found_loss, d_found, found, statistics), (loss, d_scene, wanted, 2 * probe))
     moved = learnt.per_view.value - before.per_view
     np.testing.assert_allclose(moved, -term.rate * np.sign(wanted.per_view), atol=1e-7)
     assert set(np.flatnonzero(learnt.visits)) == set(np.flatnonzero(moved)) == set(shown)
@@ -185,14 +186,47 @@ def test_a_term_that_cannot_be_trained_is_refused():
         def init(self, gaussians, views):
             return train.Parameters(per_view=jnp.zeros(views + 1))
 
-    class Older(train.Classic):
-        moves_extras = False
-
     with pytest.raises(ValueError, match="two terms have the name tag"):
         train.Config(train.Classic(9, 99), terms=[Tag(), Tag()])
     with pytest.raises(TypeError, match=r"instances of train\.Term"):
         train.Config(train.Classic(9, 99), terms=[Tag])
     with pytest.raises(ValueError, match=r"Misshapen.init: per_view must have 3 rows, got shape \[4\]"):
         train.init(train.Config(train.Classic(9, 99), terms=[Misshapen()]), scenes.blobs(), 3)
-    with pytest.raises(ValueError, match="Older does not move the parameters"):
-        train.init(train.Config(Older(9, 99), terms=[Tag()]), scenes.blobs(), 3)
+
+
+def test_a_strategy_that_would_lose_something_is_refused():
+    class Forgetful(train.Strategy):
+        def update(self, state, model, step, key):
+            return state, train.Model(model.gaussians, model.alive, model.optimizer), train.Events()
+
+    class Counting(Forgetful):
+        def init(self, slots):
+            return jnp.zeros(())
+
+    config = train.Config(Forgetful(9, 60), terms=[Tag()])
+    with pytest.raises(ValueError, match=r"Forgetful\.update dropped the parameters that the term tag has"):
+        train.densify(config, train.init(config, scenes.blobs(), 3))
+    with pytest.raises(ValueError, match=r"Counting.init must give arrays with a row for each of 60 slots, got \[\]"):
+        train.init(train.Config(Counting(9, 60)), scenes.blobs(), 3)
+    with pytest.raises(TypeError, match=r"strategy must be a train\.Strategy"):
+        train.Config(Forgetful)
+
+
+@pytest.mark.parametrize("devices", [0, pytest.param(4, marks=pytest.mark.slow)])
+def test_a_held_out_view_is_pictured_with_the_mean_of_the_views_parameters(devices):
+    class Unasked(train.Term):
+        def targets(self, view):
+            raise AssertionError("a term that does not change the picture needs no targets for held-out views")
+
+    terms = Drifting(), train.Gain(), Unasked()
+    parameters = {
+        "everything": train.Parameters(None, np.float32([0, 0.2]), np.ones((58, 2), np.float32)),
+        "gain": train.Parameters(per_view=np.float32([[1, 2, -3], [-1, -2, 3]])),
+    }
+    scene, view = scenes.blobs()[:58], scenes.dataset().views[0]
+    mesh = jaxgs.make_mesh(jax.devices("cpu")[:devices], 2) if devices else None
+    spread, active = train.spread(scene, mesh) if devices else (scene, None)
+    batch = pictures.held_out_batch(terms, view, (0, 0, 0.5))
+    found = jax.jit(pictures.held_out_picture, static_argnums=(0, 5))(terms, parameters, spread, batch, active, mesh)
+    moved = jaxgs.render(scene.replace(means=scene.means + 0.1), view.camera, background=np.float32([0, 0, 0.5]))
+    np.testing.assert_allclose(np.minimum(found, 1), np.minimum(moved.image + 0.1, 1), atol=1e-5)

@@ -18,7 +18,7 @@ from jaxgs.io import spill
 from jaxgs.io.datasets import Dataset, View
 from jaxgs.io.files import FormatWarning
 from jaxgs.scene import Camera, Gaussians, rays
-from jaxgs.scene.camera import with_poses
+from jaxgs.scene.camera import with_poses, without_scale
 
 T = TypeVar("T", bound=Sequence[Any] | np.ndarray)
 
@@ -26,20 +26,32 @@ _MAX_ROUNDING = 2e-5  # in viewing distances: a fiftieth of a pixel at a focal l
 _MIN_CONVERGENCE = 0.01  # the mean squared sine between viewing axes, under which they do not tell where they meet
 _CORE, _STRAY = 0.8, 4  # a stray is over 4 times as far from the middle as the nearest 80% are
 _APART = 100
+_RIGID = 1e-3  # a view matrix that stretches no direction by more than this is a rotation, with rounding
 
 
 @dataclasses.dataclass(frozen=True)
 class Frame:
-    """A point x of the data is (x − origin) / unit in this frame. All conversions run on the host, in float64."""
+    """The coordinates that training runs in. A point x of the data is (x − origin) / unit in this frame.
+
+    All conversions run on the host, in float64.
+
+    Attributes:
+        origin: The middle of the cameras, in the data's coordinates.
+        unit: The viewing distance, which is the typical depth of what the cameras see, in the data's units.
+    """
 
     origin: tuple[float, ...] = (0.0, 0.0, 0.0)
     unit: float = 1.0
 
     @classmethod
     def of(cls, dataset: Dataset) -> Frame:
-        """The normalized frame of a data set. A camera far from all others has no say in it, and gets a warning."""
+        """The normalized frame of `dataset`. A camera far from all others has no say in it, and gets a warning."""
         if not dataset.views:
             raise ValueError("the data set has no views")
+        for view in dataset.views:
+            viewmat = np.asarray(view.camera.viewmat, np.float64)[:3]
+            if not (np.isfinite(viewmat).all() and np.linalg.det(viewmat[:, :3])):
+                raise ValueError(f"{view.name}: its viewmat must be finite and invertible, got {viewmat.tolist()}")
         positions = np.array([position(view.camera) for view in dataset.views])
         core = [view for view, is_far in zip(dataset.views, _outliers(positions), strict=True) if not is_far]
         frame = fitted(dataset.replace(views=tuple(core)))
@@ -64,14 +76,24 @@ class Frame:
         return frame
 
     def enter(self, dataset: Dataset) -> Dataset:
-        """The data set in this frame. Its depth maps are scaled on demand: read them with `np.asarray`."""
-        views = []
-        for view in dataset.views:
-            depth = {name: _Scaled(each, 1 / self.unit) for name, each in view.targets.items() if name == "depth"}
-            views.append(
-                view._replace(camera=with_poses(view.camera, self._enter_pose), targets={**view.targets, **depth})
-            )
-        return dataset.replace(views=tuple(views), points=(dataset.points - self.origin) / self.unit)
+        """`dataset` in this frame. Its depth maps are scaled on demand: read them with `np.asarray`.
+
+        A view matrix that scales the world loses its scale, and so does the view's depth map.
+        Each camera keeps its `near` and `far`, which from now on are in viewing distances.
+        """
+        views = tuple(self._enter_view(view) for view in dataset.views)
+        return dataset.replace(views=views, points=(dataset.points - self.origin) / self.unit)
+
+    def _enter_view(self, view: View) -> View:
+        unscaled = without_scale(view.camera)
+        camera = with_poses(unscaled, self._enter_pose).replace(near=view.camera.near, far=view.camera.far)
+        if camera.model == "ortho":  # its focal lengths are in pixels per unit
+            camera = camera.replace(K=np.asarray(camera.K, np.float64) * [self.unit, self.unit, 1])
+        targets = dict(view.targets)
+        if "depth" in targets:
+            before, after = (np.linalg.norm(np.asarray(each.viewmat)[2, :3]) for each in (view.camera, unscaled))
+            targets["depth"] = _Scaled(targets["depth"], float(after / before) / self.unit)
+        return view._replace(camera=camera, targets=targets)
 
     def _enter_pose(self, viewmat: ArrayLike) -> np.ndarray:
         viewmat = np.array(viewmat, np.float64)
@@ -79,19 +101,21 @@ class Frame:
         return viewmat
 
     def enter_scene(self, gaussians: Gaussians) -> Gaussians:
-        """A scene of the data's frame in this one."""
+        """`gaussians`, which are in the data's coordinates, in this frame."""
         return _moved(gaussians, 1 / self.unit, -np.array(self.origin) / self.unit)
 
     def leave_scene(self, gaussians: Gaussians) -> Gaussians:
-        """A scene of this frame in the data's."""
+        """`gaussians`, which are in this frame, in the data's coordinates."""
         return _moved(gaussians, self.unit, np.array(self.origin))
 
     def leave_pose(self, viewmat: ArrayLike) -> np.ndarray:
-        """A world-to-camera matrix of this frame in the data's."""
+        """`viewmat`, a world-to-camera matrix of this frame, in the data's coordinates."""
         viewmat = np.array(viewmat, np.float64)
-        # Far from the origin, a rotation that is orthogonal only to float32 would move the camera.
-        left, _, right = np.linalg.svd(viewmat[:3, :3])
-        viewmat[:3] = np.c_[left @ right, viewmat[:3, 3] * self.unit - left @ right @ self.origin]
+        left, stretches, right = np.linalg.svd(viewmat[:3, :3])
+        if abs(stretches - 1).max() < _RIGID:
+            # Far from the origin, a rotation that is orthogonal only to float32 would move the camera.
+            viewmat[:3, :3] = left @ right
+        viewmat[:3, 3] = viewmat[:3, 3] * self.unit - viewmat[:3, :3] @ self.origin
         return viewmat
 
     def offset(self) -> np.ndarray:
@@ -151,18 +175,14 @@ def _far_beyond_most(positions: np.ndarray) -> np.ndarray:
 def position(camera: Camera) -> np.ndarray:
     """`camera.position` in float64."""
     viewmat = np.asarray(camera.viewmat, np.float64)
-    return -viewmat[:3, :3].T @ viewmat[:3, 3]
-
-
-def has_wide_lens(camera: Camera) -> bool:
-    """Whether a pinhole's formulas would be wrong for it."""
-    return camera.model in ("fisheye", "equirect") or camera.distortion is not None
+    return -np.linalg.solve(viewmat[:3, :3], viewmat[:3, 3])
 
 
 def locate(camera: Camera, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The pixel coordinates and depths of `[..., 3]` points in a camera, and which of them it sees."""
-    viewmat, K = np.asarray(camera.viewmat, points.dtype), np.asarray(camera.K, points.dtype)
-    if has_wide_lens(camera):
+    viewmat = np.asarray(camera.viewmat, points.dtype)
+    K = np.asarray(camera.K, points.dtype)
+    if camera.model != "pinhole" or camera.distortion is not None:
         return rays.locate(jax.device_get(camera), points @ viewmat[:3, :3].T + viewmat[:3, 3])
     projected = points @ (K @ viewmat[:3, :3]).T + K @ viewmat[:3, 3]
     depths = projected[..., 2]
@@ -177,9 +197,10 @@ def thinned(items: T, most: int) -> T:
 
 
 def _depth_of_points(dataset: Dataset) -> float | None:
-    points, medians = thinned(np.asarray(dataset.points, np.float64), 20_000), []
+    points = thinned(np.asarray(dataset.points, np.float64), 20_000)
+    medians = []
     for view in thinned(dataset.views, 50):
-        _, depths, seen = locate(view.camera, points)
+        _, depths, seen = locate(without_scale(view.camera), points)
         if seen.any():
             medians.append(np.median(depths[seen]))
     return float(np.median(medians)) if medians else None
@@ -188,6 +209,7 @@ def _depth_of_points(dataset: Dataset) -> float | None:
 def _depth_of_focus(views: Sequence[View], positions: np.ndarray) -> float:
     """The depth of the point nearest to all viewing axes; if they do not converge, the spread of the cameras."""
     axes = np.array([np.asarray(view.camera.viewmat, np.float64)[2, :3] for view in views])
+    axes /= np.linalg.norm(axes, axis=1, keepdims=True)
     across = np.eye(3) - axes[:, :, None] * axes[:, None]
     spread = float(np.linalg.norm(positions, axis=1).max())
     if np.linalg.eigvalsh(across.mean(axis=0))[0] > _MIN_CONVERGENCE:

@@ -13,13 +13,15 @@ from jaxgs._common import checks, extras
 from jaxgs.io import spill
 from jaxgs.io.datasets import Dataset, View
 from jaxgs.scene import Camera, Gaussians
+from jaxgs.scene.gaussians import Primitive
 from jaxgs.scene.rays import unproject
 from jaxgs.train.data.frames import is_stray, locate, position, thinned
 
 _PER_STEP, _PIXELS_EACH = 30, 16  # a Gaussian takes steps to place, and pixels to pin down
 _SHORT_RUN = 2000  # a longer one is meant for more detail, and gets more for each step
 _MAX_SCALE = 0.05  # a stray point's neighbours are far, and it would start as a veil over every photo
-_SWEPT_POINTS, _SWEPT_VIEWS, _NEIGHBOURS = 10_000, 40, 8
+_SWEPT_POINTS, _SWEPT_VIEWS = 10_000, 40  # the most points that are placed from photos, and the most photos used
+_NEIGHBOURS = 8  # the views that are asked for a point's depth
 _DEPTHS = 1 / np.linspace(1 / 0.35, 1 / 4, 64, dtype=np.float32)
 # What a neighbour holds against a point: at most the first if it sees another colour or cannot see the point, since
 # that may be occlusion, and the second if it sees the background there.
@@ -30,18 +32,47 @@ _ISOLATED = 0.05  # a photo with this share of empty pixels shows an object with
 
 
 def default_budget(dataset: Dataset, steps: int) -> int:
-    """30 to 60 Gaussians a step, or one for 16 pixels of all photos if that is less; but at least twice the points."""
+    """The most Gaussians that `jaxgs train` allows, unless it is told a number.
+
+    Args:
+        dataset: The training views, and the points.
+        steps: The length of the run, times its batch.
+
+    Returns:
+        30 to 60 for each step, or one for 16 pixels of all photos if that is less.
+        It is at least 1,000, and at least twice the number of points.
+    """
     placed = int(_PER_STEP * steps * np.clip((steps / _SHORT_RUN) ** 0.25, 1, 2))
     pixels = sum(view.camera.width * view.camera.height for view in dataset.views)
     return max(min(placed, pixels // _PIXELS_EACH), 2 * len(dataset.points), 1000)
 
 
 def initial_gaussians(
-    dataset: Dataset, budget: int, *, sh_degree: int = 3, background: ArrayLike = (0.0, 0.0, 0.0), seed: int = 0
+    dataset: Dataset,
+    budget: int,
+    *,
+    sh_degree: int = 3,
+    background: ArrayLike = (0.0, 0.0, 0.0),
+    seed: int = 0,
+    primitive: Primitive = "gaussian",
 ) -> Gaussians:
-    """Round Gaussians at the data set's points, and on whatever its photos show where there are none."""
-    budget, random = checks.static_int("budget", budget, 1), np.random.default_rng(seed)
-    points, colors, views = dataset.points, dataset.colors, _without_strays(dataset.views)
+    """The scene that `jaxgs train` starts from: Gaussians at the points, and on what the photos show between them.
+
+    Args:
+        dataset: The training views and any points, in the normalized frame.
+        budget: The most Gaussians that the run may have. Of more points, a random sample is taken, with a warning.
+        sh_degree: The degree of the spherical harmonics, from 0 to 4.
+        background: Pixels of exactly this colour count as empty space.
+        seed: Of the random choices.
+        primitive: Surfels start by facing their nearest camera.
+
+    Returns:
+        Round, faint Gaussians. To train with antialiasing, give `init` their `.replace(antialias=True)`.
+    """
+    budget = checks.static_int("budget", budget, 1)
+    random = np.random.default_rng(seed)
+    points, colors = dataset.points, dataset.colors
+    views = _without_strays(dataset.views)
     if not len(points):
         points, colors = _sweep(views, min(_SWEPT_POINTS, max(1, budget // 4)), np.array(background), random)
     elif len(points) > budget:
@@ -56,7 +87,8 @@ def initial_gaussians(
     points = points.astype(np.float32)
     gaussians = Gaussians.from_points(points, colors, sh_degree=sh_degree)
     largest = np.log(_MAX_SCALE * np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1))
-    return gaussians.replace(log_scales=np.minimum(np.asarray(gaussians.log_scales), largest))
+    gaussians = gaussians.replace(log_scales=np.minimum(np.asarray(gaussians.log_scales), largest), primitive=primitive)
+    return as_discs(gaussians, dataset.views) if primitive == "surfel" else gaussians
 
 
 def _without_strays(views: Sequence[View]) -> list[View]:
@@ -103,7 +135,8 @@ def _fill(
     Left bare, those would stay holes or be painted over by floaters. A point goes where many views agree on
     its colour, or else on a backdrop beyond all the cameras, where it hides nothing.
     """
-    sources, known = thinned(views, _SWEPT_VIEWS), thinned(known, _COVERING_POINTS)
+    sources = thinned(views, _SWEPT_VIEWS)
+    known = thinned(known, _COVERING_POINTS)
     backdrop = 2 + 2 * max(np.linalg.norm(position(view.camera)) for view in views)
     points, colors = [], []
     for view in sources:
@@ -133,9 +166,9 @@ def _fill(
 
 def _along(camera: Camera, pixels: np.ndarray, depths: np.ndarray) -> np.ndarray:
     """The `[pixels, depths, 3]` points on the rays of those pixels."""
-    local, _ = unproject(jax.device_get(camera), pixels[:, 0], pixels[:, 1], np.ones(()))
-    directions = np.stack(local, axis=1) @ np.asarray(camera.viewmat)[:3, :3]
-    return (position(camera) + directions[:, None] * depths[:, None]).astype(np.float32)
+    local, _ = unproject(jax.device_get(camera), pixels[:, :1], pixels[:, 1:], depths[None])
+    to_world = np.linalg.inv(np.asarray(camera.viewmat, np.float64)[:3, :3])
+    return (position(camera) + np.stack(local, axis=2) @ to_world.T).astype(np.float32)
 
 
 def _mismatch(
@@ -166,12 +199,14 @@ def _sample(photo: np.ndarray, pixels: np.ndarray, background: np.ndarray) -> np
 def as_discs(gaussians: Gaussians, views: Sequence[View]) -> Gaussians:
     """As surfels, with each one's shortest axis as its third. A round one is turned to face the nearest camera."""
     spatial = extras.require("scipy.spatial")
-    rotation, log_scales = spatial.transform.Rotation, np.asarray(gaussians.log_scales)
+    rotation = spatial.transform.Rotation
+    log_scales = np.asarray(gaussians.log_scales)
     order = (log_scales.argmin(axis=1)[:, None] + np.arange(1, 4)) % 3
     axes = rotation.from_quat(np.roll(gaussians.quats, -1, axis=1)).as_matrix()
     quats = np.roll(rotation.from_matrix(np.take_along_axis(axes, order[:, None], 2)).as_quat(), 1, axis=1)
 
-    eyes, means = np.array([position(view.camera) for view in views]), np.asarray(gaussians.means)
+    eyes = np.array([position(view.camera) for view in views])
+    means = np.asarray(gaussians.means)
     x, y, z = (eyes[spatial.KDTree(eyes).query(means)[1]] - means).T
     # The shortest turn from the z axis to that direction, or to its opposite, which gives the same disc.
     facing = np.stack([np.sqrt(x * x + y * y + z * z) + abs(z), -y, x, np.zeros_like(z)], axis=1)

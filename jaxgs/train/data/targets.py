@@ -23,7 +23,8 @@ class Targets:
     def __init__(self, views: Sequence[View], sources: Sources) -> None:
         self._sources = sources
         self._optional = {name: value for name, value in _ABSENT.items() if any(name in view.targets for view in views)}
-        self._first, self._kinds = views[0].name, self._kinds_of(views[0], self._gather(views[0]))
+        self._first = views[0].name
+        self._kinds = self._kinds_of(views[0], self._gather(views[0]))
 
     def cut(self, view: View, factor: int, rows: slice, columns: slice) -> dict[str, np.ndarray]:
         """For the window of the photo in those `rows` and `columns`, whose sides are divided by `factor`."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,12 +20,12 @@ from jaxgs.train.strategies.slots import Events, Model
 if TYPE_CHECKING:
     from jaxtyping import Float, UInt
 
-_SHRINK = 1.6
+_SHRINK = 1.6  # what the scales of a random split are divided by
 # The halves of a cut, after Deng et al. 2024: how far apart from the centre they lie, in standard deviations of the
 # whole, and their share of its length, its width and its opacity.
 _APART, _LENGTH, _WIDTH, _OPACITY = 0.8, 0.5, 0.85, 0.65
 _RESET_LOGIT = math.log(2 * MIN_OPACITY / (1 - 2 * MIN_OPACITY))
-_RECOVERY = 600  # the fewest steps between resets, by default
+_RECOVERY = 600  # the fewest steps between resets, unless a number is given
 
 
 class ScreenGradients(NamedTuple):
@@ -42,18 +42,31 @@ class ScreenGradients(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Classic(Strategy):
-    """Doubles the Gaussians with the largest screen gradients: a small one is cloned, and a large one split.
+    """Doubles the Gaussians with the largest screen gradients, and prunes faint and huge ones.
 
-    The budget is handed out over all updates, largest gradient first, as in Taming 3DGS (Mallick et al. 2024).
+    The defaults are those of `jaxgs train`. The budget is handed out over all updates, largest gradient first, as in
+    Taming 3DGS (Mallick et al. 2024). For the method of Kerbl et al. 2023, give
+    `absolute=False, long_axis=False, coverage=0, reset_every=None, stop=0.6`.
+
+    Attributes:
+        absolute: Sums the size of each pixel's gradient, so that opposite ones do not cancel.
+        threshold: The mean gradient, per half image, above which a Gaussian may be doubled.
+            By default it is 0.0006, or 0.0002 without `absolute`.
+        split_scale: Without `long_axis`, a Gaussian up to this size is cloned, and a larger one is split at random.
+        prune_scale: A larger Gaussian is pruned. Beyond a distance of 1 from the origin, it grows in proportion.
+        reset_every: The steps between resets of the opacities. 0 is never, and None is a tenth of the run,
+            but at least 600.
+        long_axis: Doubles a Gaussian by cutting it in two across its longest axis (Deng et al. 2024).
+        coverage: Candidates rank by their mean gradient times this power of the number of views that saw them.
     """
 
-    absolute: bool = True  # sum the size of each pixel's gradient, so that opposite ones do not cancel
-    threshold: float | None = None  # of the mean gradient per half image; by default 0.0006, or 0.0002 if signed
-    split_scale: float = 0.003  # a Gaussian up to this size is cloned
-    prune_scale: float = 0.5  # a larger one is pruned; beyond a distance of 1 from the origin, in proportion
-    reset_every: int | None = 0  # steps: 0 for never, and None for a tenth of the run, but at least 600
-    long_axis: bool = True  # cut each one in two across its longest axis, in place of cloning and random splits
-    coverage: float = 0.5  # candidates rank by their mean gradient times this power of the views that saw them
+    absolute: bool = True
+    threshold: float | None = None
+    split_scale: float = 0.003
+    prune_scale: float = 0.5
+    reset_every: int | None = 0
+    long_axis: bool = True
+    coverage: float = 0.5
 
     probes: ClassVar[bool] = True
 
@@ -68,9 +81,9 @@ class Classic(Strategy):
         )
 
     def observe(
-        self, state: ScreenGradients, model: Model, pull: Array, radii: Array, camera: Camera, step: Array, key: Array
+        self, state: Any, model: Model, screen_gradients: Array, radii: Array, camera: Camera, step: Array, key: Array
     ) -> tuple[ScreenGradients, Model]:
-        x, y = (pull[..., 2], pull[..., 3]) if self.absolute else (pull[..., 0], pull[..., 1])
+        x, y = (screen_gradients[..., column] for column in ((2, 3) if self.absolute else (0, 1)))
         lengths = jnp.sqrt((x * camera.width / 2) ** 2 + (y * camera.height / 2) ** 2)
         total, views = (jnp.atleast_2d(each).sum(axis=0, dtype=jnp.float32) for each in (lengths, radii[..., 0] > 0))
         return ScreenGradients(state.total + total, state.views + views, state.seeds), model
@@ -84,12 +97,7 @@ class Classic(Strategy):
     ) -> tuple[ScreenGradients, Model, Events]:
         size = len(model.alive)
         kept, scores, births = self._plan(state, model, step)
-        births = jnp.minimum(births, size - kept.sum())
-
-        # The nth free slot takes a copy of the Gaussian with the nth highest score.
-        turn = jnp.cumsum(~kept) - 1
-        born = ~kept & (turn < births)
-        source = jnp.where(born, jnp.argsort(-scores)[turn], jnp.arange(size))
+        source, born = slots.fill_free(kept, scores, births)
         parent = jnp.zeros(size, bool).at[jnp.where(born, source, size)].set(True, mode="drop")
         gaussians, inherited = sharding.take((model.gaussians, state.seeds), source)
         halves = (born | parent) & (self.long_axis | (gaussians.scales.max(axis=1) > self.split_scale))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,10 +24,16 @@ _SIGMAS = tuple((node + 0.5) / 6 for node in range(36))  # the midpoint rule, ou
 
 @dataclasses.dataclass(frozen=True)
 class MCMC(Strategy):
-    """Moves faint Gaussians onto opaque ones, grows to the budget at an even rate, and shakes what is nearly dead."""
+    """Moves faint Gaussians onto opaque ones, grows to the budget at an even rate, and shakes what is nearly dead.
+
+    Attributes:
+        noise: The strength of the shaking. It is the paper's 5·10⁵ times its rate for the means.
+        opacity_weight: Of the penalty on the mean opacity.
+        scale_weight: Of the penalty on the mean scale.
+    """
 
     stop: float = 0.75
-    noise: float = 80.0  # the paper's 5·10⁵ times its rate for the means
+    noise: float = 80.0
     opacity_weight: float = 0.01
     scale_weight: float = 0.01
 
@@ -36,7 +43,7 @@ class MCMC(Strategy):
         return jnp.sum(jnp.where(alive, cost, 0)) / jnp.maximum(alive.sum(), 1).astype(cost.dtype)
 
     def observe(
-        self, state: tuple[()], model: Model, pull: Array, radii: Array, camera: Camera, step: Array, key: Array
+        self, state: Any, model: Model, screen_gradients: Array, radii: Array, camera: Camera, step: Array, key: Array
     ) -> tuple[tuple[()], Model]:
         """Adds noise to the means. It is Σ ε = R S S ε′, where ε′ = Rᵀ ε is as normal as ε."""
         gaussians = model.gaussians
@@ -52,7 +59,8 @@ class MCMC(Strategy):
     def wanted(self, state: tuple[()], model: Model, step: Array | int) -> Array:
         # The budget is reached with a quarter of the updates left, which then only relocate.
         spare = int(self.stop * self.steps) // self.interval // 4
-        rounds, count = jnp.maximum(self.rounds_left(step) - spare, 1), model.alive.sum()
+        rounds = jnp.maximum(self.rounds_left(step) - spare, 1)
+        count = model.alive.sum()
         ratio = (self.budget / jnp.maximum(count, 1).astype(float)) ** (1 / rounds.astype(float))
         grown = jnp.ceil(count.astype(float) * ratio).astype(count.dtype)
         return jnp.maximum(count, jnp.minimum(jnp.minimum(grown, 2 * count), self.budget))
@@ -63,23 +71,23 @@ class MCMC(Strategy):
         added = ~model.alive & (jnp.cumsum(~model.alive) <= self.wanted(state, model, step) - model.alive.sum())
         moved = ((model.alive & ~healthy) | added) & healthy.any()
 
-        drawn = _draw(key, jnp.where(healthy, model.gaussians.opacities, 0))
+        drawn = _sample_by_weight(key, jnp.where(healthy, model.gaussians.opacities, 0))
         source = jnp.where(moved, drawn, jnp.arange(size, dtype=drawn.dtype))
         copies = jnp.zeros(size, jnp.int32).at[source].add(1)[source]
-        gaussians = shared(sharding.take(model.gaussians, source), copies)
+        gaussians = as_copies(sharding.take(model.gaussians, source), copies)
         optimizer = slots.map_moments(lambda moments: slots.cleared(moments, copies > 1), model.optimizer)
         events = Events(relocated=jnp.sum(moved & model.alive), added=jnp.sum(moved & added))
         return state, Model(gaussians, model.alive | moved, optimizer, model.inherited(source, copies > 1)), events
 
 
-def _draw(key: Array, weights: Array) -> Array:
+def _sample_by_weight(key: Array, weights: Array) -> Array:
     """An index for each slot, drawn by weight. The sums are integers, as float sums could pick a weight of 0."""
     levels = min(2**16, (2**31 - 1) // len(weights))
     totals = jnp.cumsum(jnp.ceil(weights * levels).astype(jnp.int32), dtype=jnp.int32)
     return jnp.searchsorted(totals, jax.random.randint(key, weights.shape, 0, totals[-1], jnp.int32), side="right")
 
 
-def shared(gaussians: Gaussians, copies: Array) -> Gaussians:
+def as_copies(gaussians: Gaussians, copies: Array) -> Gaussians:
     """Fades and shrinks each Gaussian so that `copies` of it look like the original.
 
     They keep its opacity at the centre, and its integral along a line through the centre. The paper

@@ -69,6 +69,20 @@ class Model(NamedTuple):
             padded(self.extras, slots),
         )
 
+    def cloned(self, scores: Float[Array, "n"], count: Array | int) -> tuple[Model, Bool[Array, "n"]]:
+        """Copies the living Gaussians with the highest scores into free slots, each at most once.
+
+        Args:
+            scores: A number for each slot.
+            count: How many to copy. Fewer are copied if there are not as many free slots, or as many living Gaussians.
+
+        Returns:
+            The new model, and which slots hold the copies. A copy has its parent's `extras`, and no moments.
+        """
+        source, born = fill_free(self.alive, scores, count)
+        optimizer = map_moments(lambda moments: cleared(moments, born), self.optimizer)
+        return Model(take(self.gaussians, source), self.alive | born, optimizer, self.inherited(source, born)), born
+
     def inherited(self, source: Array, fresh: Bool[Array, "n"]) -> dict[str, Learned]:
         """The `extras` after each slot has taken the Gaussian of slot `source`, with no moments in the `fresh` ones."""
         extras = take(self.extras, source) if self.extras else {}
@@ -80,7 +94,7 @@ class Model(NamedTuple):
 
 
 class Events(NamedTuple):
-    """How many Gaussians each thing happened to."""
+    """How many Gaussians each thing happened to. A run adds them up in `State.events` and in `metrics.json`."""
 
     cloned: Array | int = 0
     split: Array | int = 0
@@ -95,6 +109,14 @@ def slots_for(count: int, budget: int) -> int:
     slots = -(-int(_JUMP * max(count, 1)) // _ROUND) * _ROUND
     slots = slots if jax.default_backend() == "cpu" else max(slots, _FEWEST_ON_ACCELERATOR)
     return budget if 1.5 * slots > budget else slots
+
+
+def fill_free(alive: Array, scores: Array, count: Array | int) -> tuple[Array, Array]:
+    """For each slot, the one that it copies, and whether that is another: the nth free slot copies the nth best."""
+    ranking = jnp.argsort(jnp.where(alive, -jnp.nan_to_num(scores.astype(jnp.float32)), jnp.inf))
+    turn = jnp.cumsum(~alive) - 1
+    born = ~alive & (turn < count) & (turn < alive.sum())
+    return jnp.where(born, ranking[turn], jnp.arange(len(alive))), born
 
 
 def map_moments(change: Callable[[Gaussians], Gaussians], state: Any) -> Any:

@@ -23,15 +23,18 @@ Kind = Literal["metric", "relative", "inverse"]
 _SOLID = 0.5  # under this alpha a pixel has no depth to speak of
 _POINTS_A_VIEW, _POINTS_TRIED = 2048, 200_000
 _CELLS, _BEHIND = 24, 1.1  # a point is hidden if one in its cell, of that many along a side, is nearer by this factor
-_OUTLIER = 0.1  # from this relative error on, a point pulls less and less
+_OUTLIER = 0.1  # from this relative error on, a point's gradient shrinks
 
 
 @dataclasses.dataclass(frozen=True)
 class Depth(Term):
     """Compares with each view's target `"depth"`, in which NaN is unknown.
 
-    A `"metric"` map has camera z, and the loss is the mean relative error. A `"relative"` one has it up to a scale
-    and a shift, and an `"inverse"` one its inverse, as monocular networks give. For those the loss is 1 − correlation.
+    Attributes:
+        kind: A `"metric"` map has the camera's z, and the loss is the mean relative error. A `"relative"` one has it
+            up to a scale and a shift, and an `"inverse"` one has its inverse, as monocular networks give.
+            For those two the loss is 1 − correlation.
+        weight: What the loss is multiplied by.
     """
 
     kind: Kind = "metric"
@@ -55,12 +58,18 @@ class Depth(Term):
 
 
 class PointDepth(Term):
-    """Holds the depth to those of `[P,3]` points in the normalized frame, where they seem to be in front."""
+    """Holds the rendered depth to that of known points, in the views where they seem to be in front.
+
+    Args:
+        points: `[P,3]`, in the normalized frame.
+        weight: What the loss is multiplied by.
+    """
 
     def __init__(self, points: np.ndarray, weight: float = 0.1) -> None:
         if not len(points):
             raise ValueError("the data set has no points to take depths from")
-        self.weight, self._points = weight, thinned(np.asarray(points, np.float32), _POINTS_TRIED)
+        self.weight = weight
+        self._points = thinned(np.asarray(points, np.float32), _POINTS_TRIED)
         self._seen: dict[bytes, np.ndarray] = {}
 
     def targets(self, view: View) -> Mapping[str, np.ndarray]:
@@ -79,7 +88,8 @@ class PointDepth(Term):
         known = jnp.isfinite(points[:, 0])
         pixels, z, seen = rays.locate(camera, jnp.where(known[:, None], local, 1))
         known &= seen
-        z, (x, y) = jnp.where(known, z, 1), jnp.floor(pixels).astype(jnp.int32).T
+        z = jnp.where(known, z, 1)
+        x, y = jnp.floor(pixels).astype(jnp.int32).T
         solid = (rendering.alpha > _SOLID) & batch.targets.get("mask", True)
         known &= solid.at[y, x].get(mode="fill", fill_value=False, wrap_negative_indices=False)
         errors = abs(rendering.depth.at[y, x].get(mode="clip") - z) / z

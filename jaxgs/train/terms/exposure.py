@@ -42,11 +42,16 @@ class BilateralGrid(Term):
 
     After Wang et al. 2024, with a gain for each channel in place of their matrix. Use it before a `Gain`, which
     takes the overall exposure. The mean of the logarithms over the photos is kept at zero.
+
+    Attributes:
+        cells: The grid's size along each side of a photo.
+        levels: Its size along brightness.
+        smoothness: The weight of the squared differences between neighbouring cells.
     """
 
-    cells: int = 8  # along each side of a photo
-    levels: int = 4  # of brightness
-    smoothness: float = 5.0  # the weight of the squared differences between neighbouring cells
+    cells: int = 8
+    levels: int = 4
+    smoothness: float = 5.0
     rate: float = 0.01
 
     def __post_init__(self) -> None:

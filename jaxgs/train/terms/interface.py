@@ -16,11 +16,17 @@ from jaxgs.train.data.batches import Batch
 
 
 class Parameters(NamedTuple):
-    """What a term learns. Each part is None, an array of floats or a pytree of those."""
+    """What a term learns. Each part is None, an array of floats or a pytree of those.
+
+    Attributes:
+        shared: What all views and Gaussians have in common, such as a network's weights.
+        per_view: A row for each training view, which learns only when that view is seen.
+        per_gaussian: A row for each Gaussian. One that is cloned, split or moved takes its parent's.
+    """
 
     shared: Any = None
-    per_view: Any = None  # a row for each training view
-    per_gaussian: Any = None  # a row for each Gaussian; one that is cloned, split or moved takes its parent's
+    per_view: Any = None
+    per_gaussian: Any = None
 
 
 class Term:
@@ -28,11 +34,17 @@ class Term:
 
     It holds settings only, which must not change once training has begun. All methods but `targets` run under `jit`,
     in the normalized frame. Those that take a `batch` see one view, and only that view's row of `per_view`.
+    `scene` and `image` also apply to held-out views, so they count in scores and saved renders.
+
+    Attributes:
+        rate: Adam's learning rate at the start. It falls along a cosine to a tenth.
+        start: The share of the run after which `loss` counts.
+        geometry: Whether `loss` needs the rendering's normals, median depth or depth variance.
     """
 
-    rate: float = 0.01  # Adam's, at the start; it falls along a cosine to a tenth
-    start: float = 0.0  # the share of the run after which `loss` counts
-    geometry: bool = False  # whether `loss` needs the rendering's normals, median depth or depth variance
+    rate: float = 0.01
+    start: float = 0.0
+    geometry: bool = False
 
     @property
     def name(self) -> str:
@@ -40,7 +52,7 @@ class Term:
         return type(self).__name__.lower()
 
     def init(self, gaussians: Gaussians, views: int) -> Parameters:
-        """The parameters at the start."""
+        """The parameters at the start, for the first `gaussians` and that number of training `views`."""
         return Parameters()
 
     def targets(self, view: View) -> Mapping[str, ArrayLike]:

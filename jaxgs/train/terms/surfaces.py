@@ -13,8 +13,8 @@ from jaxgs.train.data.batches import Batch
 from jaxgs.train.terms.interface import Parameters, Term
 
 _FAINT = 0.05  # under this alpha, a pixel's depth says little of any surface
-# Depths that differ by more than this share are separate surfaces, and pull less and less. At full strength they
-# would make a faint floater opaque.
+# Depths that differ by more than this share are separate surfaces, and their gradient shrinks. At full strength
+# it would make a faint floater opaque.
 _ONE_SURFACE = 0.03
 
 
