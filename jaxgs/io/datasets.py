@@ -34,9 +34,10 @@ from jaxgs.scene import Camera
 
 DEFAULT_TEST_EVERY = 8
 MAX_COORDINATE = 1e15  # scanners mark an invalid point by the largest float, whose distances would overflow
-_MAX_THREADS, _PIXELS_AT_ONCE = 8, 200_000_000  # each thread holds a photo at full size
+_MAX_THREADS = 8
+_PIXELS_AT_ONCE = 200_000_000  # over all threads, each of which holds a photo at full size
 _BYTES = {"mask": 1, "depth": 4}  # of a pixel
-_MASK_PLACES = "in a folder `masks` beside the photos' folder, or in each frame's mask_path"
+_MASK_PLACES = "in a folder named masks beside the photos' folder, or in each frame's mask_path"
 
 
 class _ViewFields(NamedTuple):
@@ -71,21 +72,35 @@ class View(_ViewFields):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
-    """Views in name order, and the points that came with them, which may be none. Coordinates are float64."""
+    """Posed photos, and the points that came with them, in the capture's own coordinates.
+
+    Attributes:
+        views: The photos with their cameras. `load_dataset` gives them in name order.
+        points: float64 `[P,3]` points on the scene's surfaces, from which training starts. There may be none.
+        colors: The points' colours as uint8 `[P,3]`, or None.
+        test_names: The names of the views that the capture itself holds out.
+        files: The photos that were read.
+    """
 
     views: tuple[View, ...]
     points: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 3)))
-    colors: np.ndarray | None = None  # uint8 [P,3]
-    test_names: frozenset[str] = frozenset()  # the views that the data itself sets aside
-    files: tuple[Path, ...] = ()  # the photos that were read
+    colors: np.ndarray | None = None
+    test_names: frozenset[str] = frozenset()
+    files: tuple[Path, ...] = ()
 
     def replace(self, **fields: Any) -> Dataset:
+        """Returns a copy in which the given fields have new values, as in `dataset.replace(colors=None)`."""
         return dataclasses.replace(self, **fields)
 
     def split(self, test_every: int | None = None) -> tuple[Dataset, Dataset]:
-        """The views to train on, and those held out: numbers 0, `test_every`, 2 · `test_every`, and so on.
+        """Splits the views into those to train on and those to score on.
 
-        0 holds out none. The default is the data's own split if it has one, and otherwise 8.
+        Args:
+            test_every: Holds out the views 0, `test_every`, 2 · `test_every`, and so on. 0 holds out none. The default
+                is the capture's own split if it has one, and otherwise 8.
+
+        Returns:
+            The training views and the held-out views, each as a `Dataset` with all the points.
         """
         if test_every is None and self.test_names:
             held = [view.name in self.test_names for view in self.views]
@@ -100,7 +115,14 @@ class Dataset:
 
 
 def has_poses(path: str | os.PathLike[str]) -> bool:
-    """False for a folder that holds neither a COLMAP model nor a `transforms.json`, and so needs `reconstruct`."""
+    """Tells whether a capture is ready for `load_dataset`, or needs `reconstruct` first.
+
+    Args:
+        path: The capture. A zip archive or a video is unpacked beside itself.
+
+    Returns:
+        False for a folder that holds neither a COLMAP model nor a `transforms.json`, and otherwise True.
+    """
     path = packed.unpacked(Path(path))
     return not path.is_dir() or bool(colmap.find_models(path) or transforms_json.find_files(path))
 
@@ -117,19 +139,27 @@ def load_dataset(
     remove_background: bool = False,
     depth_unit: float | None = None,
 ) -> Dataset:
-    """Reads a COLMAP project, a folder with a `transforms.json`, or such a file, in the data's own coordinates.
+    """Reads posed photos, just as `jaxgs train` does.
 
-    A zip archive is first unpacked beside itself. Photos are undistorted, and their sides divided by `downscale`, or by
-    more to fit `max_size`. So are their `masks` and, if asked for, `depth` maps, which become each view's `targets`.
-    Panoramas stay whole, and without `undistort` so do photos of a fisheye that no pinhole can stand in for.
+    Photos are undistorted to a pinhole camera, except for panoramas and wide fisheyes. What is skipped or ignored, such
+    as a bad record or a frame without its photo, is counted in one `FormatWarning` for each kind.
 
-    A mask's black pixels are ignored, or with `invert_masks` its white ones. With `remove_background` they are empty
-    space instead, and become transparent in the photo. `depth_unit` is the depth that a 1 in a depth map stands for,
-    whatever the data says.
+    Args:
+        path: A COLMAP project, a `transforms.json` or its folder. A zip archive is first unpacked beside itself.
+        downscale: Divides the sides of each photo.
+        max_size: The most pixels on a photo's longer side. Larger photos are shrunk to fit.
+        masks: Whether to read masks, into `targets["mask"]`. Their black pixels are ignored in training.
+        depth: Whether to read depth maps, into `targets["depth"]`.
+        undistort: Also undistorts wide fisheyes, which cuts off their edges.
+        invert_masks: Swaps black and white in the masks.
+        remove_background: Makes masked pixels transparent, so that they train as empty space.
+        depth_unit: The depth that a 1 in a depth map stands for, whatever the capture says.
 
-    Bad records, frames whose photo is missing, and whatever else the data set holds and training does not use are
-    counted, in one `FormatWarning` for each kind.
-    Any other fault raises a `ValueError` that names the file.
+    Returns:
+        The views and the points, in the capture's own coordinates.
+
+    Raises:
+        ValueError: The capture cannot be read. The message names the file and the cause.
     """
     return read(
         path, Reading(downscale, max_size, masks, depth, undistort, invert_masks, remove_background, depth_unit)
@@ -153,9 +183,9 @@ def read(path: str | os.PathLike[str], reading: Reading) -> Dataset:
         notes.append(f"skipped {np.sum(~finite)} points that are not finite, or lie beyond {MAX_COORDINATE:g}")
 
     shots = sorted(capture.shots, key=lambda shot: shot.name)
-    shots = [shot._replace(whole=wide.stays_whole(shot.lens, reading.undistort)) for shot in shots]
+    shots = [shot._replace(keeps_lens=wide.keeps_lens(shot.lens, reading.undistort)) for shot in shots]
     if reading.invert_masks and not any("mask" in dict(shot.maps) for shot in shots):
-        raise ValueError(f"{path}: --invert-masks needs masks, {_MASK_PLACES}")
+        raise ValueError(f"{path}: `invert_masks` needs masks, {_MASK_PLACES}")
     notes += photos.lens_notes(shots)
     if reading.masks and not reading.first_rules:
         shots, circle_notes = image_circles.find(shots)
@@ -163,7 +193,7 @@ def read(path: str | os.PathLike[str], reading: Reading) -> Dataset:
     views = _decode(shots, reading)
     notes += _left_out_notes(path, shots, views, reading)
     kept = [(shot, view) for shot, view in zip(shots, views, strict=True) if view]
-    notes += _blind_notes(kept)
+    notes += _rayless_notes(kept)
     for note in notes:
         warnings.warn(f"{path}: {note}", FormatWarning, stacklevel=3)
     colors = None if capture.colors is None else capture.colors[finite]
@@ -177,7 +207,7 @@ def _check(reading: Reading) -> None:
     if reading.max_size is not None:
         checks.static_int("max_size", reading.max_size, 1)
     if not reading.masks and (reading.invert_masks or reading.remove_background):
-        raise ValueError("invert_masks and remove_background need the masks, so they cannot go with ignoring those")
+        raise ValueError("`invert_masks` and `remove_background` need the masks, so those must be read")
     if reading.depth_unit is not None:
         if not 0 < checks.static_float("depth_unit", reading.depth_unit) < 1e30:
             raise ValueError(f"depth_unit must be a positive number, got {reading.depth_unit}")
@@ -194,7 +224,7 @@ def _left_out_notes(path: Any, shots: list[Shot], views: list[View | None], read
     if len(left_out) == len(shots):
         if hidden:
             raise ValueError(f"{path}: every photo's mask is all {color}, and {color} is what is ignored")
-        raise ValueError(f"{path}: --remove-background needs transparent photos, or masks {_MASK_PLACES}")
+        raise ValueError(f"{path}: `remove_background` needs transparent photos, or masks {_MASK_PLACES}")
     notes = [f"skipped {len(hidden)} photos whose mask is all {color}, such as {name}" for name in hidden[:1]]
     return notes + [
         f"skipped {len(unmasked)} photos that have no mask to remove their background by, such as {name}"
@@ -202,12 +232,13 @@ def _left_out_notes(path: Any, shots: list[Shot], views: list[View | None], read
     ]
 
 
-def _blind_notes(kept: list[tuple[Shot, View]]) -> list[str]:
+def _rayless_notes(kept: list[tuple[Shot, View]]) -> list[str]:
     """Tells of the photo with the largest share of pixels that have no ray."""
     blind = [
         (1 - drawn.mean(), shot.name)
         for shot, view in kept
-        if shot.whole and (drawn := wide.drawn_pixels(shot.lens, view.camera.width, view.camera.height)) is not None
+        if shot.keeps_lens
+        and (drawn := wide.pixels_with_rays(shot.lens, view.camera.width, view.camera.height)) is not None
     ]
     return [
         f"gave masks to photos that see over 90 degrees from a fisheye's axis, or past its fold: {share:.0%} of {name}"
@@ -280,7 +311,7 @@ def _view(shot: Shot, upright: bool, readers: Mapping[str, maps.Reader], reading
     height, width = photo.shape[:2]
     arrays: list[Any] = [shot.viewmat, K]
     camera = Camera(arrays[0], arrays[1], width, height)
-    if shot.whole:
+    if shot.keeps_lens:
         camera = wide.with_lens(camera, shot.lens)
 
     targets = {kind: maps.resampled(kind, each, shot, (width, height)) for kind, each in found.items()}
@@ -293,7 +324,7 @@ def _view(shot: Shot, upright: bool, readers: Mapping[str, maps.Reader], reading
 
 def _seen_pixels(shot: Shot, width: int, height: int) -> np.ndarray | None:
     """Those that have a ray and lie in the lens's image circle, or None if all do."""
-    drawn = wide.drawn_pixels(shot.lens, width, height) if shot.whole else None
+    drawn = wide.pixels_with_rays(shot.lens, width, height) if shot.keeps_lens else None
     if shot.image_circle is None:
         return drawn
     circle = maps.resampled("mask", image_circles.mask(shot), shot, (width, height))

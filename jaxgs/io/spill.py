@@ -29,9 +29,10 @@ class Spill:
         if (free := shutil.disk_usage(folder).free) < expected_bytes:
             raise OSError(
                 f"{folder}: the decoded photos need {expected_bytes / 1e9:.1f} GB here, "
-                f"and {free / 1e9:.1f} GB are free: set TMPDIR to a larger disk, or give --max-size"
+                f"and {free / 1e9:.1f} GB are free: set TMPDIR to a larger disk, or give `max_size`"
             )
-        self._file, self._lock = tempfile.TemporaryFile(dir=folder), threading.Lock()  # noqa: SIM115
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._lock = threading.Lock()
         self._name = f"{folder} (a temporary file of decoded photos)"
         self._places: list[tuple[tuple[int, ...], np.dtype, int]] = []
 

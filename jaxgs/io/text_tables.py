@@ -58,6 +58,7 @@ class TextTable:
         first = _cells(top[self._start], self._delimiter) if self._start < len(top) else []
         self.width = len(_without_empty_end(first))
         self._most_cells = len(first)  # spreadsheets add empty cells to the end of each row
+        self._has_count = any(line.strip().isdecimal() for line in top[: self._start])
         self.names: list[str] | None = None
         self._header = ""
         self._find_header(top[: self._start])
@@ -96,9 +97,9 @@ class TextTable:
             yield number, line.removesuffix("\n")
 
     def _rows(self) -> Iterator[tuple[int, str]]:
-        """The lines that are rows. Files that were joined repeat their header."""
+        """The lines that are rows. Joined files, and the scans of a .pts file, repeat the header or the count."""
         for number, line in itertools.islice(self._lines(), self._start, None):
-            if _has_content(line) and line != self._header:
+            if _has_content(line) and line != self._header and not (self._has_count and line.strip().isdecimal()):
                 yield number, line
 
     def _cells_of(self, columns: Sequence[int]) -> Iterator[tuple[int, str]]:

@@ -145,7 +145,9 @@ def test_what_a_frame_names_is_counted_once(tmp_path):
     skipped, terms, depths = load_with_notes(tmp_path)[1][:3]
     assert skipped.startswith("skipped 1 of 2 frames") and skipped.endswith("frame 1 has no file_path")
     assert terms == "ignored the lens terms p1, rolling_shutter of 1 frames"
-    assert depths.startswith("ignored the 1 depth maps that depth_file_path names in transforms.json. --depth")
+    assert depths.startswith(
+        "ignored the 1 depth maps that depth_file_path names in transforms.json. The option `depth`"
+    )
 
 
 @pytest.mark.parametrize("kind", ["colmap", "json"])

@@ -39,6 +39,9 @@ TABLES = {
     "spaces and tabs": rows("{x} {y} {z}\t{r} {g} {b}\t"),
     "commas and tabs": PLAIN.replace(",", ",\t"),
     "a label with another delimiter": "x,y,z,r,g,b,note\n" + PLAIN.replace("\n", ",a\n").replace("a", "a;b", 1),
+    "ParaView": '"R","G","B","Points:0","Points:1","Points:2"\n' + rows("{r},{g},{b},{x},{y},{z}"),
+    "units after the names": "x_m,y_m,z_m,r,g,b\n" + PLAIN,
+    "several scans in a .pts": rows("1\n{x} {y} {z} -100 {r} {g} {b}"),
     "joined files": "".join(f"x, y, z, r, g, b\r\n{line}\r\n" for line in PLAIN.replace(",", ", ").splitlines()),
 }
 

@@ -103,3 +103,11 @@ def test_bad_depth_params_are_named(tmp_path, text, message):
     save(tmp_path / "depths/a.png", np.uint16(1000 * Z))
     with pytest.raises(ValueError, match=f"depth_params.json: .*{message}"):
         load_dataset(tmp_path, depth=True)
+
+
+def test_a_depth_map_may_be_a_pfm(tmp_path):
+    write_project(tmp_path, ["a.png"])
+    depths = np.arange(1, 24 * 32 + 1, dtype="<f4").reshape(24, 32)
+    (tmp_path / "depths").mkdir()
+    (tmp_path / "depths/a.pfm").write_bytes(b"Pf\n32 24\n-1.0\n" + depths[::-1].tobytes())  # its rows run upwards
+    np.testing.assert_array_equal(load_dataset(tmp_path, depth=True).views[0].targets["depth"], depths)

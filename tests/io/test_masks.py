@@ -36,7 +36,8 @@ def tagged(orientation):
     "name",
     [
         *(f"masks/{name}" for name in ("a.mask.png", "a_mask.png", "A-Mask.PNG", "a.jpg.mask.png", "mask_a.png")),
-        "masks/a.jpg.tif",
+        *("masks/a.jpg.tif", "masks/a_seg.png", "masks/a.gif", "masks_2/a.png", "object_masks/a.png"),
+        "images/masks/a.png",
         "images/a.jpg.mask.png",
         "images/a_mask.png",
     ],
@@ -47,7 +48,17 @@ def test_a_mask_is_found_under_another_tools_name(tmp_path, name):
     dataset, notes = load_with_notes(tmp_path)
     np.testing.assert_array_equal(dataset.views[0].mask, OBJECT)
     assert notes == ["1 of 2 photos have no mask file, such as a1.jpg"]
-    assert [path.name for path in map_names.without_maps(sorted(tmp_path.glob("images/*")))] == ["a.jpg", "a1.jpg"]
+    assert [path.name for path in map_names.without_maps(sorted(tmp_path.glob("images/**/*.*")))] == ["a.jpg", "a1.jpg"]
+
+
+@pytest.mark.parametrize(("name", "first"), [("{:03}.png", 0), ("mask_{}.npy", 0), ("{:03}.png", 1)])
+def test_masks_are_paired_by_number_only_if_all_numbers_agree(tmp_path, name, first):
+    write_project(tmp_path, [f"frame_{number:05}.jpg" for number in range(3)])
+    (tmp_path / "masks").mkdir()
+    for number in range(3):
+        (np.save if name.endswith("npy") else save)(tmp_path / "masks" / name.format(first + number), number < COLUMNS)
+    found = [view.mask for view in load_with_notes(tmp_path)[0].views]
+    np.testing.assert_equal(found, [None] * 3 if first else [number < COLUMNS for number in range(3)])
 
 
 def test_a_photo_with_mask_in_its_name_keeps_its_own_files(tmp_path):
@@ -96,8 +107,8 @@ def test_a_mask_is_turned_by_a_tag_that_its_photo_has_lost(tmp_path):
     np.testing.assert_array_equal(load_dataset(tmp_path).views[0].mask, OBJECT)
 
 
-def through_jpeg(pixels):
-    Image.fromarray(pixels).save(stream := io.BytesIO(), "JPEG", quality=60)
+def through_jpeg(pixels, quality=60, **options):
+    Image.fromarray(pixels).save(stream := io.BytesIO(), "JPEG", quality=quality, **options)
     return np.asarray(Image.open(stream))
 
 
@@ -119,10 +130,14 @@ FEATHERED = np.asarray(Image.fromarray(WHITE).filter(ImageFilter.GaussianBlur(1)
         ("a.png", np.uint8(16 + 219 * OBJECT), {}),
         ("a.png", np.uint8(OBJECT * np.select([COLUMNS < 9, COLUMNS < 14], [1, 2], 200)), {}),
         ("a.png", OBJECT[..., None] * (noise(0) | 1), {}),
+        ("a.avif", WHITE, {"quality": 20}),
+        ("a.png", through_jpeg(np.uint8(OBJECT[..., None] * [255, 0, 0]), quality=80, subsampling=0), {}),
+        ("a.tif", np.float32(0.01 + 0.98 * OBJECT), {}),
     ],
     ids=[
         *("WebP", "AVIF", "JPEG in TIFF", "dim JPEG", "once a JPEG", "once a colour JPEG"),
         *("feathered", "16 bits", "floats", "video levels", "labels", "a photo on black"),
+        *("coarse AVIF", "once a red JPEG", "probabilities"),
     ],
 )
 def test_a_masks_outline_survives_how_it_was_saved(tmp_path, name, pixels, options):
@@ -158,7 +173,7 @@ def test_a_photo_whose_background_cannot_be_removed_is_skipped(tmp_path):
 @pytest.mark.parametrize("option", ["remove_background", "invert_masks"])
 def test_an_option_for_masks_is_refused_without_any(tmp_path, option):
     write_project(tmp_path)
-    with pytest.raises(ValueError, match=f"--{option.replace('_', '-')} needs .*in a folder `masks`"):
+    with pytest.raises(ValueError, match=f"`{option}` needs .*in a folder named masks"):
         load_dataset(tmp_path, **{option: True})
     with pytest.raises(ValueError, match="need the masks"):
         load_dataset(tmp_path, masks=False, **{option: True})

@@ -43,6 +43,8 @@ def test_names_are_read_whether_or_not_the_zip_flags_them_as_utf8(tmp_path, enco
         ("README.txt preview.jpg a/images/0.jpg", "a"),
         ("LICENSE docs/manual.pdf a/README a/b/0.jpg", "a/b"),
         ("docs/figure.png a/transforms.json a/rgb/0.png", "a"),
+        ("1.jpg 2.jpg 3.jpg images/figure.png a/transforms.json a/rgb/0.png", "a"),
+        ("docs/figure.png a/0.jpg a/1.jpg a/2.jpg", "a"),
         ("transforms.json rgb/0.png", "."),
         ("cameras.txt images.txt rgb/0.png", "."),
         ("0.jpg 1.jpg 2.jpg masks/0.png", "."),

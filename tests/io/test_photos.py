@@ -1,5 +1,7 @@
 """From a photo's file and lens to a pinhole's pixels."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -55,7 +57,13 @@ def test_the_limit_on_pixels_is_ours_and_not_pillows(tmp_path, monkeypatch):
     write_project(tmp_path)
     assert decoding.MAX_PIXELS > 16320 * 12240
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
-    assert len(load_dataset(tmp_path).views) == 3 and Image.MAX_IMAGE_PIXELS == 100
+    assert len(load_dataset(tmp_path).views) == 3
+    save(tmp_path / "a.jpg", noise(0))
+    assert decoding.pixels(tmp_path / "a.jpg").size == (32, 24)
+    assert decoding.pixels(Path(__file__).parent / "heic/alpha.heic").size == (95, 63)
+    save(tmp_path / "a.tif", noise(0))
+    with pytest.raises(ValueError, match=r"a\.tif: the photo is too large for its format: save it as JPEG or PNG"):
+        decoding.pixels(tmp_path / "a.tif")
     monkeypatch.setattr(decoding, "MAX_PIXELS", 700)
     with pytest.raises(ValueError, match=r"a.png: .* 32 by 24, over the limit of 700 pixels"):
         load_dataset(tmp_path)
@@ -88,7 +96,7 @@ def test_a_wider_fisheye_keeps_a_wider_view():
         undistortion.pinhole(Lens("OPENCV_FISHEYE", 400, 300, (f, f, 200, 150, 0, 0, 0, 0))) for f in (183, 153, 120)
     ]
     halves = [view.lens.width / 2 / view.lens.params[0] for view in views]
-    assert halves == sorted(halves) and min(view.share for view in views) > 0.5
+    assert halves == sorted(halves) and min(view.coverage for view in views) > 0.5
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from scipy.spatial import procrustes
 from scipy.spatial.transform import Rotation
 
 from jaxgs.io import reconstruct
-from jaxgs.io.captures import colmap_inputs, colmap_library, reconstruction, wide
+from jaxgs.io.captures import colmap_inputs, colmap_library, decoding, reconstruction, wide
 from jaxgs.train.data.frames import position
 from tests.io.captures import load_with_notes, noise, save
 
@@ -107,6 +107,13 @@ def test_photos_that_colmap_cannot_decode_are_posed_under_their_own_names(tmp_pa
         np.linalg.norm(at[1:] - at[0], axis=1) for at in (np.array([position(v.camera) for v in views]), EYES)
     )
     np.testing.assert_allclose(found / found[-1], true / true[-1], atol=0.05)
+
+
+def test_a_panorama_with_a_bare_seam_is_known_by_its_tag(tmp_path):
+    Image.new("RGB", (64, 32)).save(
+        tmp_path / "a.jpg", xmp=b'<rdf:Description GPano:ProjectionType="equirectangular"/>'
+    )
+    assert wide.looks_like_panorama(decoding.pixels(tmp_path / "a.jpg", color_profiles=False))
 
 
 def test_a_panorama_is_told_from_a_photo_of_its_shape():

@@ -2,14 +2,16 @@
 
 import colorsys
 import itertools
+import shutil
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
 import pytest
 from PIL import Image
 
-from jaxgs.io import FormatWarning
+from jaxgs.io import FormatWarning, reconstruct
 from jaxgs.io.captures import packed
 from tests.io.captures import noise
 
@@ -145,11 +147,13 @@ def test_a_video_that_is_cut_short_gives_what_it_has_with_a_note(tmp_path, name,
     path.write_bytes(path.read_bytes()[: start + int(into_frame * size)])
     with pytest.warns(FormatWarning, match=rf"{name}: it is cut short, and ends after 1\.\d of its 2\.\d seconds"):
         frames = frames_of(path)
+    with pytest.warns(FormatWarning, match="it is cut short"):  # also when its frames are already there
+        packed.unpacked(path)
     assert len(frames) >= 6 and max(frames) < 30
     assert_are_whole(frames)
 
 
-@pytest.mark.parametrize("name", [*CONTAINERS, "a.mts"])
+@pytest.mark.parametrize("name", [*CONTAINERS, "a.mts", "a.3gp"])
 @pytest.mark.parametrize("seconds_of_sound", [0, 3])
 def test_a_whole_video_gets_no_note_even_if_its_sound_is_longer(tmp_path, name, seconds_of_sound):
     assert len(frames_of(film(tmp_path / name, PAN, seconds_of_sound=seconds_of_sound))) == 15
@@ -171,6 +175,18 @@ def test_frames_that_damage_has_spoiled_are_not_chosen(tmp_path):
         frames = frames_of(path)
     assert max(frames) > 50 and not set(frames) & set(range(20, 30))
     assert_are_whole(frames)
+
+
+def test_a_video_in_a_zip_is_used_and_one_in_a_folder_is_pointed_out(tmp_path):
+    (folder := tmp_path / "walk").mkdir()
+    film(folder / "a.mp4", [BLOCKS])
+    (folder / "README.txt").touch()
+    assert_shows(Path(shutil.make_archive(folder, "zip", folder)), BLOCKS)
+    with pytest.raises(ValueError, match=r"give its own path: .*a\.mp4"):
+        reconstruct(folder)
+    (folder / "a.mp4").write_bytes(b"")
+    with pytest.raises(ValueError, match=r"a\.mp4: cannot read the video: the file is empty"):
+        frames_of(folder / "a.mp4")
 
 
 def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):

@@ -1,8 +1,10 @@
-"""NumPy's `.npy` files, which hold depth maps and point clouds."""
+"""NumPy's `.npy` files, which hold masks, depth maps and point clouds."""
 
 from pathlib import Path
 
 import numpy as np
+
+from jaxgs.io.captures import decoding
 
 
 def read(path: Path, what: str) -> np.ndarray:
@@ -18,3 +20,19 @@ def read(path: Path, what: str) -> np.ndarray:
             f"{path}: cannot read the {what}: it is damaged, cut short, or no array of numbers from numpy.save "
             f"({error!s:.120})"
         ) from None
+
+
+def read_map(path: Path, what: str) -> np.ndarray:
+    """The `[H,W]` numbers of a mask or a depth map, from such a file or from a grey picture."""
+    if path.suffix.lower() == ".npy":
+        values = read(path, what).squeeze()
+    else:
+        with decoding.opened(path, what) as image:
+            values = np.asarray(image.convert("RGB") if image.mode == "P" else image)
+    if values.ndim == 3 and values.shape[2] in (3, 4) and (values[..., :3] == values[..., :1]).all():
+        values = values[..., 0]  # grey, saved as colour
+    if values.ndim != 2 or values.dtype.kind not in ("buif" if what == "mask" else "uif") or not values.size:
+        raise ValueError(
+            f"{path}: a {what} must have one number for each pixel, got {values.dtype} {list(values.shape)}"
+        )
+    return values

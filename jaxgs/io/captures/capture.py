@@ -18,6 +18,11 @@ class Lens(NamedTuple):
     height: int
     params: tuple[float, ...]  # fx, fy, cx, cy, and then the model's distortion terms
 
+    @property
+    def K(self) -> np.ndarray:
+        fx, fy, cx, cy = self.params[:4]
+        return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+
 
 class DepthScale(NamedTuple):
     """What the data says about the numbers in a depth map."""
@@ -29,6 +34,8 @@ class DepthScale(NamedTuple):
 
 
 class Shot(NamedTuple):
+    """A photo's file, its pose and lens, and the files that go with it."""
+
     name: str
     path: Path
     viewmat: np.ndarray
@@ -36,7 +43,7 @@ class Shot(NamedTuple):
     maps: tuple[tuple[str, Path], ...] = ()  # the files of its "mask" and its "depth"
     mask_hides_white: bool = False
     depth_scale: DepthScale = DepthScale()
-    whole: bool = False  # whether its photo stays as the lens took it, or is undistorted
+    keeps_lens: bool = False  # whether its photo stays as the lens took it; otherwise it is undistorted
     alpha: Path | None = None  # a file that holds the photo's alpha
     transparent_levels: tuple[int, ...] = ()  # the greys that stand for transparent pixels
     image_circle: tuple[float, float, float] | None = None  # a fisheye's: x, y and radius, in the lens's pixels

@@ -13,14 +13,18 @@ from jaxgs.io.files import FormatWarning
 from jaxgs.io.scenes.ply_tables import Tables, columns
 from jaxgs.io.text_tables import MAX_LINE, TextTable
 
-_AXES = (("x", "y", "z"), ("easting", "northing", "elevation"), ("easting", "northing", "height"))
+_AXES = (
+    ("x", "y", "z"),
+    *(("easting", "northing", up) for up in ("elevation", "height", "z")),
+    ("points:0", "points:1", "points:2"),  # ParaView's
+)
 _CHANNELS = (
     ("red", "green", "blue"),
     ("diffuse_red", "diffuse_green", "diffuse_blue"),
     ("r", "g", "b"),
     ("rf", "gf", "bf"),  # CloudCompare's names for fractions of 1
 )
-_PREFIX = re.compile(r"^(pos|position|point|colou?r|rgb)[ _.]")  # as in position.x and color_r
+_AFFIX = re.compile(r"^(pos|position|point|colou?r|rgb)[ _.]|[ _](m|coord|coordinate)$")  # as in color_r and x_m
 # Where the colours start in a table without a header, by the number of columns. A fourth column is an intensity,
 # and nine columns include normals.
 _COLORS_AT = {3: None, 4: None, 6: 3, 7: 4, 9: 3}
@@ -101,7 +105,7 @@ def _from_array(array: np.ndarray) -> tuple[np.ndarray, int, bool]:
 
 def _columns_by_name(names: Sequence[str]) -> list[int]:
     """The columns of x, y and z, and then of red, green and blue if there are any."""
-    names = [_PREFIX.sub("", name) for name in names]
+    names = [_AFFIX.sub("", name) for name in names]
     axes = _first_among(_AXES, names)
     if axes is None:
         raise ValueError(f"its header must name the columns x, y and z, got {', '.join(names)!r:.200}")

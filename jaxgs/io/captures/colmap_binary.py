@@ -23,7 +23,8 @@ _FORKS_MODELS = {11: ("SPHERE", 3), 16: ("SPHERE", 3)}
 
 class _Cursor:
     def __init__(self, data: bytes) -> None:
-        self.data, self.at = data, 0
+        self.data = data
+        self.at = 0
 
     def take(self, layout: str) -> tuple:
         values = struct.unpack_from(layout, self.data, self.at)
@@ -31,7 +32,8 @@ class _Cursor:
         return values
 
     def take_name(self) -> str:
-        start, self.at = self.at, self.data.index(b"\0", self.at) + 1
+        start = self.at
+        self.at = self.data.index(b"\0", start) + 1
         return self.data[start : self.at - 1].decode(errors="surrogateescape")
 
     def skip(self, size: int) -> None:
@@ -109,13 +111,13 @@ def count(file: Path) -> int:
 
 
 def _records(file: Path, read_record: Callable[[_Cursor], T]) -> list[T]:
-    cursor, damaged = _Cursor(file.read_bytes()), ValueError(f"{file}: the file is truncated or damaged")
+    cursor = _Cursor(file.read_bytes())
     try:
         records = [read_record(cursor) for _ in range(*cursor.take("<Q"))]
     except LookupError as error:
         raise ValueError(f"{file}: {error}") from None
     except (struct.error, ValueError, OverflowError):
-        raise damaged from None
-    if cursor.at != len(cursor.data):
-        raise damaged
+        records = None
+    if records is None or cursor.at != len(cursor.data):
+        raise ValueError(f"{file}: the file is truncated or damaged")
     return records

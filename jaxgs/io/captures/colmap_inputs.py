@@ -11,7 +11,7 @@ from jaxgs._common import extras
 from jaxgs.io.captures import decoding, wide
 from jaxgs.io.pictures import write_image
 
-_COLMAP_FORMATS = ("JPEG", "MPO", "PNG")  # Pillow's names for those that any build of COLMAP decodes
+_COLMAP_FORMATS = ("JPEG", "PNG")  # Pillow's names for those that any build of COLMAP decodes
 
 
 class Group(NamedTuple):

@@ -36,7 +36,8 @@ def library() -> ModuleType:
 def quiet() -> Iterator[ModuleType]:
     """pycolmap, with its log off."""
     logging = library().logging
-    level, logging.minloglevel = logging.minloglevel, int(logging.FATAL)
+    level = logging.minloglevel
+    logging.minloglevel = int(logging.FATAL)
     try:
         yield library()
     finally:

@@ -27,7 +27,8 @@ def in_colmaps_terms(camera: CameraRecord) -> CameraRecord:
     """
     if camera.model not in ("SPHERE", "SPHERICAL"):
         return camera
-    size, params = (camera.width, camera.height), tuple(camera.params)
+    size = (camera.width, camera.height)
+    params = tuple(camera.params)
     is_centred = len(params) == 3 and np.allclose(params[1:], np.divide(size, 2), rtol=0, atol=0.5)
     if params in (size, ()) or (is_centred and abs(camera.width - 2 * camera.height) <= 1):
         return camera._replace(model=PANORAMA, params=size)

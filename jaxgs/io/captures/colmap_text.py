@@ -65,7 +65,9 @@ def points(file: Path) -> tuple[PointRecords, list[str]]:
 def _parse(
     lines: _Lines, chosen: Iterator[tuple[int, str]], parse: Callable[[str], T], what: str, fields: str
 ) -> tuple[list[T], list[str]]:
-    records, faults, number = [], [], 0
+    records = []
+    faults = []
+    number = 0
     for number, line in chosen:
         if not line:
             continue
@@ -76,7 +78,8 @@ def _parse(
             if number == lines.unended:
                 raise ValueError(f"{lines.file}: the file is truncated or damaged: {fault}") from None
             faults.append(f"{lines.file}: {fault}")
-    notes, listed = skipped(what, faults, len(records)), len(records) + len(faults)
+    notes = skipped(what, faults, len(records))
+    listed = len(records) + len(faults)
     if lines.promised is not None and listed < lines.promised:
         lack = f"it lists {listed} of the {lines.promised} {what} that its header counts"
         if lines.unended:

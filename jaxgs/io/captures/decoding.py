@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import struct
-import threading
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,52 +20,24 @@ if TYPE_CHECKING:
 
 MAX_PIXELS = 500_000_000  # phones have up to 200 million, and multi-shot studio cameras 400
 
-_ORIENTATION, _DETAILS = 0x0112, 0x8769  # EXIF tags; the second holds further ones
+UPRIGHT = 1  # among the EXIF orientations
+SIDEWAYS = (5, 6, 7, 8)  # those that swap a photo's sides
+
+# The numbers of EXIF tags. Two of them hold further tags.
+_ORIENTATION = 0x0112
+_DETAILS = 0x8769
+_INTEROPERABILITY = 0xA005
+_COLOR_SPACE = 0xA001
 _CAMERA_TAGS = (0x010F, 0x0110)  # the make and the model
 _FOCAL_TAGS = (0x920A, 0xA405, 0xA20E, 0xA210)  # the focal length, its 35 mm equivalent, and the sensor's resolution
-_COLOR_SPACE, _INTEROPERABILITY = 0xA001, 0xA005  # among the further tags; the second holds yet more
 _UNCALIBRATED = 0xFFFF  # the colour space of a photo that is not in sRGB
 _TIFF_WIDTH, _TIFF_HEIGHT = 256, 257
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
-# For each orientation, Pillow's name for what brings the upright photo back to its stored pixels.
-_UNDO = {
-    2: "FLIP_LEFT_RIGHT",
-    3: "ROTATE_180",
-    4: "FLIP_TOP_BOTTOM",
-    5: "TRANSPOSE",
-    6: "ROTATE_90",
-    7: "TRANSVERSE",
-    8: "ROTATE_270",
-}
 
 
 class Header(NamedTuple):
     format: str
     size: tuple[int, int]
-
-
-class _OwnPixelLimit:
-    """Lifts Pillow's limit, which is global and under 200 megapixels, while any thread has a photo open."""
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._before = threading.Lock(), 0, None
-
-    def __enter__(self) -> None:
-        pillow: Any = extras.require("PIL.Image")
-        with self._lock:
-            if not self._users:
-                self._before, pillow.MAX_IMAGE_PIXELS = pillow.MAX_IMAGE_PIXELS, None
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        pillow: Any = extras.require("PIL.Image")
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                pillow.MAX_IMAGE_PIXELS = self._before
-
-
-_own_pixel_limit = _OwnPixelLimit()
 
 
 def header(path: Path) -> Header:
@@ -76,16 +47,25 @@ def header(path: Path) -> Header:
         return Header(image.format, image.size)
 
 
-def is_sideways(path: Path) -> bool:
-    """Whether the photo's EXIF orientation swaps its sides."""
+def orientation(path: Path) -> int:
+    """A picture's EXIF orientation, from 1 to 8."""
     with opened(path) as image:
-        return image.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
+        found = image.getexif().get(_ORIENTATION)
+    return found if found in range(1, 9) else UPRIGHT
 
 
 def quarter_turns(path: Path) -> int:
     """How often the stored pixels must be turned clockwise to be upright."""
-    with opened(path) as image:
-        return {6: 1, 3: 2, 8: 3}.get(image.getexif().get(_ORIENTATION), 0)
+    return {6: 1, 3: 2, 8: 3}.get(orientation(path), 0)
+
+
+def oriented(image: Image, orientation: int, undo: bool = False) -> Image:
+    """Stored pixels as a viewer shows them under that EXIF orientation, or with `undo` the other way round."""
+    opposite = {6: 8, 8: 6}.get(orientation, orientation)  # every other orientation undoes itself
+    tagged = image.copy()
+    tagged.getexif()[_ORIENTATION] = opposite if undo else orientation
+    extras.require("PIL.ImageOps").exif_transpose(tagged, in_place=True)
+    return tagged
 
 
 def lens_tags(path: Path) -> dict[int, Any]:
@@ -109,8 +89,8 @@ def pixels(path: Path, upright: bool = False, color_profiles: bool = True) -> Im
         is_adobe_rgb = color_profiles and not profile and _is_tagged_adobe_rgb(image)
         if upright:
             image = extras.require("PIL.ImageOps").exif_transpose(image)
-        elif turned in _UNDO:
-            image = image.transpose(extras.require("PIL.Image").Transpose[_UNDO[turned]])
+        elif turned in range(2, 9):
+            image = oriented(image, turned, undo=True)
         colors, alpha = _eight_bit(image)
         if profile:
             colors = _from_profile(colors, profile, path)
@@ -129,13 +109,15 @@ def opened(path: Path, what: str = "photo") -> Iterator[Any]:
     pillow = extras.require("PIL.Image")
     try:
         # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that has a quarter turn.
-        with _own_pixel_limit, path.open("rb") as file, _open(file) as image:
+        with path.open("rb") as file, _open(file) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(f"it is {image.width} by {image.height}, over the limit of {MAX_PIXELS:,} pixels")
             yield image
-    except pillow.UnidentifiedImageError:
+    except (pillow.UnidentifiedImageError, SyntaxError):  # the second is Pillow's word for a bad header
         raise ValueError(f"{path}: cannot read the {what}: it is damaged or in an unknown format") from None
-    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
+    except pillow.DecompressionBombError:
+        raise ValueError(f"{path}: the {what} is too large for its format: save it as JPEG or PNG") from None
+    except (OSError, ValueError, EOFError, RuntimeError) as error:
         raise ValueError(f"{path}: cannot read the {what}: {str(error).strip()}") from None
 
 
@@ -147,6 +129,11 @@ def _open(file: IO[bytes]) -> Image:
         from jaxgs.io.captures import heic
 
         return heic.HeicFile(file)
+    # `Image.open` would refuse a phone's 200 megapixels. The formats' own classes leave the limit to their caller.
+    if start.startswith(b"\xff\xd8\xff"):
+        return extras.require("PIL.JpegImagePlugin").JpegImageFile(file)
+    if start.startswith(b"\x89PNG"):
+        return extras.require("PIL.PngImagePlugin").PngImageFile(file)
     return extras.require("PIL.Image").open(file)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxgs.io.captures import arrays, decoding, finding
+from jaxgs.io.captures import arrays, finding
 from jaxgs.io.captures.capture import Capture, DepthScale, Shot
 from jaxgs.scene import Camera, rays
 
@@ -19,7 +19,7 @@ _ODD_SCALE = 5  # it distrusts a map whose scale is off from the median by this 
 
 def read(path: Path, scale: DepthScale, first_rules: bool = False) -> np.ndarray:
     """Float32 depths in the data's units, with NaN where they are unknown."""
-    numbers = _numbers(path)
+    numbers = arrays.read_map(path, "depth map")
     with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
         values = numbers.astype(np.float32)
         if scale.inverse:
@@ -35,21 +35,6 @@ def read(path: Path, scale: DepthScale, first_rules: bool = False) -> np.ndarray
         else:
             depths = values
     return np.where(np.isfinite(depths) & (depths != 0), depths, np.float32(np.nan))
-
-
-def _numbers(path: Path) -> np.ndarray:
-    if path.suffix.lower() == ".npy":
-        values = arrays.read(path, "depth map").squeeze()
-    else:
-        with decoding.opened(path, "depth map") as image:
-            values = np.asarray(image.convert("RGB") if image.mode == "P" else image)
-    if values.ndim == 3 and values.shape[2] in (3, 4) and (values[..., :3] == values[..., :1]).all():
-        values = values[..., 0]  # grey, saved as colour
-    if values.ndim != 2 or values.dtype.kind not in "uif" or not values.size:
-        raise ValueError(
-            f"{path}: a depth map must have one number for each pixel, got {values.dtype} {list(values.shape)}"
-        )
-    return values
 
 
 def _were_integers(values: np.ndarray) -> bool:

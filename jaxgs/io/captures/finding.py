@@ -28,7 +28,8 @@ class Finder:
     """
 
     def __init__(self, root: Path, extensions: Sequence[str] = ()) -> None:
-        self.root, self._extensions = root, ("", *extensions)
+        self.root = root
+        self._extensions = ("", *extensions)
         self._listings: dict[Path, dict[str, list[str]]] = {}
         self._stems: dict[str, dict[str, Path]] = {}
 
@@ -39,14 +40,14 @@ class Finder:
         candidates = (self._entry(parent, file + extension) for extension in self._extensions)
         return next((path for path in candidates if os.path.isfile(path)), None)
 
-    def find_stem(self, stem: str, folder: str) -> Path | None:
-        """The file in `folder` whose name is `stem` and one of the extensions. It lists each folder only once."""
+    def by_stem(self, folder: str) -> dict[str, Path]:
+        """The files in `folder` that have one of the extensions, by the `key_of` their stems. It is listed once."""
         if folder not in self._stems:
             place = functools.reduce(self._entry, Path(folder).parts, self.root)
-            files = [path for path in place.glob("*") if path.suffix and path.suffix.lower() in self._extensions]
+            files = [path for path in place.glob("[!.]*") if path.suffix.lower() in self._extensions[1:]]
             files.sort(key=lambda path: (self._extensions.index(path.suffix.lower()), path), reverse=True)
-            self._stems[folder] = {comparable(_as_utf8(path.stem)): path for path in files}
-        return self._stems[folder].get(comparable(stem))
+            self._stems[folder] = {key_of(path.stem): path for path in files}
+        return self._stems[folder]
 
     def find_all(self, names: Iterable[str], folder: str = ".") -> dict[str, Path]:
         """The files of those names that have one."""
@@ -87,7 +88,8 @@ class Finder:
 
     def _find_by_tail(self, groups: dict[str, list[str]], find: Callable[[str, str], Path | None]) -> dict[str, Path]:
         """For the names of each folder, the files in whichever place has most: one that ends as that folder does."""
-        homes, moved = photo_folders(self.root), {}
+        homes = photo_folders(self.root)
+        moved = {}
         for folder, names in groups.items():
             parts = [part for part in folder.split("/") if part not in ("", "..")]
             places = [Path(home, *parts[start:]) for start in range(len(parts) + 1) for home in homes]
@@ -96,8 +98,7 @@ class Finder:
                 for place in places
                 if os.path.isdir(functools.reduce(self._entry, place.parts, self.root))
             ]
-            best = max(finds, key=len)
-            moved.update(best)
+            moved.update(max(finds, key=len))
         return moved
 
     def _find_converted(self, name: str, folder: str) -> Path | None:
@@ -112,7 +113,7 @@ class Finder:
         if folder not in self._listings:
             self._listings[folder] = collections.defaultdict(list)
             for entry in os.listdir(folder):
-                self._listings[folder][comparable(_as_utf8(entry))].append(entry)
+                self._listings[folder][key_of(entry)].append(entry)
         alike = self._listings[folder].get(comparable(name), [])
         alike = [entry for entry in alike if _composed(entry) == _composed(name)] or alike
         return folder / (alike[0] if len(alike) == 1 else name)
@@ -163,9 +164,9 @@ def is_utf8(name: str) -> bool:
     return not any("\udc80" <= letter <= "\udcff" for letter in name)
 
 
-def _as_utf8(entry: str) -> str:
-    """A name on disk as a file of poses spells it, whatever the locale's encoding."""
-    return os.fsencode(entry).decode(errors="surrogateescape")
+def key_of(entry: str) -> str:
+    """`comparable` for a name on disk, whose bytes are read as UTF-8 whatever the locale's encoding."""
+    return comparable(os.fsencode(entry).decode(errors="surrogateescape"))
 
 
 def _composed(name: str) -> str:

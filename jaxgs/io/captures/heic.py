@@ -72,7 +72,8 @@ def _picture(items: Items, item: int) -> Image.Image:
     for kind, content in items.properties[item]:
         if kind == b"clap":
             left, top, width, height = _aperture(content, image.size)
-            image = image.crop((left, top, left + width, top + height))
+            # Unlike `crop`, this is not bound by Pillow's limit on pixels.
+            image = image.transform((width, height), Image.Transform.EXTENT, (left, top, left + width, top + height))
         elif kind == b"irot":
             image = image.rotate(90 * (content[0] % 4), expand=True)
         elif kind == b"imir":
@@ -82,7 +83,8 @@ def _picture(items: Items, item: int) -> Image.Image:
 
 
 def _joined_tiles(items: Items, item: int) -> Image.Image:
-    size, (columns, tiles) = _stored_size(items, item), _tiles(items, item)
+    size = _stored_size(items, item)
+    (columns, tiles) = _tiles(items, item)
     parts = (srgb.from_frame(_frame(items, tile, whole=item)) for tile in tiles[1:])
     first = srgb.from_frame(_frame(items, tiles[0], whole=item))
     if columns * first.width < size[0] or len(tiles) // columns * first.height < size[1]:

@@ -13,10 +13,12 @@ class Fields:
     """Reads the fields of a box one after another."""
 
     def __init__(self, data: bytes) -> None:
-        self._data, self._at = data, 0
+        self._data = data
+        self._at = 0
 
     def take(self, size: int) -> bytes:
-        start, self._at = self._at, self._at + size
+        start = self._at
+        self._at += size
         if not start <= self._at <= len(self._data):
             raise ValueError("it is damaged or cut short")
         return self._data[start : self._at]
@@ -31,7 +33,8 @@ class Fields:
     def boxes(self) -> Iterator[tuple[bytes, bytes]]:
         """The type and the content of each box in the rest of the data."""
         while (left := len(self._data) - self._at) > 0:
-            size, kind = self.number(4), self.take(4)
+            size = self.number(4)
+            kind = self.take(4)
             yield kind, self.take(self.number(8) - 16 if size == 1 else (size or left) - 8)
 
 
@@ -90,7 +93,8 @@ def _properties(box: Fields) -> dict[int, list[tuple[bytes, bytes]]]:
     listed = list(Fields(container).boxes())
     properties: dict[int, list[tuple[bytes, bytes]]] = collections.defaultdict(list)
     for table in (Fields(content) for kind, content in associations if kind == b"ipma"):
-        version, flags = table.number(1), table.number(3)
+        version = table.number(1)
+        flags = table.number(3)
         index_size, index_bits = (2, 0x7FFF) if flags & 1 else (1, 0x7F)
         for _ in range(table.number(4)):
             item = table.number(4 if version else 2)
@@ -109,7 +113,8 @@ def _places(box: Fields) -> Iterator[tuple[int, tuple[bool, list[tuple[int, int]
         item = box.number(item_size)
         is_inline = version > 0 and box.number(2) == 1
         box.number(2)  # the file that holds it, which is this one
-        base, extents = box.number(base_size), []
+        base = box.number(base_size)
+        extents = []
         for _ in range(box.number(2)):
             box.number(index_size if version else 0)
             extents.append((base + box.number(offset_size), box.number(length_size)))

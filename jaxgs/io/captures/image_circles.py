@@ -27,7 +27,7 @@ def find(shots: Sequence[Shot]) -> tuple[list[Shot], list[str]]:
     """Gives the shots of wide fisheyes the circle that their photos show, if they have none yet, and a note."""
     groups = collections.defaultdict(list)
     for shot in shots:
-        if shot.whole and shot.lens.model != PANORAMA and shot.image_circle is None:
+        if shot.keeps_lens and shot.lens.model != PANORAMA and shot.image_circle is None:
             groups[shot.lens].append(shot)
     circles = {lens: circle for lens, group in groups.items() if (circle := _circle(lens, group))}
     names = [shot.name for lens in circles for shot in groups[lens]]

@@ -19,9 +19,9 @@ def described(shot: Shot, fields: Mapping[str, Any]) -> Shot:
 
 def with_alpha_file(shot: Shot, finder: finding.Finder) -> Shot:
     """instant-ngp takes the alpha of a.jpg from a.jpg.alpha.jpg."""
-    stems = dict.fromkeys((shot.path.name, shot.name.rpartition("/")[2]))
-    found = (finder.find_stem(f"{stem}.alpha", str(shot.path.parent.absolute())) for stem in stems)
-    return shot._replace(alpha=next(filter(None, found), None))
+    files = finder.by_stem(str(shot.path.parent.absolute()))
+    names = (finding.key_of(shot.path.name), finding.comparable(shot.name.rpartition("/")[2]))
+    return shot._replace(alpha=next(filter(None, (files.get(f"{name}.alpha") for name in names)), None))
 
 
 def depth_scale(fields: Mapping[str, Any]) -> DepthScale:

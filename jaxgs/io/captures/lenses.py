@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxgs.io.captures import colmap_library
 from jaxgs.io.captures.capture import PANORAMA, Lens
+from jaxgs.scene.distortion import Distortion
 
 # nerfstudio's "OPENCV" with its k4, which multiplies r⁸. COLMAP has no such model: the k4 of its FULL_OPENCV divides.
 POLYNOMIAL = "POLYNOMIAL"  # k1, k2, p1, p2, k3, k4
@@ -13,7 +14,9 @@ POLYNOMIAL = "POLYNOMIAL"  # k1, k2, p1, p2, k3, k4
 _MAX_SIDE = 1 << 20  # pixels
 _MAX_DEGREES = 170  # across a pinhole's photo; focal lengths in millimetres or in photo widths give more
 # Real lenses stay well inside these, so a lens beyond one gets a note.
-_ODD_DEGREES, _ODD_OFFSET, _ODD_ASPECT = 140, 0.1, 1.2
+_ODD_DEGREES = 140
+_ODD_OFFSET = 0.1  # of a side, between the principal point and the middle
+_ODD_ASPECT = 1.2  # between the two focal lengths
 
 
 def checked(lens: Lens) -> Lens:
@@ -27,7 +30,7 @@ def checked(lens: Lens) -> Lens:
     return lens
 
 
-def doubt(lens: Lens) -> str | None:
+def suspicion(lens: Lens) -> str | None:
     """Why a valid lens may not be that of its photo, if there is a reason to think so."""
     if lens.model == PANORAMA:
         return None
@@ -50,12 +53,8 @@ def distort(lens: Lens, rays: np.ndarray) -> np.ndarray:
         flat = rays.reshape(-1, 2)
         return colmap_library.camera(*lens).img_from_cam(np.c_[flat, np.ones(len(flat))]).reshape(rays.shape)
     fx, fy, cx, cy, k1, k2, p1, p2, k3, k4 = lens.params
-    x, y = rays[..., 0], rays[..., 1]
-    squared = x * x + y * y
-    radial = np.polynomial.polynomial.polyval(squared, (1, k1, k2, k3, k4))
-    u = x * radial + 2 * p1 * x * y + p2 * (squared + 2 * x * x)
-    v = y * radial + 2 * p2 * x * y + p1 * (squared + 2 * y * y)
-    return np.stack([fx * u + cx, fy * v + cy], axis=-1)
+    x, y, *_ = Distortion((k1, k2, k3, k4), (0.0,), p1, p2).apply(rays[..., 0], rays[..., 1])
+    return np.stack([fx * x + cx, fy * y + cy], axis=-1)
 
 
 def _degrees(lens: Lens) -> float:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from jaxgs._common import extras
-from jaxgs.io.captures import decoding, depths, map_names, masks, photos, turning
+from jaxgs.io.captures import decoding, depths, map_names, map_orientation, masks, photos
 from jaxgs.io.captures.capture import Capture, DepthScale, Reading, Shot
 
 if TYPE_CHECKING:
@@ -33,7 +33,8 @@ class _File(NamedTuple):
 
 def attach(capture: Capture, project: Path, reading: Reading) -> Capture:
     """Gives each shot the maps that are asked for: the files that its frame names, or else those named after it."""
-    shots, notes = capture.shots, list(capture.notes)
+    shots = capture.shots
+    notes = list(capture.notes)
     for kind in reading.kinds:
         found = map_names.find([shot.path for shot in shots], project, kind, reading.first_rules)
         shots = [
@@ -48,7 +49,7 @@ def attach(capture: Capture, project: Path, reading: Reading) -> Capture:
 
 
 def _with_map(shot: Shot, kind: str, path: Path) -> Shot:
-    hides_white = map_names.hides_white(path, shot.path) if kind == "mask" else shot.mask_hides_white
+    hides_white = map_names.hides_white(path) if kind == "mask" else shot.mask_hides_white
     return shot._replace(maps=(*shot.maps, (kind, path)), mask_hides_white=hides_white)
 
 
@@ -58,7 +59,7 @@ def stored_masks(paths: Sequence[Path], project: Path, invert: bool = False) -> 
     A mask is bool `[H,W]` in the size and orientation in which its photo is stored, and true where the photo counts.
     """
     found = zip(paths, map_names.find(paths, project, "mask"), strict=True)
-    files = {photo: _File(path, map_names.hides_white(path, photo)) for photo, path in found if path}
+    files = {photo: _File(path, map_names.hides_white(path)) for photo, path in found if path}
     reader = Reader("mask", files, Reading(invert_masks=invert), upright=False)
     for photo in paths:
         if photo in files:
@@ -80,7 +81,7 @@ class Reader:
         self._reading = reading
         self._upright = upright
         pairs = [(photo, functools.partial(self._decode, photo)) for photo in files]
-        self._maps_are_upright = upright if reading.first_rules else turning.are_upright(pairs, default=upright)
+        self._maps_are_upright = upright if reading.first_rules else map_orientation.are_upright(pairs, default=upright)
 
     @classmethod
     def of(cls, kind: str, shots: Sequence[Shot], reading: Reading, upright: bool) -> Reader:
@@ -95,9 +96,9 @@ class Reader:
         """A mask of 0 and 255, or float depths with NaN for unknown. `size` is that of the photo's camera."""
         path = self._files[photo].path
         decoded = self._decode(photo)
-        image = turning.aligned(decoded, photo, maps_are_upright=self._maps_are_upright, upright=self._upright)
+        image = map_orientation.aligned(decoded, photo, maps_are_upright=self._maps_are_upright, upright=self._upright)
         if not _covers(image, size) and path.suffix.lower() not in _NEVER_TAGGED:
-            image = turning.turned(image, turning.orientation(path))  # it may have kept a tag that its photo has lost
+            image = decoding.oriented(image, decoding.orientation(path))  # it may have a tag that its photo has lost
         if not _covers(image, size):
             raise ValueError(
                 f"{path}: the {self._kind} file is {decoded.width} by {decoded.height}, which is not the shape of its "
@@ -106,7 +107,8 @@ class Reader:
         return image
 
     def _decode(self, photo: Path) -> Image:
-        pillow, reading = extras.require("PIL.Image"), self._reading
+        pillow = extras.require("PIL.Image")
+        reading = self._reading
         path, hides_white, scale = self._files[photo]
         if self._kind == "depth":
             scale = DepthScale(unit=reading.depth_unit) if reading.depth_unit and not scale.inverse else scale

@@ -5,6 +5,7 @@ import lzma
 import re
 import shutil
 import tempfile
+import warnings
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -14,9 +15,11 @@ from typing import Any
 from jaxgs.io import files
 from jaxgs.io.captures import colmap, finding, transforms_json, video
 
-MAX_BYTES, MAX_ENTRIES = 200 * 10**9, 500_000
+MAX_BYTES = 200 * 10**9
+MAX_ENTRIES = 500_000
 MAX_RATIO = 200  # of unpacked to packed bytes, beyond the first gigabyte; photos hardly shrink at all
 _SOURCE = ".jaxgs-source"  # holds the checksum of the file that the folder came from
+_NOTE = ".jaxgs-note"  # tells what a damaged video has lost, each time that its frames are used
 _OWN_FOLDERS = ("images", "sparse", "colmap")
 _MOST_PREVIEWS = 2  # pictures beside a capture's folder; more could be posed themselves
 _POSE_FILES = ("transforms*.json", "cameras.bin", "cameras.txt")
@@ -32,39 +35,55 @@ def unpacked(path: Path, report: Callable[[str], Any] = lambda stage: None) -> P
     if not is_packed(path):
         return path
     is_zip = path.suffix.lower() == ".zip"
-    folder, checksum = path.with_name(f"{path.stem}-{'unzipped' if is_zip else 'frames'}"), files.checksum(path)
+    folder = _folder_for(path)
+    checksum = files.checksum(path)
     if not folder.exists():
         report(f"Unpacking {path} into {folder}")
         try:
             with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=path.parent) as work:
                 (draft := Path(work, "whole")).mkdir()
-                (_unzip if is_zip else video.extract)(path, draft)
+                if is_zip:
+                    _unzip(path, draft)
+                elif note := video.extract(path, draft):
+                    (draft / _NOTE).write_text(note)
                 (draft / _SOURCE).write_text(checksum)
                 draft.rename(folder)
         except OSError as error:
             raise OSError(f"{path}: cannot unpack it into {folder}: {error.strerror or error}") from None
     elif not (folder / _SOURCE).is_file() or (folder / _SOURCE).read_text() != checksum:
         raise FileExistsError(f"{folder}: it was not unpacked from {path.name} as that is now: move it away")
+    if not is_zip and (folder / _NOTE).is_file():
+        warnings.warn(f"{path}: {(folder / _NOTE).read_text()}", files.FormatWarning, stacklevel=1)
+    videos = [file for file in folder.rglob("[!.]*") if file.suffix.lower() in video.EXTENSIONS]
+    if len(videos) == 1 and _photos_under(folder) == _photos_under(_folder_for(videos[0])):  # it has no other photos
+        return unpacked(videos[0], report)
     return _capture_in(folder)
 
 
+def _folder_for(path: Path) -> Path:
+    return path.with_name(f"{path.stem}-{'unzipped' if path.suffix.lower() == '.zip' else 'frames'}")
+
+
 def _capture_in(folder: Path) -> Path:
-    """An archive usually holds the capture's folder, perhaps beside a README, a preview or a folder of documents."""
+    """An archive usually holds the capture's folder, perhaps beside a README, previews or a folder of documents."""
+    if colmap.find_models(folder) or transforms_json.find_files(folder):
+        return folder
     inside = [path for path in folder.glob("[!.]*") if path.is_dir()]
-    if (
-        any(path.name in _OWN_FOLDERS for path in inside)
-        or colmap.find_models(folder)
-        or transforms_json.find_files(folder)
-        or sum(map(_is_photo, folder.glob("[!.]*"))) > _MOST_PREVIEWS
-    ):
+    posed = [path for path in inside if _photos_under(path) and any(any(path.rglob(name)) for name in _POSE_FILES)]
+    if len(posed) > 1:
+        raise ValueError(f"{folder}: it holds {len(posed)} captures: give one of them, such as {min(posed)}")
+    if posed:
+        return _capture_in(posed[0])
+    if any(path.name in _OWN_FOLDERS for path in inside) or sum(map(_is_photo, folder.glob("[!.]*"))) > _MOST_PREVIEWS:
         return folder
     if len(inside) > 1:
-        inside = [path for path in inside if any(map(_is_photo, path.rglob("[!.]*")))]
-    if len(inside) > 1:
-        inside = [path for path in inside if any(any(path.rglob(pattern)) for pattern in _POSE_FILES)]
-        if len(inside) > 1:
-            raise ValueError(f"{folder}: it holds {len(inside)} captures: give one of them, such as {min(inside)}")
-    return _capture_in(inside[0]) if inside else folder
+        holding = [path for path in inside if _photos_under(path)]
+        inside = [path for path in holding if _photos_under(path) > _MOST_PREVIEWS] or holding
+    return _capture_in(inside[0]) if len(inside) == 1 else folder
+
+
+def _photos_under(folder: Path) -> int:
+    return sum(map(_is_photo, folder.rglob("[!.]*")))
 
 
 def _is_photo(path: Path) -> bool:
@@ -99,7 +118,8 @@ def _check(path: Path, entries: list[zipfile.ZipInfo], folder: Path) -> None:
     for entry in entries:
         if re.search(r"^([/\\]|[a-zA-Z]:)|(^|[/\\])\.\.([/\\]|$)", entry.filename):
             raise ValueError(f"{path}: it names a path outside itself: {entry.filename!r:.200}")
-    total, limit = sum(entry.file_size for entry in entries), min(MAX_BYTES, 10**9 + MAX_RATIO * path.stat().st_size)
+    total = sum(entry.file_size for entry in entries)
+    limit = min(MAX_BYTES, 10**9 + MAX_RATIO * path.stat().st_size)
     if total > limit:
         raise ValueError(
             f"{path}: it would expand to {total / 1e9:,.1f} GB, past the limit of {limit / 1e9:,.1f} GB for its size"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxgs._common import extras
-from jaxgs.io.captures import decoding, lenses, undistortion, wide
+from jaxgs.io.captures import decoding, lenses, srgb, undistortion, wide
 from jaxgs.io.captures.capture import Lens, Shot
 
 
@@ -16,16 +16,17 @@ def was_posed_upright(shot: Shot, size: tuple[int, int]) -> bool:
 
     COLMAP, instant-ngp and nerfstudio pose the pixels as stored.
     """
-    return not fits(size, shot.lens) and fits(size[::-1], shot.lens) and decoding.is_sideways(shot.path)
+    fits_only_turned = fits(size[::-1], shot.lens) and not fits(size, shot.lens)
+    return fits_only_turned and decoding.orientation(shot.path) in decoding.SIDEWAYS
 
 
 def lens_notes(shots: Sequence[Shot]) -> list[str]:
     """Notes on intrinsics that look wrong and on what undistorting cuts off."""
     notes = []
-    if doubts := [f"{shot.name}: {doubt}" for shot in shots if (doubt := lenses.doubt(shot.lens))]:
+    if doubts := [f"{shot.name}: {doubt}" for shot in shots if (doubt := lenses.suspicion(shot.lens))]:
         notes.append(f"the intrinsics of {len(doubts)} photos look wrong, such as those of {doubts[0]}")
-    shares = [(undistortion.pinhole(shot.lens).share, shot.name) for shot in shots if not shot.whole]
-    if cropped := sorted(pair for pair in shares if pair[0] < wide.MILD):
+    shares = [(undistortion.pinhole(shot.lens).coverage, shot.name) for shot in shots if not shot.keeps_lens]
+    if cropped := sorted(pair for pair in shares if pair[0] < wide.USUAL_COVERAGE):
         share, name = cropped[0]
         notes.append(
             f"undistorting cropped the field of view of {len(cropped)} photos: "
@@ -36,7 +37,8 @@ def lens_notes(shots: Sequence[Shot]) -> list[str]:
 
 def decoded(shot: Shot, upright: bool, color_profiles: bool) -> Any:
     """The photo as a Pillow image in RGB or RGBA, turned as it was posed."""
-    pillow, image = extras.require("PIL.Image"), decoding.pixels(shot.path, upright, color_profiles)
+    pillow = extras.require("PIL.Image")
+    image = decoding.pixels(shot.path, upright, color_profiles)
     if not fits(image.size, shot.lens):
         raise ValueError(
             f"{shot.path}: the photo is {image.width} by {image.height}, which is not the shape of its camera, "
@@ -65,25 +67,23 @@ def _alpha_file(path: Path, size: tuple[int, int]) -> Any:
     red = decoding.pixels(path, color_profiles=False).getchannel("R")
     if not has_shape(red.size, size):
         raise ValueError(f"{path}: the alpha is {red.width} by {red.height}, but its photo is {size[0]} by {size[1]}")
-    encoded = np.arange(256) / 255
-    linear = np.where(encoded > 0.04045, ((encoded + 0.055) / 1.055) ** 2.4, encoded / 12.92)
-    return red.point(np.rint(255 * linear).astype(int).tolist())
+    return red.point(np.rint(255 * srgb.to_linear(np.arange(256) / 255)).astype(int).tolist())
 
 
 def resampled(image: Any, shot: Shot, downscale: float, max_size: int | None) -> tuple[np.ndarray, np.ndarray]:
     """The `decoded` photo as a uint8 array, undistorted and downscaled, and its camera's K."""
     pillow = extras.require("PIL.Image")
-    image, lens = undistorted(image, shot), shot.lens if shot.whole else undistortion.pinhole(shot.lens).lens
+    image = undistorted(image, shot)
+    lens = shot.lens if shot.keeps_lens else undistortion.pinhole(shot.lens).lens
     image = image.resize(shrunk(image.size, downscale, max_size), pillow.Resampling.BICUBIC)
-    fx, fy, cx, cy = lens.params[:4]
-    K = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
-    return np.asarray(image), K * [[image.width / lens.width], [image.height / lens.height], [1]]
+    return np.asarray(image), lens.K * [[image.width / lens.width], [image.height / lens.height], [1]]
 
 
 def undistorted(image: Any, shot: Shot, resampling: int | None = None) -> Any:
     """A Pillow image that the shot's lens took, as its pinhole would have, at the same scale; unless it stays whole."""
-    pillow, lens = extras.require("PIL.Image"), shot.lens
-    if shot.whole or (pinhole := undistortion.pinhole(lens).lens) == lens:
+    pillow = extras.require("PIL.Image")
+    lens = shot.lens
+    if shot.keeps_lens or (pinhole := undistortion.pinhole(lens).lens) == lens:
         return image
     target = _scaled((pinhole.width, pinhole.height), image.width / lens.width)
     # The bicubic filter of `transform`, unlike that of `resize`, moves details by up to a tenth of a pixel.

@@ -29,13 +29,24 @@ def reconstruct(
     invert_masks: bool = False,
     report: Callable[[str], Any] = lambda stage: None,
 ) -> Path:
-    """Poses the photos in `folder`, its `images` or its one folder of photos, and returns the model's `sparse/0`.
+    """Finds the poses of plain photos with COLMAP, and saves them beside the photos for `load_dataset`.
 
-    Up to 200 photos are matched in all pairs, and more with their neighbours in name order, as suits a
-    video. A zip archive or a video is first unpacked beside itself. 360° panoramas are posed as panoramas.
-    Transparent pixels are not matched. With `masks`, neither are those that a photo's mask hides: its black ones, or
-    with `invert_masks` its white ones.
-    `report` is told of each stage. A failure raises a `ValueError`, and leaves nothing behind.
+    Up to 200 photos are matched in all pairs. With more, each is matched with its neighbours in name order, as suits a
+    video. 360° panoramas are posed as panoramas. Transparent pixels are never matched.
+
+    Args:
+        folder: It holds the photos itself, in `images`, or in its only folder of photos. A zip archive or a video is
+            first unpacked beside itself.
+        masks: Whether to leave out the pixels that are black in a photo's mask.
+        invert_masks: Leave out the white pixels instead.
+        report: Is called with a line of text at the start of each stage.
+
+    Returns:
+        The folder of the new COLMAP model, which is `sparse/0` in the capture.
+
+    Raises:
+        FileExistsError: The folder already has a model.
+        ValueError: The photos cannot be posed. Nothing is left behind.
     """
     folder = packed.unpacked(Path(folder), report)
     target = folder / "sparse" / "0"
@@ -99,6 +110,8 @@ def _list_photos(folder: Path) -> tuple[Path, list[str]]:
         if len(names) < MIN_PHOTOS:
             raise ValueError(f"{folder}: it holds {problem}")
         warnings.warn(f"{folder}: left out {problem}", FormatWarning, stacklevel=3)
+    if not names and (others := list(filter(packed.is_packed, files))):
+        raise ValueError(f"{folder}: it holds no photos. To use a video or a zip, give its own path: {min(others)}")
     if not names:
         raise ValueError(f"{folder}: no COLMAP model, no transforms.json and no photos ({' '.join(PHOTO_EXTENSIONS)})")
     if len(names) < MIN_PHOTOS:

@@ -73,6 +73,11 @@ def from_frame(frame: Any) -> Image:
     return _encoded(_with_highlights_compressed(light) if is_hdr else light)
 
 
+def to_linear(values: np.ndarray) -> np.ndarray:
+    """The linear light of sRGB values from 0 to 1."""
+    return np.where(values <= 0.04045, values / 12.92, ((values + 0.055) / 1.055) ** 2.4)
+
+
 @functools.lru_cache(maxsize=8)
 def _transform(profile: bytes, mode: str) -> Any:
     cms = extras.require("PIL.ImageCms")
@@ -96,7 +101,7 @@ def _light_of_levels(transfer: int) -> np.ndarray:
         bright = (np.exp((_LEVELS - 0.55991073) / 0.17883277) + 0.28466892) / 12
         light = np.where(_LEVELS <= 0.5, _LEVELS**2 / 3, bright)
     else:
-        light = np.where(_LEVELS <= 0.04045, _LEVELS / 12.92, ((_LEVELS + 0.055) / 1.055) ** 2.4)
+        light = to_linear(_LEVELS)
     return light.astype(np.float32)
 
 
@@ -114,7 +119,8 @@ def _to_srgb(primaries: Primaries) -> np.ndarray:
 def _with_highlights_compressed(light: np.ndarray) -> np.ndarray:
     """Bends light above the knee smoothly towards 1. A pixel's channels are scaled alike, which keeps its hue."""
     peak = np.maximum(functools.reduce(np.maximum, np.moveaxis(light, -1, 0)), _KNEE)
-    excess, room = peak - _KNEE, 1 - _KNEE
+    excess = peak - _KNEE
+    room = 1 - _KNEE
     gain = (_KNEE + room * excess / (excess + room)) / peak
     return light * gain[..., None]
 

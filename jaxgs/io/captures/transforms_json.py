@@ -68,7 +68,8 @@ def _read_file(file: Path, reading: Reading) -> Capture:
         capture = capture._replace(shots=shots, accounted=capture.accounted | alphas)
     used = {key: kind for key, kind in _MAP_KEYS.items() if kind in reading.kinds}
     capture = _with_maps(capture, file, meta, finder, used)
-    notes, accounted = list(capture.notes), set(capture.accounted)
+    notes = list(capture.notes)
+    accounted = set(capture.accounted)
     keys = {key for frame in meta["frames"] if isinstance(frame, dict) for key in frame if key.endswith("_path")}
     for key in sorted(keys - {"file_path", *used}):
         what = finding.kind_of_map(key) or "files"
@@ -136,7 +137,8 @@ def _with_maps(
     """Gives each shot the files that its frame names by those keys."""
     frames = [frame for frame in meta["frames"] if isinstance(frame, dict) and isinstance(frame.get("file_path"), str)]
     frame_of = {finding.normalized(frame["file_path"]): frame for frame in reversed(frames)}
-    shots, notes = capture.shots, list(capture.notes)
+    shots = capture.shots
+    notes = list(capture.notes)
     if "depth" in keys.values():
         try:
             scales = [json_pixels.depth_scale(json_lenses.merged(meta, frame_of[shot.name])) for shot in shots]
@@ -160,7 +162,8 @@ def _with_maps(
 
 def _with_split(capture: Capture, file: Path, meta: dict[str, Any], finder: finding.Finder) -> Capture:
     """Applies nerfstudio's lists of the photos to train on, to validate on and to test on."""
-    name_of, notes = {absolute(shot.path): shot.name for shot in capture.shots}, list(capture.notes)
+    name_of = {absolute(shot.path): shot.name for shot in capture.shots}
+    notes = list(capture.notes)
     every = set(name_of.values())
 
     def listed(key: str) -> set[str]:

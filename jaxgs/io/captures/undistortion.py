@@ -11,20 +11,21 @@ from jaxgs.io.captures.capture import Lens
 _CELLS = 96  # along each side of the mesh, which then errs by hundredths of a pixel
 _MAX_GROWTH = 2.0  # of a side, as in COLMAP; a pinhole would need an endless side for 180 degrees
 _ASPECTS = np.geomspace(0.5, 2, 9)  # the shapes that the search tries, relative to the photo's
-_SEARCH_CELLS, _HALVINGS = 32, 10
+_SEARCH_CELLS = 32
+_HALVINGS = 10
 _STEP = 0.01  # pixels, for finite differences
-_LEAST_SHARE = 0.05  # a lens that leaves less of its photo comes from a calibration that went wrong
+_LEAST_COVERAGE = 0.05  # a lens that leaves less of its photo comes from a calibration that went wrong
 _CLEARLY_MORE = 1.25  # COLMAP's pinhole, which other tools use too, is kept unless another shows this much more
 
 
 class Pinhole(NamedTuple):
     lens: Lens
-    share: float  # of the photo's pixels that it shows; 0 if no pinhole is sound
+    coverage: float  # the share of the photo's pixels that it shows; 0 if no pinhole is sound
 
 
 def checked(lens: Lens) -> Lens:
     """Returns a lens that can be undone."""
-    if pinhole(lens).share < _LEAST_SHARE:
+    if pinhole(lens).coverage < _LEAST_COVERAGE:
         raise ValueError(f"the lens cannot be undistorted: its terms {lens.params[4:]} leave almost none of the photo")
     return lens
 
@@ -39,12 +40,12 @@ def pinhole(lens: Lens) -> Pinhole:
     if lens.model == "PINHOLE":
         return Pinhole(lens, 1.0)
     usual = _colmaps(lens)
-    share = _share(lens, usual, _CELLS, slack=1) if usual else 0.0
-    if share * _CLEARLY_MORE < 1:
-        widest = max((_widest(lens, aspect) for aspect in _ASPECTS), key=lambda found: found.share)
-        if widest.share > share * _CLEARLY_MORE:
+    coverage = _coverage(lens, usual, _CELLS, slack=1) if usual else 0.0
+    if coverage * _CLEARLY_MORE < 1:
+        widest = max((_widest(lens, aspect) for aspect in _ASPECTS), key=lambda found: found.coverage)
+        if widest.coverage > coverage * _CLEARLY_MORE:
             return widest
-    return Pinhole(usual or lens, share)
+    return Pinhole(usual or lens, coverage)
 
 
 @functools.lru_cache(maxsize=8)
@@ -74,19 +75,21 @@ def _colmaps(lens: Lens) -> Lens | None:
 def _widest(lens: Lens, aspect: float) -> Pinhole:
     """The largest sound pinhole of one shape around the photo's middle, by bisection."""
     fx, fy, cx, cy = lens.params[:4]
-    best, low, high = Pinhole(lens, 0.0), 0.0, _MAX_GROWTH
+    best = Pinhole(lens, 0.0)
+    low = 0.0
+    high = _MAX_GROWTH
     for _ in range(_HALVINGS):
         growth = (low + high) / 2
         width, height = int(lens.width * growth * min(aspect, 1)), int(lens.height * growth / max(aspect, 1))
         view = Lens("PINHOLE", width, height, (fx, fy, cx + (width - lens.width) / 2, cy + (height - lens.height) / 2))
-        if share := _share(lens, view, _SEARCH_CELLS, slack=0):
-            best, low = Pinhole(view, share), growth
+        if coverage := _coverage(lens, view, _SEARCH_CELLS, slack=0):
+            best, low = Pinhole(view, coverage), growth
         else:
             high = growth
     return best
 
 
-def _share(lens: Lens, view: Lens, cells: int, slack: float) -> float:
+def _coverage(lens: Lens, view: Lens, cells: int, slack: float) -> float:
     """How much of the photo a pinhole shows. 0 if it is mirrored anywhere, or over `slack` pixels past the edge."""
     size = np.array([lens.width, lens.height])
     xs, ys = np.linspace(0, view.width, cells + 1), np.linspace(0, view.height, cells + 1)

@@ -15,9 +15,9 @@ _UNPOSED = "photos that have no pose"
 _CLOUDS = "point clouds"
 _LISTS = "lists of held-out photos"
 ADVICE = {
-    "depth maps": ". --depth trains on those in `depths` or in depth_file_path",
-    _LISTS: ". The split is set by --test-every",
-    _CLOUDS: ". To start from one, give it to --init",
+    "depth maps": ". The option `depth` reads those in a folder named depths, or in depth_file_path",
+    _LISTS: ". The split is set by `test_every`",
+    _CLOUDS: ". To start a run from one, give it as `init`",
 }
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,24 +11,27 @@ import numpy as np
 
 from jaxgs._common import extras
 from jaxgs.io.captures import srgb
-from jaxgs.io.files import FormatWarning
 from jaxgs.io.pictures import write_image
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-EXTENSIONS = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts")
+EXTENSIONS = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".ts", ".mpg", ".3gp", ".wmv")
 MAX_FRAMES = 200  # all pairs of this many are still matched
 MAX_LENGTH = 216_000  # frames: an hour at 60 a second
 MAX_PIXEL_ASPECT = 8  # anamorphic lenses squeeze by up to 2, and thin video formats by under 3
 _FEWEST_TO_CHOOSE_FROM = 4  # for each frame that is kept, so that a blurred one has a sharp neighbour
-_SIDE, _THUMBNAIL = 512, 32  # pixels, for measuring sharpness and motion
+_SIDE = 512  # pixels, for measuring sharpness
+_THUMBNAIL = 32  # pixels, for measuring motion
 _SLACK_FRAMES, _SLACK_SECONDS = 2, 0.25  # a whole video may end this much before its stated length
 
 
-def extract(path: Path, folder: Path) -> None:
-    """Writes the chosen frames to `images` in `folder`, named by their numbers. A note tells of any that are lost."""
-    numbers, sharpness, motion, before = [], [], [], None
+def extract(path: Path, folder: Path) -> str:
+    """Writes the chosen frames to `images` in `folder`, named by their numbers. Returns a note if any are lost."""
+    numbers = []
+    sharpness = []
+    motion = []
+    before = None
     with _opened(path) as video:
         for number, frame in video.frames():
             grey = frame.to_ndarray(width=_SIDE, height=_SIDE, format="gray", interpolation="AREA").astype(np.float32)
@@ -42,8 +44,6 @@ def extract(path: Path, folder: Path) -> None:
         loss = video.loss()
     if not numbers:
         raise ValueError(f"{path}: cannot read the video: {loss or 'it has no frames'}")
-    if loss:
-        warnings.warn(f"{path}: {loss}; chose among its {len(numbers)} whole frames", FormatWarning, stacklevel=2)
     chosen = {numbers[index] for index in choose(np.array(sharpness), np.array(motion))}
     (folder / "images").mkdir()
     with _opened(path) as video:
@@ -51,6 +51,7 @@ def extract(path: Path, folder: Path) -> None:
             if number in chosen:
                 shown = _shown(frame, video.pixel_aspect)
                 write_image(folder / f"images/{number:06}.jpg", shown, "JPEG", quality=95, subsampling=0)
+    return loss and f"{loss}; chose among its {len(numbers)} whole frames"
 
 
 def choose(sharpness: np.ndarray, motion: np.ndarray) -> list[int]:
@@ -68,7 +69,8 @@ class _Video:
     """One pass over an open video."""
 
     def __init__(self, path: Path, container: Any) -> None:
-        self._path, self._container = path, container
+        self._path = path
+        self._container = container
         self._stream = container.streams.best("video")  # the first may be a cover picture
         if self._stream is None:
             raise ValueError(f"{path}: cannot read the video: it has no pictures")
@@ -99,7 +101,8 @@ class _Video:
 
     def loss(self) -> str:
         """What the file lacks, if anything. This is known once all its frames are read."""
-        stream, container = self._stream, self._container
+        stream = self._stream
+        container = self._container
         promised = (container.duration or 0) / extras.require("av", "video").time_base
         if container.format.name == "avi":  # FFmpeg shortens the duration of a cut one, but not its count
             promised = float(stream.frames * stream.time_base)
@@ -126,6 +129,8 @@ def _opened(path: Path) -> Iterator[_Video]:
     av = extras.require("av", "video")
     # Before its version 19, which needs Python 3.12, PyAV stops at a title that is not UTF-8.
     lenient = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
+    if not path.stat().st_size:
+        raise ValueError(f"{path}: cannot read the video: the file is empty")
     try:
         # Given a path, FFmpeg would also follow a playlist to other files or addresses.
         with path.open("rb") as file, av.open(file, options={"protocol_whitelist": "none"}, **lenient) as container:
@@ -157,7 +162,8 @@ def _upright(image: Image, frame: Any) -> Image:
     # The matrix takes the row (x, y) of a stored pixel to where it is shown.
     linear = np.frombuffer(matrix, np.int32).reshape(3, 3)[:2, :2].astype(float)
     if abs(linear[::-1]).trace() > abs(linear).trace():
-        image, linear = image.transpose(transpose.TRANSPOSE), linear[::-1]
+        image = image.transpose(transpose.TRANSPOSE)
+        linear = linear[::-1]
     if linear[0, 0] < 0:
         image = image.transpose(transpose.FLIP_LEFT_RIGHT)
     if linear[1, 1] < 0:

@@ -12,7 +12,7 @@ from jaxgs.scene import Camera, rays
 
 # Their terms are the first of OpenCV's four.
 _FISHEYES = ("OPENCV_FISHEYE", "RADIAL_FISHEYE", "SIMPLE_RADIAL_FISHEYE", "FISHEYE", "SIMPLE_FISHEYE")
-MILD = 0.95  # undistorting an ordinary lens keeps more of a photo than this
+USUAL_COVERAGE = 0.95  # undistorting an ordinary lens keeps more of a photo than this
 _SEAM_GAP = 1 / 32  # of a panorama's width, on each side of its seam
 _SEAM_SHARE = 0.6  # of the difference across that gap; the two edges of an ordinary photo differ by all of it
 
@@ -23,12 +23,15 @@ def panorama(width: int, height: int) -> Lens:
 
 
 def looks_like_panorama(photo: Any) -> bool:
-    """Whether a Pillow image is twice as wide as high, and its right edge continues at its left.
+    """Whether a Pillow image is twice as wide as high, and is tagged as a panorama or has no seam at its sides.
 
-    The shape alone does not tell, as phones and cinema cameras have it too. Nor do tags, which editors drop.
+    The shape alone does not tell, as phones and cinema cameras have it too.
+    A 360° camera's tag does, if no editor has dropped it.
     """
     if abs(photo.width - 2 * photo.height) > 2:
         return False
+    if b"equirectangular" in photo.info.get("xmp", b""):  # the ProjectionType of a photo sphere
+        return True
 
     def difference(inset: int) -> float:
         left, right = (photo.crop((x, 0, x + 1, photo.height)).convert("L") for x in (inset, photo.width - 1 - inset))
@@ -37,9 +40,10 @@ def looks_like_panorama(photo: Any) -> bool:
     return difference(0) < _SEAM_SHARE * difference(int(_SEAM_GAP * photo.width))
 
 
-def stays_whole(lens: Lens, undistort: bool) -> bool:
+def keeps_lens(lens: Lens, undistort: bool) -> bool:
+    """Whether the lens's photos are trained on as they are. Otherwise they are undistorted."""
     return lens.model == PANORAMA or (
-        not undistort and lens.model in _FISHEYES and undistortion.pinhole(lens).share < MILD
+        not undistort and lens.model in _FISHEYES and undistortion.pinhole(lens).coverage < USUAL_COVERAGE
     )
 
 
@@ -51,12 +55,11 @@ def with_lens(camera: Camera, lens: Lens) -> Camera:
 
 
 @functools.lru_cache(maxsize=8)
-def drawn_pixels(lens: Lens, width: int, height: int) -> np.ndarray | None:
+def pixels_with_rays(lens: Lens, width: int, height: int) -> np.ndarray | None:
     """Which pixels of a photo of that size have a ray, or None if all do."""
     if lens.model == PANORAMA:
         return None
-    fx, fy, cx, cy = lens.params[:4]
-    matrices: list[Any] = [np.eye(4), np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])]
+    matrices: list[Any] = [np.eye(4), lens.K]
     camera = with_lens(Camera(matrices[0], matrices[1], lens.width, lens.height), lens)
     x, y = np.meshgrid((np.arange(width) + 0.5) * lens.width / width, (np.arange(height) + 0.5) * lens.height / height)
     exists = rays.unproject(camera, x, y, np.ones(()))[1]

@@ -11,43 +11,24 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxgs._common import extras
 from jaxgs.io.captures import decoding
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_ORIENTATION = 0x0112  # the EXIF tag
-_UPRIGHT = 1
-_SIDEWAYS = (5, 6, 7, 8)
-_OPPOSITE = {6: 8, 8: 6}  # every other orientation undoes itself
 _PROBES = 8  # photos that are compared with their maps
 _THUMBNAIL = (48, 48)
 _CLEARLY_BETTER = 0.15  # of the mean correlation of edges; unrelated pictures differ by a few hundredths
 
 
-def orientation(path: Path) -> int:
-    """A picture's EXIF orientation, from 1 to 8."""
-    with decoding.opened(path) as image:
-        found = image.getexif().get(_ORIENTATION)
-    return found if found in range(1, 9) else _UPRIGHT
-
-
-def turned(image: Image, by: int) -> Image:
-    """The picture as a viewer shows one that has that orientation."""
-    tagged = image.copy()
-    tagged.getexif()[_ORIENTATION] = by
-    return extras.require("PIL.ImageOps").exif_transpose(tagged)
-
-
 def aligned(image: Image, photo: Path, *, maps_are_upright: bool, upright: bool) -> Image:
     """A map of the photo's stored pixels, or of its `upright` ones. `maps_are_upright` decides if shape cannot."""
-    if (turn := orientation(photo)) == _UPRIGHT:
+    if (turn := decoding.orientation(photo)) == decoding.UPRIGHT:
         return image
     by_shape = _is_upright_by_shape(image, photo, turn)
     if (maps_are_upright if by_shape is None else by_shape) == upright:
         return image
-    return turned(image, turn if upright else _OPPOSITE.get(turn, turn))
+    return decoding.oriented(image, turn, undo=not upright)
 
 
 def are_upright(pairs: Sequence[tuple[Path, Callable[[], Image]]], default: bool) -> bool:
@@ -59,9 +40,9 @@ def are_upright(pairs: Sequence[tuple[Path, Callable[[], Image]]], default: bool
     sideways: list[tuple[Path, Callable[[], Image], int]] = []
     unclear: list[tuple[Path, Callable[[], Image], int]] = []
     for photo, read in pairs:
-        if (turn := orientation(photo)) != _UPRIGHT:
+        if (turn := decoding.orientation(photo)) != decoding.UPRIGHT:
             width, height = decoding.header(photo).size
-            (sideways if turn in _SIDEWAYS and width != height else unclear).append((photo, read, turn))
+            (sideways if turn in decoding.SIDEWAYS and width != height else unclear).append((photo, read, turn))
     if not unclear:
         return default
     if sideways:
@@ -69,15 +50,16 @@ def are_upright(pairs: Sequence[tuple[Path, Callable[[], Image]]], default: bool
         return bool(_is_upright_by_shape(read(), photo, turn))
     gains = []
     for photo, read, turn in unclear[:: -(-len(unclear) // _PROBES)]:
-        stored, edges = decoding.pixels(photo).resize(_THUMBNAIL), _edges(read())
-        gains.append(np.vdot(edges, _edges(turned(stored, turn)) - _edges(stored)))
+        stored = decoding.pixels(photo).resize(_THUMBNAIL)
+        edges = _edges(read())
+        gains.append(np.vdot(edges, _edges(decoding.oriented(stored, turn)) - _edges(stored)))
     gain = float(np.mean(gains))
     return gain > 0 if abs(gain) > _CLEARLY_BETTER else default
 
 
 def _is_upright_by_shape(image: Image, photo: Path, turn: int) -> bool | None:
     width, height = decoding.header(photo).size
-    if turn not in _SIDEWAYS or width == height:
+    if turn not in decoding.SIDEWAYS or width == height:
         return None
     return (image.width > image.height) != (width > height)
 
