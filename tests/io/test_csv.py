@@ -43,7 +43,7 @@ def test_known_answer(tmp_path, text):
 
 def test_other_columns_get_a_note(tmp_path):
     with pytest.warns(FormatWarning, match="ignored the columns 'label'"):
-        assert_same(load(tmp_path, f'label,{HEADER}\n"red, tall",{ROWS[0]}\n#2,{ROWS[1]}'), SCENE)
+        assert_same(load(tmp_path, f'label,{HEADER}\n"red, tall",{ROWS[0]}\nno. #2,{ROWS[1]}'), SCENE)
 
 
 @pytest.mark.filterwarnings("error")
@@ -54,13 +54,13 @@ def test_a_header_alone_is_an_empty_scene(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (TEXT.replace(",", "|"), "not UTF-8 with commas"),
-        (TEXT.replace(",", ";").replace(".", ",").replace("4;5", "4.000;5"), "line 3: could not convert"),
+        ("\n".join(ROWS), "no line above its rows names the columns"),
+        (TEXT.replace(",", ";").replace(".", ",").replace("4;5", "4.00;5"), "line 3 must hold numbers"),
         (TEXT.replace("opacity", "alpha"), "lacks opacity$"),
-        (TEXT.replace("x,", "x,x,"), "has x twice"),
-        (TEXT.replace("0.5", "0,5"), "14 columns but 16"),
-        (TEXT.replace("1e-1", ""), "could not convert string ''"),
-        (TEXT[:-5], "truncated row"),
+        (f"x,{HEADER}\n7,{ROWS[0]}", "has x twice"),
+        (TEXT.replace("0.5", "0,5"), "names 14 columns, and line 2 has 16"),
+        (TEXT.replace("1e-1", ""), "line 3 must hold numbers .* got ''"),
+        (TEXT[:-5], "line 3 has 12 columns"),
     ],
     ids=range(7),
 )
@@ -72,5 +72,5 @@ def test_errors_name_the_cause(tmp_path, text, message):
 def test_an_error_names_the_line_that_an_editor_shows(tmp_path):
     names, row, *_ = TEXT.splitlines()
     (tmp_path / "a.csv").write_text("\n".join([names, row, "", "x" + row, row]))
-    with pytest.raises(ValueError, match="in line 4: "):
+    with pytest.raises(ValueError, match="line 4 must hold numbers"):
         jaxgs.load(tmp_path / "a.csv")
