@@ -2,17 +2,17 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxgs.io.scenes import json_values
-from jaxgs.scene import Camera
 from jaxgs.splatting.options import MAX_SIDE
 
 MAX_BYTES = 200_000_000  # some 400,000 cameras
+HUGE = 3e38  # about the largest float32
 _ORTHONORMAL = 1e-2  # wide enough for a rotation that was printed with three decimals
 
 
@@ -34,19 +34,25 @@ def read(path: Path) -> Any:
         raise ValueError(f"it is truncated or no JSON: {error}") from None
 
 
-def camera(to_world: np.ndarray, position: np.ndarray, lens: Sequence[float], width: int, height: int) -> Camera:
-    """The pinhole at `position` whose right, down and forward are the columns of `to_world`. `lens` is fx, fy, cx, cy.
+def viewmat(to_world: np.ndarray, position: np.ndarray) -> Any:
+    """World to camera, for a camera at `position` whose right, down and forward are the columns of `to_world`.
 
     A camera that was scaled, as in Blender, keeps that scale in its matrix. It sees the same, so lengths do not count.
     """
     lengths = np.linalg.norm(to_world, axis=0)
-    left, stretches, right = np.linalg.svd(to_world / np.where(lengths > 0, lengths, 1))
-    if abs(stretches - 1).max() > _ORTHONORMAL or np.linalg.det(left @ right) < 0:
+    directions = to_world / np.where(lengths > 0, lengths, 1)
+    if not is_rotation(directions):
         raise ValueError("its rotation is sheared or mirrored")
-    rotation, (fx, fy, cx, cy) = (left @ right).T, lens
-    viewmat: Any = np.r_[np.c_[rotation, -rotation @ position], [[0, 0, 0, 1]]]
-    K: Any = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
-    return Camera(viewmat, K, width, height)
+    left, _, right = np.linalg.svd(directions)
+    rotation = (left @ right).T
+    return np.r_[np.c_[rotation, -rotation @ position], [[0, 0, 0, 1]]]
+
+
+def is_rotation(matrix: np.ndarray) -> bool:
+    if not np.isfinite(matrix).all():
+        return False
+    stretches = np.linalg.svd(matrix, compute_uv=False)
+    return bool(abs(stretches - 1).max() <= _ORTHONORMAL and np.linalg.det(matrix) > 0)
 
 
 def matrix(parent: dict[str, Any], key: str, side: int) -> np.ndarray:
@@ -59,10 +65,10 @@ def matrix(parent: dict[str, Any], key: str, side: int) -> np.ndarray:
     return json_values.numbers(values, side**2, key).reshape(side, side)
 
 
-def number(parent: dict[str, Any], key: str, low: float = 0, high: float = 3e38) -> float:
+def number(parent: dict[str, Any], key: str, low: float = 0, high: float = HUGE) -> float:
     value: Any = parent.get(key)
     if type(value) not in (int, float) or not low < value < high:
-        limits = f" between {low} and {high}" if high < 3e38 else " above 0" * (low == 0)
+        limits = f" between {low} and {high}" if high < HUGE else " above 0" * (low == 0)
         raise ValueError(f"{key} must be a finite number{limits}, got {value!r:.40}")
     return float(value)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxgs.io import camera_json
 from jaxgs.io.cameras import NamedCamera, cameras_in
-from jaxgs.io.captures import decoding, finding, json_lenses, lenses, wide
+from jaxgs.io.captures import decoding, finding, json_lenses, lenses, transforms_json, wide
 from jaxgs.io.captures.capture import PANORAMA, Lens
 from jaxgs.io.files import FormatWarning
 from jaxgs.io.scenes import json_values
@@ -24,6 +24,13 @@ _NERFSTUDIO_MODELS = {"perspective": "pinhole", "fisheye": "fisheye", "equirecta
 
 
 class CameraPath(NamedTuple):
+    """The cameras of a video.
+
+    Attributes:
+        cameras: One for each frame.
+        frames_per_second: The rate that the file asks for, or None if it gives none.
+    """
+
     cameras: list[Camera]
     frames_per_second: float | None
 
@@ -37,9 +44,16 @@ class NamedPath(NamedTuple):
 
 
 def load_camera_path(path: str | os.PathLike[str]) -> CameraPath:
-    """Reads the frames of a nerfstudio camera path, a `transforms.json` or a `cameras.json`, in the file's order.
+    """Reads the frames of a nerfstudio camera path, a `transforms.json` or a `cameras.json`.
 
-    A `ValueError` names the file and the frame.
+    Args:
+        path: The file. Its content tells which of the three it is.
+
+    Returns:
+        The cameras in the file's order, and their rate.
+
+    Raises:
+        ValueError: The file is invalid. The message names it, and the frame at fault.
     """
     views, rate, _ = load_named_path(Path(path))
     return CameraPath([view.camera for view in views], rate)
@@ -79,18 +93,19 @@ def _of_nerfstudio(record: dict[str, Any], notes: list[str]) -> NamedPath:
             else:  # nerfstudio gives a fisheye the focal length of a pinhole with that field of view
                 focal = height / 2 / math.tan(math.radians(camera_json.number(entry, "fov", 0, 180)) / 2)
                 lens = Lens("PINHOLE", width, height, (focal, focal, width / 2, height / 2))
-            views.append(NamedCamera("", _posed(entry, "camera_to_world", lens).replace(model=model)))
+            views.append(NamedCamera("", _pinhole(_nerfstudio_viewmat(entry), lens).replace(model=model)))
     rate = len(views) / camera_json.number(record, "seconds") if views and "seconds" in record else None
     if rate is not None and not MIN_RATE <= rate <= MAX_RATE:
         raise ValueError(f"seconds gives {rate:.3g} frames a second, which must be from {MIN_RATE} to {MAX_RATE}")
     if record.get("crop"):
-        notes.append("ignored its crop box: jaxgs clean --crop cuts a scene")
+        notes.append("ignored its crop box, so crop the scene itself if you need it")
     return NamedPath(views, rate)
 
 
 def _of_transforms(meta: dict[str, Any], path: Path, size: tuple[int, int], notes: list[str]) -> list[NamedCamera]:
     """Unlike a data set, a path needs no photos. One that is there gives the size that its frame lacks."""
-    finder, views = finding.Finder(path.parent, finding.PHOTO_EXTENSIONS), []
+    finder = finding.Finder(path.parent, finding.PHOTO_EXTENSIONS)
+    views = []
     for number, frame in enumerate(json_values.member(meta, "frames", list)):
         with camera_json.naming(f"frame {number}"):
             fields = json_lenses.merged(meta, json_values.checked(frame, dict, "it"))
@@ -98,12 +113,13 @@ def _of_transforms(meta: dict[str, Any], path: Path, size: tuple[int, int], note
             photo = finder.find(name) if name else None
             is_sized = "w" in fields and "h" in fields
             lens = json_lenses.lens(fields, decoding.header(photo).size if photo and not is_sized else size)
-            camera = _posed(frame, "transform_matrix", lens)
+            camera = _pinhole(transforms_json.frame_viewmat(meta, frame), lens)
         ignored = json_lenses.unused_terms(fields)
         if lens.model in (PANORAMA, "OPENCV_FISHEYE"):
             camera = wide.with_lens(camera, lens)
         elif lens.model == lenses.POLYNOMIAL:  # its k4 is not OpenCV's
-            camera, ignored = camera.replace(distortion=np.array(lens.params[4:-1])), [*ignored, "k4"]
+            camera = camera.replace(distortion=np.array(lens.params[4:-1]))
+            ignored = [*ignored, "k4"]
         elif terms := lens.params[4:]:
             camera = camera.replace(distortion=np.array(terms))
         if ignored:
@@ -112,10 +128,15 @@ def _of_transforms(meta: dict[str, Any], path: Path, size: tuple[int, int], note
     return views
 
 
-def _posed(entry: dict[str, Any], key: str, lens: Lens) -> Camera:
+def _nerfstudio_viewmat(entry: dict[str, Any]) -> np.ndarray:
     """From a camera-to-world matrix whose camera has y up, and looks along −z."""
-    pose = camera_json.matrix(entry, key, 4)
+    pose = camera_json.matrix(entry, "camera_to_world", 4)
     if pose[3, :3].any() or not pose[3, 3] > 0:
-        raise ValueError(f"the last row of {key} must be 0, 0, 0, 1: is it transposed?")
-    position = pose[:3, 3] / pose[3, 3]
-    return camera_json.camera(pose[:3, :3] * (1, -1, -1), position, lens.params[:4], lens.width, lens.height)
+        raise ValueError("the last row of camera_to_world must be 0, 0, 0, 1: is it transposed?")
+    return camera_json.viewmat(pose[:3, :3] * (1, -1, -1), pose[:3, 3] / pose[3, 3])
+
+
+def _pinhole(viewmat: Any, lens: Lens) -> Camera:
+    fx, fy, cx, cy = lens.params[:4]
+    K: Any = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+    return Camera(viewmat, K, lens.width, lens.height)

@@ -15,14 +15,20 @@ from jaxgs.io.captures import decoding
 from jaxgs.io.files import replacing
 from jaxgs.io.scenes import json_values
 from jaxgs.scene import Camera, upright
-from jaxgs.scene.camera import check_camera
+from jaxgs.scene.camera import check_camera, without_scale
 
 SHARED = "cameras.json"
 _MODELS = ("pinhole", "fisheye", "equirect")
 
 
 class NamedCamera(NamedTuple):
-    """A camera whose matrices are float64 NumPy arrays, with its photo's name and, if known, file."""
+    """A camera of a `cameras.json`.
+
+    Attributes:
+        name: The name of its photo.
+        camera: The camera. One that was loaded has float64 NumPy arrays as its matrices.
+        photo: The photo's file, if that is known.
+    """
 
     name: str
     camera: Camera
@@ -64,41 +70,90 @@ def find(scene: Path) -> Path | None:
 
 
 def can_hold(camera: Camera) -> bool:
-    return camera.model in _MODELS and camera.viewmat_end is None
+    """Whether a `cameras.json` can describe the camera."""
+    rotation = np.asarray(without_scale(camera).viewmat, np.float64)[:3, :3]
+    return camera.model in _MODELS and camera.viewmat_end is None and camera_json.is_rotation(rotation)
 
 
 def save_cameras(path: str | os.PathLike[str], cameras: Iterable[NamedCamera]) -> None:
-    """Writes a `cameras.json`. Other programs pass over what it adds: the principal point, any lens, and the photo."""
-    entries = []
-    for number, (name, camera, photo) in enumerate(cameras):
-        check_camera(camera)
-        if not can_hold(camera):
-            raise ValueError(f"{path}: it holds no ortho camera and no rolling shutter, but camera {number} is one")
-        viewmat, K = np.asarray(camera.viewmat, np.float64), np.asarray(camera.K, np.float64)
-        entry = {"id": number, "img_name": name, "width": camera.width, "height": camera.height}
-        entry |= {"position": (-viewmat[:3, 3] @ viewmat[:3, :3]).tolist(), "rotation": viewmat[:3, :3].T.tolist()}
-        entry |= {"fy": K[1, 1], "fx": K[0, 0], "cy": K[1, 2], "cx": K[0, 2]}
-        entry |= {} if camera.model == "pinhole" else {"model": camera.model}
-        entry |= {} if camera.distortion is None else {"distortion": np.asarray(camera.distortion).tolist()}
-        entries.append(
-            json.dumps(
-                entry | ({"photo": os.path.relpath(photo.resolve(), Path(path).parent.resolve())} if photo else {}),
-                allow_nan=False,
-            )
-        )
+    """Writes a `cameras.json` in the format of the original 3DGS code.
+
+    Other programs pass over what jaxgs adds to that format: the principal point, any skew or lens, and the photo.
+
+    Args:
+        path: The file. If writing fails, an old one stays intact.
+        cameras: The cameras, in the coordinates of the scene's file. A pose with a scale is saved without it,
+            which takes the same picture.
+
+    Raises:
+        ValueError: A camera is orthographic, has a rolling shutter, or has a pose that mirrors or stretches the world.
+
+    Example:
+        >>> import jaxgs, tempfile
+        >>> from jaxgs.scene import framing, synthetic
+        >>> camera = framing.frame(synthetic.knot(100), width=64, height=48)
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     save_cameras(f"{folder}/cameras.json", [NamedCamera("front", camera)])
+        ...     [view.name for view in load_cameras(f"{folder}/cameras.json")]
+        ['front']
+    """
+    lines = []
+    for number, view in enumerate(cameras):
+        with camera_json.naming(f"{path}: camera {number}"):
+            lines.append(json.dumps({"id": number} | _entry(view, Path(path).parent), allow_nan=False))
     with replacing(path) as file:
-        file.write(("[\n" + ",\n".join(entries) + "\n]\n").encode())
+        file.write(("[\n" + ",\n".join(lines) + "\n]\n").encode())
+
+
+def _entry(view: NamedCamera, folder: Path) -> dict[str, Any]:
+    check_camera(view.camera)
+    if not can_hold(view.camera):
+        raise ValueError("the format holds no ortho camera, no rolling shutter, and no pose that mirrors or stretches")
+    camera = without_scale(view.camera)
+    viewmat = np.asarray(camera.viewmat, np.float64)
+    K = np.asarray(camera.K, np.float64)
+    entry = {
+        "img_name": view.name,
+        "width": camera.width,
+        "height": camera.height,
+        "position": np.linalg.solve(viewmat[:3, :3], -viewmat[:3, 3]).tolist(),
+        "rotation": viewmat[:3, :3].T.tolist(),
+        "fy": K[1, 1],
+        "fx": K[0, 0],
+        "cy": K[1, 2],
+        "cx": K[0, 2],
+    }
+    if K[0, 1] or K[1, 0] or min(K[0, 0], K[1, 1]) <= 0:
+        entry["skew"] = [K[0, 1], K[1, 0]]
+    if camera.model != "pinhole":
+        entry["model"] = camera.model
+    if camera.distortion is not None:
+        entry["distortion"] = np.asarray(camera.distortion).tolist()
+    if view.photo:
+        entry["photo"] = os.path.relpath(os.path.realpath(view.photo), folder.resolve())
+    return entry
 
 
 def load_cameras(path: str | os.PathLike[str]) -> list[NamedCamera]:
-    """Reads a `cameras.json`. A `ValueError` names the file, and the entry at fault."""
+    """Reads a `cameras.json` that jaxgs or the original 3DGS code wrote.
+
+    Args:
+        path: The file.
+
+    Returns:
+        Its cameras, in the file's order.
+
+    Raises:
+        ValueError: The file is invalid. The message names it, and the entry at fault.
+    """
     with camera_json.naming(path):
         return cameras_in(json_values.checked(camera_json.read(Path(path)), list, "it"), Path(path))
 
 
 def cameras_in(entries: list[Any], file: Path) -> list[NamedCamera]:
     """The cameras of the list that `file` holds."""
-    folder, cameras = file.parent.resolve(), []
+    folder = file.parent.resolve()
+    cameras = []
     for number, entry in enumerate(entries):
         with camera_json.naming(f"entry {number}"):
             cameras.append(_named_camera(json_values.checked(entry, dict, "it"), folder, number))
@@ -107,14 +162,9 @@ def cameras_in(entries: list[Any], file: Path) -> list[NamedCamera]:
 
 def _named_camera(entry: dict[str, Any], folder: Path, number: int) -> NamedCamera:
     width, height = camera_json.side(entry, "width"), camera_json.side(entry, "height")
-    centred = {"cx": width / 2, "cy": height / 2} | entry
-    lens = (
-        camera_json.number(entry, "fx"),
-        camera_json.number(entry, "fy"),
-        *(camera_json.number(centred, key, -3e38) for key in ("cx", "cy")),
-    )
     position = json_values.numbers(entry.get("position"), 3, "position")
-    camera = camera_json.camera(camera_json.matrix(entry, "rotation", 3), position, lens, width, height)
+    viewmat = camera_json.viewmat(camera_json.matrix(entry, "rotation", 3), position)
+    camera = Camera(viewmat, _intrinsics({"cx": width / 2, "cy": height / 2} | entry), width, height)
     if (model := entry.get("model", "pinhole")) not in _MODELS:
         raise ValueError(f"model must be one of {', '.join(_MODELS)}, got {model!r:.40}")
     terms = json_values.member(entry, "distortion", list)
@@ -126,3 +176,12 @@ def _named_camera(entry: dict[str, Any], folder: Path, number: int) -> NamedCame
     return NamedCamera(
         str(entry.get("img_name", number)), camera, Path(os.path.normpath(folder / photo)) if photo else None
     )
+
+
+def _intrinsics(entry: dict[str, Any]) -> Any:
+    """The matrix K. Only one with a `skew` may turn or flip the image, so the others have positive focal lengths."""
+    lowest_focal = -camera_json.HUGE if "skew" in entry else 0
+    fx, fy = (camera_json.number(entry, key, lowest_focal) for key in ("fx", "fy"))
+    cx, cy = (camera_json.number(entry, key, -camera_json.HUGE) for key in ("cx", "cy"))
+    upper, lower = json_values.numbers(entry.get("skew", [0, 0]), 2, "skew")
+    return np.array([[fx, upper, cx], [lower, fy, cy], [0, 0, 1]])

@@ -10,7 +10,7 @@ from jaxgs.io.scenes.api import load_with_settings
 from jaxgs.io.scenes.formats import WRITABLE
 from jaxgs.scene import rays
 from tests.io.scenes import random_scene
-from tests.scene.rigs import camera
+from tests.scene.rigs import CENTRE, camera
 
 # At (1, 2, 3), looking along +x. The rotation's columns are the camera's right, down and forward.
 ENTRY = {"id": 0, "img_name": "a", "width": 40, "height": 30, "position": [1, 2, 3], "fx": 50, "fy": 60}
@@ -45,6 +45,39 @@ def test_saving_gives_that_format_and_keeps_every_value(tmp_path):
     name, found, photo = load_cameras(tmp_path / "d.json")[1]
     assert (name, photo) == (second.name, second.photo) and (found.K == second.camera.K).all()
     np.testing.assert_allclose(found.viewmat, second.camera.viewmat, atol=1e-12)
+
+
+@pytest.mark.parametrize("upper_left", [[[50, 7], [-3, 60]], [[0, 50], [-60, 0]], [[-50, 0], [0, 60]]])
+@pytest.mark.parametrize("scale", [1, 0.01, 1.0005, 3])
+def test_a_full_k_and_a_scaled_pose_take_the_same_picture_after_saving(tmp_path, upper_left, scale):
+    K = np.r_[np.c_[upper_left, [20, 15]], [[0, 0, 1]]]
+    saved = camera(20).replace(K=K, viewmat=np.diag([scale, scale, scale, 1.0]) @ camera(20).viewmat)
+    save_cameras(tmp_path / "c.json", [NamedCamera("a", saved)])
+    (loaded,) = load_cameras(tmp_path / "c.json")
+    np.testing.assert_allclose(pixel(loaded.camera, CENTRE + 0.3), pixel(saved, CENTRE + 0.3), atol=1e-4)
+
+
+@pytest.mark.parametrize("stretch", [(-1, 1, 1, 1), (1, 2, 1, 1), (np.nan, 1, 1, 1)])
+def test_a_pose_that_the_file_cannot_hold_is_refused(tmp_path, stretch):
+    odd = camera(20).replace(viewmat=np.diag(stretch) @ camera(20).viewmat)
+    with pytest.raises(ValueError, match=r"c.json: camera 1: .* no pose that mirrors or stretches"):
+        save_cameras(tmp_path / "c.json", [NamedCamera("a", camera(0)), NamedCamera("b", odd)])
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("top", "frame"),
+    [
+        ({}, {"transform_matrix_start": POSE.tolist()}),
+        ({}, {"transform_matrix_start": POSE.tolist(), "transform_matrix": np.eye(4).tolist()}),
+        ({"normal_mts_args": {}}, {"transform_matrix": (POSE * [-1, 1, -1, 1]).tolist()}),
+    ],
+    ids=["start alone", "start first", "mitsuba"],
+)
+def test_a_path_is_posed_as_its_data_set_is(tmp_path, top, frame):
+    meta = top | {"w": 40, "h": 30, "fl_x": 50, "frames": [frame]}
+    (found,) = load_camera_path(written(tmp_path, meta)).cameras
+    np.testing.assert_allclose(found.viewmat[:3] @ [11, 3, 1, 1], [2, 1, 10])
 
 
 def test_a_nerfstudio_path(tmp_path):
