@@ -56,6 +56,25 @@ def test_integer_positions_are_decoded_in_float64(tmp_path, name, half_step):
     assert errors.max() <= half_step
 
 
+@pytest.mark.parametrize("name", ["a.sog", "a.compressed.ply"])
+def test_what_was_saved_from_float32_loads_without_an_origin(tmp_path, name):
+    scene = random_scene(400, 0).replace(log_scales=np.full((400, 3), np.log(0.004), np.float32))
+    scene = scene.replace(means=np.float32(scene.means * (30 if name == "a.sog" else 1) + ON_A_MAP))
+    jaxgs.save(tmp_path / name, scene)
+    errors = KDTree(jaxgs.load(tmp_path / name).means).query(scene.means, p=np.inf)[0]
+    assert errors.max() <= 0.002
+
+
+def test_a_compressed_ply_that_is_finer_than_float32_needs_an_origin(tmp_path):
+    jaxgs.save(file := tmp_path / "a.compressed.ply", random_scene(200, 0))
+    content = plyfile.PlyData.read(file, mmap=False)
+    for key in ("min_y", "max_y"):
+        content["chunk"][key] += ON_A_MAP[1]
+    content.write(file)
+    with pytest.raises(ValueError, match=r"origin=.* 5400000.0"):
+        jaxgs.load(file)
+
+
 def test_float64_that_float32_would_blur_is_not_saved(tmp_path):
     with pytest.raises(ValueError, match=r"by up to 0.25.*subtract \[500000.0, 5400000.0, 300.0\] first"):
         jaxgs.save(tmp_path / "a.ply", surveyed())

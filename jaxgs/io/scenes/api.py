@@ -129,9 +129,7 @@ def save(
     notes: list[str] = []
     up = None if up is None else upright.vector(up)
     if up is not None and Path(path).suffix.lower() != ".ply" and up @ upright.USUAL < _LEVEL:
-        notes.append(
-            "this format cannot record which way is up for other programs: jaxgs clean --level turns a scene upright"
-        )
+        notes.append("this format cannot record which way is up for other programs: for them, level the scene first")
     with _handling(path), replacing(path) as file:
         scene = positions.in_float32(drawn, None, _SAVE_ADVICE, notes)
         scene = jax.tree.map(lambda field: np.asarray(field, np.float32), scene)

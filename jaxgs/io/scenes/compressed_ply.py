@@ -41,8 +41,8 @@ def read(tables: Tables, notes: list[str]) -> Contents:
         raise ValueError(f"{vertex.count} vertices need {-(-vertex.count // _CHUNK)} chunks, not {chunk.count}")
     chunks, vertices = tables.read("chunk"), tables.read("vertex")
 
-    def spread(levels: np.ndarray, widths: tuple[int, ...], names: list[str], dtype: type = np.float32) -> np.ndarray:
-        return _dequantize(columns(chunks, names, dtype), levels, widths)
+    def spread(levels: np.ndarray, widths: tuple[int, ...], names: list[str]) -> np.ndarray:
+        return _dequantize(columns(chunks, names), levels, widths)
 
     position, rotation, scale, color = (
         packing.unpack_bits(vertices[name], widths)
@@ -57,7 +57,7 @@ def read(tables: Tables, notes: list[str]) -> Contents:
     bounds = _POSITION_BOUNDS + _SCALE_BOUNDS + _COLOR_BOUNDS
     note_unread(tables, {"chunk": bounds, "vertex": _WORDS, "sh": numbered("f_rest", 3 * rest.shape[1])}, notes)
     scene = packing.scene_of(
-        spread(position, _VECTOR_BITS, _POSITION_BOUNDS, np.float64),
+        _read_means(chunks, position),
         packing.join_largest(rotation[:, 0], rotation[:, 1:] / 511.5 - 1),
         spread(scale, _VECTOR_BITS, _SCALE_BOUNDS),
         packing.opacity_logits(color[:, 3]),
@@ -66,6 +66,12 @@ def read(tables: Tables, notes: list[str]) -> Contents:
     if _PADDED in tables.comments:
         scene = scene[~_is_padding(vertices)]
     return comments.decode(scene, tables.comments, notes)
+
+
+def _read_means(chunks: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    bounds = columns(chunks, _POSITION_BOUNDS, np.float64)
+    steps = np.repeat((bounds[:, 3:] - bounds[:, :3]) / _top(_VECTOR_BITS), _CHUNK, axis=0)[: len(levels)]
+    return positions.narrowed(_dequantize(bounds, levels, _VECTOR_BITS), steps)
 
 
 def _is_padding(vertices: np.ndarray) -> np.ndarray:

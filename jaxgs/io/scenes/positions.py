@@ -52,6 +52,15 @@ def in_float32(scene: Gaussians, origin: np.ndarray | None, advice: str, notes: 
     return scene.replace(means=relative.astype(np.float32, copy=False))
 
 
+def narrowed(means: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Decoded float64 positions in float32, if that moves none by more than the `steps` in which they were stored.
+
+    Such a file was written from float32, or is coarser than float32 anyway. So it needs no origin, wherever it lies.
+    """
+    rounded = means.astype(np.float32)
+    return rounded if (abs(means - rounded) <= steps).all() else means
+
+
 def better_origin(scene: Gaussians, origin: np.ndarray | None) -> np.ndarray | None:
     """The scene's centre in whole units, if float32 moves fewer Gaussians around it than around `origin`."""
     means = np.asarray(scene.means)
@@ -82,7 +91,8 @@ def check_packing(means: np.ndarray, log_scales: np.ndarray, rounded: Callable[[
     if not is_blurred(means, stored, log_scales):
         return
     is_far = outliers(means)
-    near, near_scales, centre = means[~is_far], log_scales[~is_far], _centre(means)
+    near, near_scales = means[~is_far], log_scales[~is_far]
+    centre = _centre(means)
     harm = f"this format would move Gaussians by up to {np.linalg.norm(near - stored[~is_far], axis=1).max():.2g}"
     others = "or use .ply, .compressed.ply or .glb"
     if not is_blurred(means - centre, rounded(means - centre), log_scales):
@@ -91,7 +101,7 @@ def check_packing(means: np.ndarray, log_scales: np.ndarray, rounded: Callable[[
         reach = np.linalg.norm(means - centre, axis=1).max()
         raise ValueError(
             f"{harm}, as distant floaters or sky reach {reach:.3g} from the scene's centre: "
-            f"remove those with jaxgs clean, which has --crop, {others}"
+            f"crop the scene to remove those, as jaxgs clean can, {others}"
         )
     if _is_moved(means, stored, log_scales, _MISPLACED)[~is_far].mean() > _FEW:
         raise ValueError(f"{harm}, as the scene reaches too far for such small Gaussians: crop it, {others}")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxgs._common import extras
-from jaxgs.io.scenes import json_values, packing, sog_files
+from jaxgs.io.scenes import json_values, packing, positions, sog_files
 from jaxgs.io.scenes.sog_files import META
 from jaxgs.scene import Gaussians
 
@@ -21,8 +21,10 @@ _OPAQUE = 204  # the byte whose opacity is 1 in version 3
 
 
 def read(source: "Source", notes: list[str]) -> Gaussians:
-    means, quats = _means(source), _quats(source)
-    (scales,), (colors,) = source.pixels("scales", 1), source.pixels("sh0", 1)
+    means = _means(source)
+    quats = _quats(source)
+    (scales,) = source.pixels("scales", 1)
+    (colors,) = source.pixels("sh0", 1)
     if source.version == 1:
         log_scales = source.spread("scales", scales[:, :3] / 255).astype(np.float32)
         values = source.spread("sh0", colors / 255).astype(np.float32)
@@ -42,7 +44,8 @@ class Source:
     """Checked access to the values and images of one scene."""
 
     def __init__(self, meta: dict[str, Any], fetch: sog_files.Fetch) -> None:
-        self.meta, self._fetch = meta, fetch
+        self.meta = meta
+        self._fetch = fetch
         if "means" not in meta:
             raise ValueError(f"not the {META} of a SOG scene: it has no means")
         self.version = meta.get("version", 1)
@@ -107,7 +110,14 @@ class Source:
 
 def _means(source: Source) -> np.ndarray:
     low, high = source.pixels("means", 2)
-    logs = source.spread("means", (high[:, :3] * 256.0 + low[:, :3]) / 65535)
+    levels = high[:, :3] * 256.0 + low[:, :3]
+    means = from_logarithms(source.spread("means", levels / 65535))
+    steps = abs(from_logarithms(source.spread("means", (levels + 1) / 65535)) - means)
+    return positions.narrowed(means, steps)
+
+
+def from_logarithms(logs: np.ndarray) -> np.ndarray:
+    """SOG stores a coordinate x as sign(x) log(1 + |x|), so that its steps are finest near zero."""
     return np.copysign(np.expm1(abs(logs)), logs)
 
 

@@ -11,7 +11,7 @@ from jaxgs._common import extras
 from jaxgs.io.scenes import codebooks, comments, packing, positions
 from jaxgs.io.scenes.comments import Contents
 from jaxgs.io.scenes.sog_files import META
-from jaxgs.io.scenes.sog_textures import PALETTE_ROW
+from jaxgs.io.scenes.sog_textures import PALETTE_ROW, from_logarithms
 from jaxgs.scene import harmonics
 
 ROUNDING = "reorders the Gaussians, and rounds positions to 16 bits and all else to 8"
@@ -79,8 +79,7 @@ def _quantize_means(means: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarr
 
 def _rounded(means: np.ndarray) -> np.ndarray:
     low, high, levels = _quantize_means(means)
-    logs = low + (high - low) * levels / 65535
-    return np.copysign(np.expm1(abs(logs)), logs)
+    return from_logarithms(low + (high - low) * levels / 65535)
 
 
 def _palette(rest: np.ndarray, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
