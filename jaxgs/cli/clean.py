@@ -1,7 +1,6 @@
 """`jaxgs clean`."""
 
 import dataclasses
-from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -10,7 +9,7 @@ import tyro
 from jaxgs import editing
 from jaxgs._common import checks
 from jaxgs.cli import belonging, scenes
-from jaxgs.cli.options import Box, Count, File, Output, SpzAxes, parse_up
+from jaxgs.cli.options import Box, Count, File, SceneOutput, ScenePath, SpzAxes, parse_up
 from jaxgs.io.cameras import own_file
 from jaxgs.io.ledger import Ledger
 from jaxgs.io.scenes import formats, origins
@@ -18,9 +17,9 @@ from jaxgs.scene import Gaussians, harmonics, upright
 
 
 def clean(
-    scene: Path,
+    scene: ScenePath,
     /,
-    output: Output,
+    output: SceneOutput,
     crop: Box = None,
     keep_floaters: bool = False,
     keep: Annotated[float | None, tyro.conf.arg(metavar="SHARE", help_behavior_hint="")] = None,
@@ -36,8 +35,6 @@ def clean(
     """Remove a scene's floaters and what its cameras do not see; crop, shrink and level it if asked.
 
     Args:
-        scene: A run's folder, a .ply, .splat, .spz, .sog, .glb, .gltf or .csv file, or a SOG folder.
-        output: A .ply, .compressed.ply, .splat, .spz, .sog, .glb or .gltf file.
         crop: Keep what lies between these two corners, in the coordinates of the scene's file.
         keep_floaters: Leave small clumps that touch nothing, and what hangs right at a camera.
         keep: Prune to this share, such as 0.5, by contribution to the cameras' pictures (default: all that show).

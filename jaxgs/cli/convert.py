@@ -8,7 +8,7 @@ import tyro
 
 from jaxgs._common import extras
 from jaxgs.cli import scenes
-from jaxgs.cli.options import SpzAxes, UpText, parse_up
+from jaxgs.cli.options import SCENE_OUTPUT_HELP, ScenePath, SpzAxes, UpText, parse_up
 from jaxgs.cli.view import knows_up
 from jaxgs.io.files import replacing
 from jaxgs.io.ledger import Ledger
@@ -16,12 +16,19 @@ from jaxgs.io.scenes import formats, origins
 from jaxgs.viewer import standalone
 from jaxgs.viewer.stage import Content, Stage
 
+_OUTPUT = tyro.conf.arg(
+    aliases=["-o"],
+    metavar="PATH",
+    help=f"{SCENE_OUTPUT_HELP} Or an .html file: a web page that shows the scene, and needs no network.",
+    help_behavior_hint="",
+)
+
 
 def convert(
-    source: Path,
+    source: ScenePath,
     target: Annotated[Path | None, tyro.conf.arg(metavar="OUTPUT", help_behavior_hint="")] = None,
     /,
-    output: Annotated[Path | None, tyro.conf.arg(aliases=["-o"], metavar="PATH", help_behavior_hint="")] = None,
+    output: Annotated[Path | None, _OUTPUT] = None,
     spz_axes: SpzAxes = None,
     overwrite: bool = False,
     ignore_cameras: bool = False,
@@ -31,10 +38,7 @@ def convert(
     """Convert a scene to another format, and say what that loses.
 
     Args:
-        source: A run's folder, a .ply, .splat, .spz, .sog, .glb, .gltf or .csv file, or a SOG folder.
         target: The output, if it is not given with -o.
-        output: A .ply, .compressed.ply, .splat, .spz, .sog, .glb or .gltf file. Or an .html file: a web page
-            that shows the scene, and needs no network.
         spz_axes: The axes of the source if it is an SPZ file, or else of the output.
         overwrite: Replace the output even if this command did not write it, or it has changed since.
         ignore_cameras: Do not take the source's cameras along.

@@ -9,8 +9,14 @@ import tyro
 from jax import Array
 
 from jaxgs._common import extras
+from jaxgs.io.scenes import formats
 from jaxgs.scene import upright
 
+SCENE_OUTPUT_HELP = f"The scene's file to write: one of {', '.join(formats.WRITABLE)}."
+_SCENE_HELP = f"A run's folder, a SOG folder, or a scene's file: one of {', '.join(formats.SCENE_EXTENSIONS)}."
+
+ScenePath = Annotated[Path, tyro.conf.arg(help=_SCENE_HELP)]
+SceneOutput = Annotated[Path, tyro.conf.arg(aliases=["-o"], help=SCENE_OUTPUT_HELP)]
 Output = Annotated[Path, tyro.conf.arg(aliases=["-o"])]
 SpzAxes = Annotated[str | None, tyro.conf.arg(metavar="AXES")]
 UpText = Annotated[str | None, tyro.conf.arg(metavar="AXIS|X,Y,Z", help_behavior_hint="")]

@@ -12,12 +12,12 @@ from jax import Array
 import jaxgs
 from jaxgs._common import checks
 from jaxgs.cli import progress, scenes
-from jaxgs.cli.options import Count, File, Output, SpzAxes, UpText, parse_color, parse_up
+from jaxgs.cli.options import Count, File, Output, ScenePath, SpzAxes, UpText, parse_color, parse_up
+from jaxgs.cli.sequences import Frames, is_video
 from jaxgs.io import pictures
 from jaxgs.io.camera_paths import MAX_RATE, MIN_RATE, NamedPath, load_named_path
 from jaxgs.io.ledger import Ledger
 from jaxgs.io.scenes import origins
-from jaxgs.io.sequences import Frames, is_video
 from jaxgs.scene import Camera, framing, viewpoints
 
 MAX_SIDE = 8192
@@ -30,7 +30,7 @@ Degrees = Annotated[float | None, tyro.conf.arg(metavar="DEGREES", help_behavior
 
 
 def render(
-    scene: Path,
+    scene: ScenePath,
     /,
     output: Output = Path("render.png"),
     size: Annotated[Size | None, tyro.conf.arg(metavar="WIDTH HEIGHT", help_behavior_hint="")] = None,
@@ -53,7 +53,6 @@ def render(
     """Render a scene to a picture or a video: from where its photos were taken, or else from outside.
 
     Args:
-        scene: A run's folder, a .ply, .splat, .spz, .sog, .glb, .gltf or .csv file, or a SOG folder.
         output: A .png, .jpg, .webp or .gif file. A path also goes to .mp4, .mov, .webm, or numbered files.
         size: Width and height in pixels (default: the photos' shape, or else 960 720).
         up: The direction that points up (default: the file's, the cameras', or a guess).

@@ -1,16 +1,14 @@
 """`jaxgs view`."""
 
-from pathlib import Path
-
 from jaxgs._common import checks, extras
 from jaxgs.cli import scenes
-from jaxgs.cli.options import File, SpzAxes, UpText, parse_color, parse_up
+from jaxgs.cli.options import File, ScenePath, SpzAxes, UpText, parse_color, parse_up
 from jaxgs.io.scenes import origins
 from jaxgs.viewer import Viewer
 
 
 def view(
-    scene: Path,
+    scene: ScenePath,
     /,
     up: UpText = None,
     host: str = "127.0.0.1",
@@ -24,7 +22,6 @@ def view(
     """Look at a scene in the browser, as jaxgs renders it.
 
     Args:
-        scene: A run's folder, a .ply, .splat, .spz, .sog, .glb, .gltf or .csv file, or a SOG folder.
         up: The direction that points up (default: the file's, the cameras', or a guess).
         host: The address to listen on. Give 0.0.0.0 to let other machines in, if they have the printed secret.
         port: The port to listen on, or the next free one.

@@ -20,7 +20,10 @@ class Ledger:
     """
 
     def __init__(self, folder: Path, command: str, overwrite: bool = False, advice: str = "give --overwrite") -> None:
-        self._folder, self._command, self._overwrite, self._advice = folder, command, overwrite, advice
+        self._folder = folder
+        self._command = command
+        self._overwrite = overwrite
+        self._advice = advice
         # For each name, the commands that wrote it, each with the checksum of what it wrote.
         self._listed: dict[bytes, set[tuple[str, str]]] = collections.defaultdict(set)
         self._bytes_read = 0

@@ -38,23 +38,25 @@ class Frames:
     """
 
     def __init__(self, path: Path, count: int | None, size: tuple[int, int]) -> None:
-        self._path, self._suffix, self._size = path, path.suffix.lower(), size
-        self._apart = count is None or bool(_NUMBER.search(path.name))
+        self._path = path
+        self._suffix = path.suffix.lower()
+        self._size = size
+        self._has_file_per_frame = count is None or bool(_NUMBER.search(path.name))
         self.takes_floats = self._suffix == ".npy"
         self.files = [path]
-        if count is not None and self._apart:
+        if count is not None and self._has_file_per_frame:
             before, width, after = _NUMBER.split(path.name, maxsplit=1)
             self.files = [path.with_name(f"{before}{number:{width or ''}d}{after}") for number in range(count)]
         if is_video(path):
             extras.require("av", "video")
-            if self._apart:
+            if self._has_file_per_frame:
                 raise ValueError(f"{path}: a video needs --path, and a name without a number's place")
             if size[0] % 2 or size[1] % 2:
                 raise ValueError(f"{path}: a video needs an even width and height, got {size[0]} by {size[1]}")
         elif self.takes_floats:
-            if not self._apart:
+            if not self._has_file_per_frame:
                 raise ValueError(f"{path}: each frame needs a file of its own: give a name such as %04d.npy")
-        elif self._apart:
+        elif self._has_file_per_frame:
             pictures.format_of(path)
         else:
             pictures.format_of(path, animated=True, others=f", {', '.join(_VIDEOS)}, or a name such as %04d.jpg")
@@ -77,12 +79,12 @@ class Frames:
         files = iter(self.files)
         frames: list[np.ndarray] = []
 
-        def write_apart(frame: np.ndarray) -> None:
+        def write_own_file(frame: np.ndarray) -> None:
             with guarding():
                 (_save_floats if self.takes_floats else pictures.save_picture)(next(files), frame)
 
-        if self._apart:
-            yield write_apart
+        if self._has_file_per_frame:
+            yield write_own_file
             return
         with guarding():
             if is_video(self._path):
@@ -92,11 +94,13 @@ class Frames:
                 pictures.save_animation(self._path, (frames.pop(0) for _ in range(len(frames))), frames_per_second)
 
     def _video(self, frames_per_second: float) -> Iterator[Callable[[np.ndarray], None]]:
-        av, (container, codec, options) = extras.require("av", "video"), _VIDEOS[self._suffix]
+        av = extras.require("av", "video")
+        container, codec, options = _VIDEOS[self._suffix]
         with replacing(self._path) as file, av.open(file, "w", format=container) as video:
             stream = video.add_stream(codec, fractions.Fraction(frames_per_second).limit_denominator(1001), options)
             encoder = stream.codec_context
-            (encoder.width, encoder.height), encoder.pix_fmt = self._size, "yuv420p"
+            encoder.width, encoder.height = self._size
+            encoder.pix_fmt = "yuv420p"
             encoder.colorspace = _BT709  # players guess it from the size otherwise
 
             def write(image: np.ndarray) -> None:
