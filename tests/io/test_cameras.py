@@ -7,7 +7,7 @@ from PIL import Image
 import jaxgs
 from jaxgs.io import FormatWarning, NamedCamera, load_camera_path, load_cameras, save_cameras
 from jaxgs.io.scenes.api import load_with_settings
-from jaxgs.io.scenes.formats import WRITABLE
+from jaxgs.io.scenes.formats import FORMATS, WRITABLE
 from jaxgs.scene import rays
 from tests.io.scenes import random_scene
 from tests.scene.rigs import CENTRE, camera
@@ -160,7 +160,7 @@ def test_saving_up(tmp_path):
         assert b"\ncomment Vertical axis: 0.000000 0.600000 -0.800000\n" in (tmp_path / name).read_bytes()
 
 
-@pytest.mark.parametrize("extension", [each for each in WRITABLE if not each.endswith((".ply", ".splat"))])
+@pytest.mark.parametrize("extension", [each for each in WRITABLE if FORMATS[each].has_comments and ".ply" not in each])
 def test_other_formats_record_up_for_jaxgs_alone(tmp_path, extension):
     jaxgs.save(file := tmp_path / f"a{extension}", random_scene())
     assert load_with_settings(file).up is None

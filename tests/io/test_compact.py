@@ -41,6 +41,7 @@ PRECISION = {
         ".gltf": [0, 0, 0, 0, 0, 0],
     }.items()
 }
+LOSSY = [extension for extension in PRECISION if extension != ".ply"]
 
 
 def test_real_files_agree_with_another_decoder(data):
@@ -69,7 +70,7 @@ def test_three_files_of_one_scene_agree(data):
     assert_close(spz, exact, **PRECISION[".spz"] | {"rest": 8.5 / 128})
 
 
-@pytest.mark.parametrize("extension", WRITABLE[1:])
+@pytest.mark.parametrize("extension", LOSSY)
 @pytest.mark.parametrize(("count", "degree"), [(1, 1), (256, 0), (700, 3)])
 def test_round_trip_is_within_half_a_step(tmp_path, extension, count, degree):
     scene = random_scene(count, 0 if extension == ".splat" else degree)
@@ -78,7 +79,7 @@ def test_round_trip_is_within_half_a_step(tmp_path, extension, count, degree):
     assert_close(in_order_of(jaxgs.load(path), scene), scene, **PRECISION[extension])
 
 
-@pytest.mark.parametrize("extension", [extension for extension in WRITABLE if extension != ".gltf"])
+@pytest.mark.parametrize("extension", [extension for extension in PRECISION if extension != ".gltf"])
 @pytest.mark.slow
 def test_splat_transform_reads_what_jaxgs_writes(tmp_path, extension):
     scene = random_scene(700, 0 if extension == ".splat" else 3)
@@ -126,7 +127,7 @@ def test_an_empty_scene(tmp_path, extension):
     assert_same(jaxgs.load(tmp_path / f"a{extension}"), random_scene(0))
 
 
-@pytest.mark.parametrize("extension", WRITABLE[1:])
+@pytest.mark.parametrize("extension", LOSSY)
 def test_broken_gaussians_are_dropped_with_a_note(tmp_path, extension):
     scene = random_scene(40, 0)
     scene.means[0, 1], scene.quats[1], scene.log_scales[2, 0] = np.inf, 0, np.inf

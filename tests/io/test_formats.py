@@ -1,5 +1,7 @@
 """What every row of the table of formats must do. A new row is tested here with no further code."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -29,6 +31,12 @@ def test_a_scene_comes_back_as_it_is_drawn_or_is_refused(tmp_path, extension, fi
     np.testing.assert_allclose(loaded.log_scales[:, :2], expected.log_scales[:, :2], atol=0.05)
     if scene.primitive == "surfel":
         assert (loaded.scales[:, 2] < 3e-3 * loaded.scales[:, :2].min(axis=1)).all()
+
+
+def test_the_manual_has_every_format():
+    manual = (Path(__file__).parents[2] / "docs/files.md").read_text(encoding="utf-8")
+    table = manual.partition("## Formats")[2].partition("###")[0]
+    assert [extension for extension in FORMATS if f"`{extension}`" not in table] == []
 
 
 def test_keywords_override_the_fields(tmp_path):

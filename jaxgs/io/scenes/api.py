@@ -25,7 +25,7 @@ _SAVE_ADVICE = "to keep them in place, subtract {} first"
 
 
 def load(path: str | os.PathLike[str], *, spz_axes: str | None = None, origin: ArrayLike | None = None) -> Gaussians:
-    """Reads a PLY, compressed PLY, `.splat`, SPZ, SOG, glTF or CSV scene, in float32 and in the PLY's axes.
+    """Reads a scene from a file, such as a `.ply`, `.spz`, `.sog` or `.glb`, in float32 and in the PLY's axes.
 
     Args:
         path: The file, whose extension chooses the format. A SOG is a zip, a folder, its `meta.json`
@@ -93,7 +93,7 @@ def save(
     up: Up | None = None,
     primitive: Primitive | None = None,
 ) -> None:
-    """Writes a `.ply`, `.compressed.ply`, `.splat`, `.spz`, `.sog`, `.glb` or `.gltf` file.
+    """Writes a scene to a file, such as a `.ply`, `.spz`, `.sog` or `.glb`.
 
     If that fails, an old file stays intact.
 
@@ -107,6 +107,9 @@ def save(
         up: Records the direction that points up, as an axis such as `"z"` or a vector. `.splat` cannot. Other
             programs read it only from PLY files, so the other formats warn, unless it is −y, which viewers assume.
         primitive: Overrides the scene's `primitive`.
+
+    Returns:
+        None.
 
     Raises:
         ValueError: The format would blur the scene, as it lies far from zero or has a distant floater.
