@@ -77,17 +77,30 @@ class Alignment(NamedTuple):
         return cls(first + second, residuals.mean())
 
 
-def _flow(camera: Camera, depth: Float[Array, "h w"]) -> tuple[Float[Array, "6 hw"], Float[Array, "6 hw"]]:
-    """The optical flow in x and in y, for a unit translation along each axis and a unit rotation about each.
-
-    A point p moves by t + ω × p, and its image by the lens's Jacobian times that.
-    """
+def _flow(camera: Camera, depth: Float[Array, "h w"]) -> list[Float[Array, "6 hw"]]:
+    """The optical flow in x and in y, for a unit translation along each axis and a unit rotation about each."""
     camera = lax.stop_gradient(jax.tree.map(jnp.asarray, camera))
+    flow = _pinhole_flow if camera.model == "pinhole" and camera.is_simple else _lens_flow
+    return intrinsics.times_focal(camera.K, [jnp.stack(parts).reshape(6, -1) for parts in flow(camera, depth)])
+
+
+def _lens_flow(camera: Camera, depth: Float[Array, "h w"]) -> list[list[Array]]:
+    """At a focal length of 1. A point p moves by t + ω × p, and its image by the lens's Jacobian times that."""
     point, known = depth_images.in_camera(depth, camera)
     point = [jnp.where(known, each, 1.0).ravel() for each in point]
-    rows = lenses.through_lens(point, camera).jacobian
-    u, v = intrinsics.times_focal(camera.K, [jnp.stack([*row, *cross(point, row)]) for row in rows])
-    return u, v
+    return [[*row, *cross(point, row)] for row in lenses.through_lens(point, camera).jacobian]
+
+
+def _pinhole_flow(camera: Camera, depth: Float[Array, "h w"]) -> list[list[Array]]:
+    """The same in closed form, which is faster."""
+    rows, columns = jnp.indices(depth.shape, depth.dtype) + 0.5
+    x, y = intrinsics.from_pixels(camera.K, [columns, rows])
+    inverse_depth = 1 / jnp.where(depth > 0, depth, 1)
+    zero = jnp.zeros_like(depth)
+    return [
+        [inverse_depth, zero, -x * inverse_depth, -x * y, 1 + x * x, -y],
+        [zero, inverse_depth, -y * inverse_depth, -1 - y * y, x * y, x],
+    ]
 
 
 @dataclasses.dataclass(frozen=True)

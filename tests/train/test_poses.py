@@ -7,6 +7,7 @@ import jaxgs
 from jaxgs import train
 from jaxgs.train.data.frames import position
 from jaxgs.train.poses import Alignment, PoseRefinement
+from tests.splatting.scenes import assert_close, augmented, odd_camera
 from tests.train import scenes
 
 
@@ -87,6 +88,12 @@ def test_the_curvature_of_a_surface_is_that_of_finite_differences_in_every_direc
     ratios = np.linalg.eigvals(np.linalg.solve(alignment.curvature, expected)).real
     assert np.linalg.cond(expected) > 100 and abs(ratios - 1).max() < 0.2, ratios
     np.testing.assert_allclose(alignment.residual, 0.1, rtol=1e-4)
+
+
+def test_the_flow_through_any_lens_is_a_pinholes_for_a_pinhole():
+    camera, depth = augmented(odd_camera()), np.random.default_rng(0).uniform(1, 2, (20, 36)).astype(np.float32)
+    flow = jax.jit(train.poses._flow)
+    assert_close(flow(camera.replace(distortion=np.zeros(1, np.float32)), depth), flow(camera, depth))
 
 
 @pytest.mark.parametrize("logit", [-4.6, -30], ids=["reset", "blank"])
