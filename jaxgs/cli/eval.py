@@ -16,9 +16,10 @@ from jaxgs.io import Dataset, FormatWarning, NamedCamera, cameras, datasets
 from jaxgs.io.files import replacing
 from jaxgs.io.ledger import Ledger
 from jaxgs.io.scenes.api import load_with_settings
-from jaxgs.io.scenes.origins import origin_file
-from jaxgs.train import Frame, Options, evaluate, read_origin, summarize
-from jaxgs.train.run import figures, loading, outputs
+from jaxgs.io.scenes.origins import origin_file, read_origin
+from jaxgs.train import Frame, Options, evaluate, summarize
+from jaxgs.train.run import figures, migration, outputs, perceptual
+from jaxgs.train.run.records import Record
 
 _SCORES = "scores.json"
 _TURNED = 2  # degrees; refining poses turns most cameras by less
@@ -44,6 +45,7 @@ def eval(
     undistort: bool = False,
     invert_masks: bool = False,
     remove_background: bool = False,
+    lpips: bool = False,
 ) -> None:
     """Score a scene on the held-out photos of a data set, and print PSNR and SSIM as JSON.
 
@@ -66,6 +68,7 @@ def eval(
         undistort: Cut the photos of wide fisheyes down to a pinhole's, for a scene that was trained so.
         invert_masks: Ignore the masks' white pixels, and not their black ones.
         remove_background: Score what the masks hide as empty space, and do not ignore it.
+        lpips: Also score LPIPS, with VGG. It needs the extra lpips.
     """
     if test_every is not None and test_every < 1:
         raise ValueError(f"--test-every must be at least 1, which scores every photo, got {test_every}")
@@ -73,13 +76,12 @@ def eval(
         raise ValueError("--overwrite is for the files that eval writes, so it needs --renders or -o")
     scores_file = output
     if output and output.suffix.lower() != ".json":
-        scores_file, renders = output / _SCORES, renders or output
+        scores_file = output / _SCORES
+        renders = renders or output
     scene = scene_file(scene)
-    run = outputs.read_options(scene.parent) if outputs.holds_run(scene.parent) else None
-    usual, record = run or Options(), scene.parent / outputs.RECORD
-    if not run and record.exists():
-        message = f"{record}: it is damaged or another program's, so no options are taken from it"
-        warnings.warn(message, FormatWarning, stacklevel=2)
+    run = _run_beside(scene)
+    usual = run.options if run else Options()
+    record = scene.parent / outputs.RECORD
     given = {
         "downscale": downscale,
         "test_every": test_every,
@@ -92,27 +94,31 @@ def eval(
     }
     if ignore_masks:  # and so what the run made of them
         given |= {"invert_masks": invert_masks, "remove_background": remove_background}
-    if run and json.loads(record.read_bytes())["format_version"] == 1:
-        del given["ignore_masks"], given["undistort"]  # nobody chose them; loading tells of any masks
-    for name in (name for name, value in given.items() if value is None):
+    # Nobody chose the options that format version 1 implies, and loading tells of any masks.
+    implied = migration.VERSION_1_OPTIONS if run and run.first_version == 1 else {}
+    for name in (name for name, value in given.items() if value is None and name not in implied):
         if (value := getattr(usual, name)) and value != getattr(Options, name):
-            warnings.warn(f"{record}: using the run's --{name.replace('_', '-')} {value}", FormatWarning, stacklevel=2)
+            warnings.warn(f"{record}: using the run's `{name}={value}`", FormatWarning, stacklevel=2)
     color = usual.background if background is None else parse_color(background)
+    metrics = {}
+    if lpips:
+        perceptual.load("vgg")
+        metrics["lpips"] = perceptual.lpips
     gaussians, origin, up = load_with_settings(scene, spz_axes=spz_axes)
-    antialiased, primitive = gaussians.antialias, gaussians.primitive
-    reading = loading.reading(usual)._replace(depth=False, depth_unit=None)
+    reading = (run or Record(usual)).reading._replace(depth=False, depth_unit=None)
     chosen: dict[str, Any] = {name: given[name] for name in reading._fields if given.get(name) is not None}
     chosen["masks"] = not ignore_masks and (invert_masks or remove_background or reading.masks)
-    chosen["undistort"] = undistort or reading.undistort or primitive == "surfel"
+    chosen["undistort"] = undistort or reading.undistort or gaussians.primitive == "surfel"
     dataset = datasets.read(data, reading._replace(**chosen))
     origin = origin + read_origin(scene)
     if (turn := levelling(scene, up, [NamedCamera(view.name, view.camera) for view in dataset.views])) is None:
         _note_turned(scene, dataset)
     else:
-        gaussians, origin = gaussians.transform(turn.T.astype(np.float32)), turn.T @ origin
+        gaussians = gaussians.transform(turn.T.astype(np.float32))
+        origin = turn.T @ origin
     frame = Frame.of(dataset)
     views = frame.enter(dataset).split(test_every or usual.test_every or None)[1].views
-    trained = {view.name for view in dataset.split(run.test_every)[0].views} if run else set()
+    trained = {view.name for view in dataset.split(usual.test_every)[0].views} if run else set()
     if seen := sum(view.name in trained for view in views):
         message = f"{record}: by this run's split, {seen} of the {len(views)} scored photos were trained on"
         warnings.warn(message, FormatWarning, stacklevel=2)
@@ -129,14 +135,10 @@ def eval(
     inputs.check_not_data(written, data, dataset, ledgers)
     for path in written:
         ledgers[path.parent].check(path)
-    scores = evaluate(
-        centred,
-        views,
-        background=color,
-        antialias=antialias or antialiased or (usual.antialias and primitive != "surfel"),
-        primitive=drawn_as(scene, gaussians, antialias).primitive,
-        correct_colors=correct_colors or usual.exposure is not None,
-    )
+    # Another program may have dropped the mark from the file of a run with antialiasing.
+    centred = drawn_as(scene, centred, antialias or (usual.antialias and gaussians.primitive != "surfel"))
+    correct_colors = correct_colors or usual.exposure is not None
+    scores = evaluate(centred, views, background=color, correct_colors=correct_colors, metrics=metrics)
     with ledgers[renders].guarding() if renders and pictures else contextlib.nullcontext():
         summary = summarize(figures.with_pictures(scores, pictures) if pictures else scores)
     text = json.dumps({"gaussians": gaussians.count, **summary}, indent=2)
@@ -145,6 +147,20 @@ def eval(
         scores_file.parent.mkdir(parents=True, exist_ok=True)
         with ledgers[scores_file.parent].guarding(), replacing(scores_file) as file:
             file.write(text.encode() + b"\n")
+
+
+def _run_beside(scene: Path) -> Record | None:
+    """The record of the run in the scene's folder. Tells if it is unreadable, or if the scene is not all of the run."""
+    file = scene.parent / outputs.RECORD
+    run = outputs.read_record(scene.parent) if outputs.holds_run(scene.parent) else None
+    if not run and file.exists():
+        message = f"{file}: it is damaged or another program's, so no options are taken from it"
+        warnings.warn(message, FormatWarning, stacklevel=3)
+    terms = (run.terms if run else None) or {}
+    if names := [name for name, settings in terms.items() if settings.get("changes_picture")]:
+        message = f"{file}: these scores are without the run's terms {names}, which those in {outputs.METRICS} include"
+        warnings.warn(message, FormatWarning, stacklevel=3)
+    return run
 
 
 def _note_turned(scene: Path, dataset: Dataset) -> None:

@@ -12,8 +12,8 @@ from jaxgs.cli.scenes import Scene
 from jaxgs.io import FormatWarning, View, datasets
 from jaxgs.io.captures.capture import Reading
 from jaxgs.scene import Camera
-from jaxgs.train import Options
-from jaxgs.train.run import loading, outputs
+from jaxgs.train.run import outputs
+from jaxgs.train.run.records import Record
 
 _LEVELS = 4  # a photo lies at most this many folders down in its data set
 _OPAQUE = 128
@@ -22,9 +22,9 @@ _OPAQUE = 128
 def find(scene: Scene, data: Path | None, invert: bool) -> list[np.ndarray | None] | None:
     """A mask or None for each of the scene's cameras. Without `data`, the data set is looked for above the photos."""
     folder = scene.file.parent
-    run = outputs.read_options(folder) if outputs.holds_run(folder) else None
+    run = outputs.read_record(folder) if outputs.holds_run(folder) else None
     photos = [view.photo for view in scene.views if view.photo]
-    if data is None and (not photos or (run and run.ignore_masks and not invert)):
+    if data is None and (not photos or (run and run.options.ignore_masks and not invert)):
         return None
     if data is not None and not datasets.has_poses(data):
         raise ValueError(f"{data}: it holds no COLMAP model and no transforms.json, so it is not this scene's data set")
@@ -48,10 +48,10 @@ def _is_data_set(folder: Path) -> bool:
     return folder.is_dir() and datasets.has_poses(folder)
 
 
-def _reading(run: Options | None, cameras: list[Camera], invert: bool) -> Reading:
+def _reading(run: Record | None, cameras: list[Camera], invert: bool) -> Reading:
     """How the run read its data. For a scene without a run, its cameras tell the size and the lens."""
     if run:
-        reading = loading.reading(run)._replace(masks=True, depth=False, depth_unit=None)
+        reading = run.reading._replace(masks=True, depth=False, depth_unit=None)
     else:
         side = max(max(camera.width, camera.height) for camera in cameras)
         reading = Reading(max_size=side, undistort=all(camera.model != "fisheye" for camera in cameras))

@@ -19,9 +19,9 @@ from jaxgs.cli.progress import Bar
 from jaxgs.cli.scenes import scene_file
 from jaxgs.scene.gaussians import Primitive
 from jaxgs.train import Progress, Run, loop
-from jaxgs.train.run import hosts, outputs
+from jaxgs.train.run import hosts, outputs, perceptual
+from jaxgs.train.run.interrupts import Stopped
 from jaxgs.train.run.options import DepthSource, Exposure, StrategyName
-from jaxgs.train.run.run import Stopped
 from jaxgs.viewer import Viewer
 
 _VIEW_SECONDS = 2.0  # between the states that the viewer is given; drawing them takes time from training
@@ -72,6 +72,8 @@ def train(
     invert_masks: bool = False,
     remove_background: bool = False,
     depth_unit: Annotated[float | None, tyro.conf.arg(metavar="LENGTH", help_behavior_hint="")] = None,
+    ssim_weight: Annotated[float | None, tyro.conf.arg(metavar="SHARE", help_behavior_hint="")] = None,
+    lpips: bool = False,
 ) -> int:
     """Train a scene on photos.
 
@@ -115,6 +117,8 @@ def train(
         invert_masks: Swap black and white in the masks, for masks in which white marks what to leave out.
         remove_background: Train masked pixels as empty space, so that the scene holds the object alone.
         depth_unit: The depth, in the units of the poses, that a 1 in a depth map stands for, such as 0.001.
+        ssim_weight: The share of 1 - SSIM in the loss, whose rest is L1 (default: 0.2).
+        lpips: Also score LPIPS, with VGG. It needs the extra lpips.
     """
     if not view and (host is not None or port is not None):
         raise ValueError("--host and --port are the viewer's, so they need --view")
@@ -123,12 +127,15 @@ def train(
         raise ValueError("--view works on one host only")
     if joins and devices not in (None, "all"):
         raise ValueError("several hosts use all their devices, so leave out --devices")
-    host, port = "127.0.0.1" if host is None else host, 8080 if port is None else port
+    host = "127.0.0.1" if host is None else host
+    port = 8080 if port is None else port
     if checkpoint_every is not None:
         checks.static_int("--checkpoint-every", checkpoint_every, 1)
     if score_every is not None:
         checks.static_int("--score-every", score_every, 0)
     logs = extras.require("tensorboardX") if tensorboard else None
+    if lpips:
+        perceptual.load("vgg")
     if joins:  # before anything uses JAX, as `parse_color` does
         hosts.connect(coordinator, processes, process_id)
         if not hosts.leads():
@@ -155,8 +162,10 @@ def train(
         "invert_masks": invert_masks or None,
         "remove_background": remove_background or None,
         "depth_unit": depth_unit,
+        "ssim_weight": ssim_weight,
     }
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    given["metrics"] = {"lpips": perceptual.lpips} if lpips else None
     chosen = _devices("all" if joins else devices)
     run = Run(
         data,
@@ -167,6 +176,8 @@ def train(
         report=lambda text: _say(flags.reworded(text)),
         **given,
     )
+    for held_out in run.held_out.views if lpips else ():
+        perceptual.check_size(held_out.camera.width, held_out.camera.height)
     camera = run.training.views[0].camera
     _say(
         f"Training on {len(run.training.views)} photos ({camera.width} by {camera.height}) with "
@@ -187,7 +198,8 @@ def train(
         if viewer:
             viewer.finish(f"Training has ended. To open the result: {opening}")
     if metrics["views"]:
-        _say(f"Held out: {metrics['psnr']:.2f} dB PSNR, {metrics['ssim']:.4f} SSIM")
+        more = f", {metrics['lpips']:.4f} LPIPS" if lpips else ""
+        _say(f"Held out: {metrics['psnr']:.2f} dB PSNR, {metrics['ssim']:.4f} SSIM{more}")
     if "corrected_psnr" in metrics:
         _say(f"With colours corrected: {metrics['corrected_psnr']:.2f} dB PSNR, {metrics['corrected_ssim']:.4f} SSIM")
     _say(f"Wrote {metrics['gaussians']:,} Gaussians to {output / outputs.SCENE} after {metrics['seconds']:.0f} s")
@@ -234,7 +246,8 @@ def _viewer(run: Run, host: str, port: int) -> Viewer:
 def _train_with_progress(
     run: Run, checkpoint_every: int | None, score_every: int | None, viewer: Viewer | None, logs: ModuleType | None
 ) -> None:
-    total, shown = run.config.steps, -_VIEW_SECONDS
+    total = run.config.steps
+    shown = -_VIEW_SECONDS
     bar = Bar("Training", total, unit="step", done=run.saved or 0, hidden=not hosts.leads())
 
     def watch(progress: Progress) -> None:
@@ -246,7 +259,8 @@ def _train_with_progress(
             _log(writer(), run, progress)
         bar.advance(status)
         if viewer and (time.monotonic() - shown > _VIEW_SECONDS or progress.step == total):
-            model, shown = progress.state.model, time.monotonic()
+            model = progress.state.model
+            shown = time.monotonic()
             viewer.update(model.gaussians, active=model.alive, status=status, progress=(progress.step, total))
 
     with bar, contextlib.ExitStack() as stack:
@@ -262,6 +276,6 @@ def _log(writer: Any, run: Run, progress: Progress) -> None:
         {"train/loss": progress.loss, "train/gaussians": progress.gaussians} if progress.step % _LOG_EVERY == 0 else {}
     )
     if run.scores and run.scores[-1]["step"] == progress.step:
-        scalars |= {f"held_out/{name}": run.scores[-1][name] for name in ("psnr", "ssim")}
+        scalars |= {f"held_out/{name}": value for name, value in run.scores[-1].items() if name != "step"}
     for name, value in scalars.items():
         writer.add_scalar(name, value, progress.step)

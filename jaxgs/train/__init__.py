@@ -11,6 +11,7 @@ from jaxgs.train.run.checkpoints import Checkpoints
 from jaxgs.train.run.evaluation import Score, evaluate, summarize
 from jaxgs.train.run.hosts import connect
 from jaxgs.train.run.options import Options
+from jaxgs.train.run.perceptual import lpips
 from jaxgs.train.run.run import Progress, Run
 from jaxgs.train.sampler import Batches
 from jaxgs.train.sharding import spread
@@ -59,6 +60,7 @@ __all__ = [
     "init",
     "initial_gaussians",
     "l1",
+    "lpips",
     "make_optimizer",
     "over",
     "photometric_loss",

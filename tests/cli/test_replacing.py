@@ -14,6 +14,7 @@ from jaxgs.io import pictures
 from jaxgs.io.ledger import LEDGER, Ledger
 from jaxgs.io.scenes.origins import read_origin
 from jaxgs.train.run import outputs
+from jaxgs.train.run.records import Record
 from tests.io.captures import frame, noise, save, viewmat, write_transforms
 from tests.io.scenes import random_scene
 
@@ -107,7 +108,7 @@ def test_eval_reads_the_masks_as_the_run_did_unless_told_otherwise(monkeypatch, 
     mask = np.zeros_like(noise(0))
     mask[:, :16] = 255
     save(Path("data/masks/0.png"), mask)
-    outputs.write_options(Path(), train.Options(**of_the_run))
+    outputs.write_record(Path(), Record(train.Options(**of_the_run)))
     assert cli.main(f"eval a.ply data {flags}".split()) == 0
     assert photos[0][0, [0, -1], 3].tolist() == alpha if alpha else photos[0].shape[2] == 3
 
@@ -141,7 +142,7 @@ def test_overwrite_reaches_the_sidecars_that_another_command_wrote():
 
 
 def write_run(folder, names):
-    outputs.write_options(folder, train.Options())
+    outputs.write_record(folder, Record(train.Options()))
     with outputs.ledger(folder).guarding():
         for name in names:
             outputs.write_json(folder / name, "the run's")

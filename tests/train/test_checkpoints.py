@@ -196,4 +196,4 @@ def test_a_colmap_project_still_has_the_checksum_that_version_1_recorded(tmp_pat
     (tmp_path / "points3D.txt").write_text(
         "".join(f"{i * 37 % 101 + 1} {x} {y} {z} 9 9 9 1\n" for i, (x, y, z) in points)
     )
-    assert fingerprints.of(load_dataset(tmp_path, downscale=2.5))["data"] == checksum
+    assert fingerprints.of(load_dataset(tmp_path, downscale=2.5, undistort=True))["data"] == checksum

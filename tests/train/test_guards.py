@@ -13,6 +13,7 @@ from jaxgs.io import FormatWarning
 from jaxgs.io.scenes.origins import read_origin
 from jaxgs.train import loop
 from jaxgs.train.run import outputs, results
+from jaxgs.train.run.records import Record
 from tests.io.captures import frame, noise, save, viewmat, write_transforms
 from tests.io.scenes import to_columns
 
@@ -53,7 +54,7 @@ def test_overwrite_spares_what_no_run_wrote(tmp_path, refusal, record):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from importing the training libraries
 def test_overwrite_spares_photos_among_a_runs_files(tmp_path, refusal):
-    outputs.write_options(tmp_path / "p", train.Options())
+    outputs.write_record(tmp_path / "p", Record(train.Options()))
     (tmp_path / "link").symlink_to("p")
     assert "would delete this photo" in refusal("train link -o p --overwrite")
     assert "would delete this photo" in refusal("train p -o link --overwrite")
@@ -66,12 +67,12 @@ def test_overwrite_spares_photos_among_a_runs_files(tmp_path, refusal):
 def test_resume_neither_guesses_options_nor_replaces_a_finished_scene(tmp_path, refusal):
     run = tmp_path / "run"
     assert "no run to resume" in refusal("train p -o run --resume")
-    outputs.write_options(run, outputs.options_for(run, True, False, {"steps": 5}))
-    assert outputs.options_for(run, True, False, {}).steps == 5
+    outputs.write_record(run, outputs.record_for(run, True, False, {"steps": 5}))
+    assert outputs.record_for(run, True, False, {}).options.steps == 5
     (run / "scene.ply").touch()
     assert "scene.ply of a finished run" in refusal("train p -o run --resume")
     (run / "checkpoints/5").mkdir(parents=True)
-    assert outputs.options_for(run, True, False, {}).steps == 5
+    assert outputs.record_for(run, True, False, {}).options.steps == 5
 
 
 def test_the_viewers_options_need_the_viewer(refusal):
@@ -80,7 +81,7 @@ def test_the_viewers_options_need_the_viewer(refusal):
 
 def test_the_command_speaks_of_flags_where_the_library_speaks_of_arguments(tmp_path, refusal):
     (tmp_path / "seed=1").mkdir()
-    outputs.write_options(tmp_path / "seed=1", train.Options())
+    outputs.write_record(tmp_path / "seed=1", Record(train.Options()))
     with pytest.raises(ValueError, match="seed=1: the run was started with `strategy='absgrad'`, so"):
         train.Run("p", "seed=1", resume=True, strategy="mcmc")
     assert "seed=1: the run was started with --strategy absgrad," in refusal(
@@ -94,13 +95,13 @@ def test_the_command_speaks_of_flags_where_the_library_speaks_of_arguments(tmp_p
 def test_eval_follows_the_run_beside_the_scene(tmp_path, monkeypatch, capsys):
     calls = []
 
-    def evaluate(gaussians, views, background, antialias, correct_colors, primitive):
+    def evaluate(gaussians, views, background, **options):
         calls.append(([view.name[-5] for view in views], views[0].camera.width, background))
         return []
 
     monkeypatch.setattr(importlib.import_module("jaxgs.cli.eval"), "evaluate", evaluate)
     jaxgs.save("run/scene.ply", three())
-    outputs.write_options(tmp_path / "run", train.Options(test_every=3, downscale=2, background=(1, 1, 1)))
+    outputs.write_record(tmp_path / "run", Record(train.Options(test_every=3, downscale=2, background=(1, 1, 1))))
     assert cli.main(["eval", "run/scene.ply", "p"]) == 0
     said = capsys.readouterr().err
     assert "the run's --test-every 3" in said and "trained on" not in said
@@ -117,15 +118,16 @@ def test_gaussians_that_all_faded_are_reported():
 
 
 def test_broken_gaussians_are_counted(tmp_path):
+    state = train.init(train.Config(train.Classic(9, 3)), three(opacity_logits=np.float32([0, np.nan, 0])), 1)
     with pytest.warns(FormatWarning, match="left out 1 of 3 Gaussians"):
-        assert results.without_broken(three(opacity_logits=np.float32([0, np.nan, 0])), tmp_path).count == 2
+        assert results.without_broken(state, tmp_path)[0].count == 2
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from importing the training libraries
 def test_two_runs_cannot_share_a_folder(tmp_path, refusal):
     late = train.Run("p", "run", steps=5, max_gaussians=8)
     with outputs.locked(tmp_path / "run"):
-        outputs.write_options(tmp_path / "run", train.Options())
+        outputs.write_record(tmp_path / "run", Record(train.Options()))
         for flag in ("--resume", "--overwrite"):
             assert "another run is using this folder" in refusal(f"train p -o run {flag}")
         with pytest.raises(BlockingIOError):
@@ -162,7 +164,7 @@ def test_convert_finds_an_origin_for_map_coordinates_and_replaces_only_its_own(t
     ("file", "cause"), [("checkpoints/2024/notes.txt", "no part of a checkpoint"), ("scene.glb", "scene.origin.json")]
 )
 def test_starting_over_is_refused_if_it_would_harm_a_file(tmp_path, refusal, file, cause):
-    outputs.write_options(tmp_path / "run", train.Options())
+    outputs.write_record(tmp_path / "run", Record(train.Options()))
     (tmp_path / "run/checkpoints/2024").mkdir(parents=True)
     for name in (file, "scene.origin.json"):
         (tmp_path / "run" / name).touch()
@@ -171,10 +173,10 @@ def test_starting_over_is_refused_if_it_would_harm_a_file(tmp_path, refusal, fil
 
 
 @pytest.mark.parametrize(
-    ("before", "after"), [('"batch": 1', '"batch": 1,'), ('"downscale": 1.0', '"downscale": null'), (": 2,", ': "2",')]
+    ("before", "after"), [('"batch": 1', '"batch": 1,'), ('"downscale": 1.0', '"downscale": null'), (": 3,", ': "3",')]
 )
 def test_a_mistyped_record_is_named(tmp_path, refusal, before, after):
-    outputs.write_options(tmp_path / "run", train.Options())
+    outputs.write_record(tmp_path / "run", Record(train.Options()))
     (tmp_path / "run/checkpoints/4").mkdir(parents=True)
     (record := tmp_path / "run/run.json").write_text(record.read_text().replace(before, after))
     assert "run.json: cannot read the run's options" in refusal("train p -o run --resume")

@@ -8,6 +8,7 @@ import pytest
 from jaxgs import train
 from jaxgs.io import FormatWarning, load_dataset
 from jaxgs.train.run import depth_checks, loading
+from jaxgs.train.run.records import Record
 from tests.io import captures
 from tests.train import scenes
 
@@ -32,7 +33,7 @@ def write_slope(folder, maps, points=200):
 
 def check(folder, **fields):
     options = train.Options(**fields)
-    dataset = loading.load(folder, options, print)
+    dataset = loading.load(folder, Record(options), print)
     depth_checks.check("data", train.Frame.of(dataset).enter(dataset), options)
     return dataset.views[0].targets["depth"]
 

@@ -11,6 +11,7 @@ import jaxgs
 from jaxgs import cli, train
 from jaxgs.io import FormatWarning
 from jaxgs.io.scenes.api import load_with_settings
+from jaxgs.train.run.records import Record
 from tests.io import captures
 from tests.train import scenes
 
@@ -31,7 +32,7 @@ def test_a_scene_is_taken_as_it_is(photos, tmp_path):
 
 def test_a_runs_folder_stands_for_its_scene_and_is_not_overwritten_by_its_own_restart(photos, tmp_path):
     (tmp_path / "first").mkdir()
-    train.run.outputs.write_options(tmp_path / "first", train.Options())
+    train.run.outputs.write_record(tmp_path / "first", Record(train.Options()))
     with pytest.raises(FileNotFoundError, match=r"first/scene\.ply"):
         train.Run(photos, tmp_path / "run", init=tmp_path / "first")
     jaxgs.save(tmp_path / "first/scene.ply", scenes.blobs())
@@ -75,19 +76,18 @@ class Unit(train.Term):
 @pytest.mark.slow
 def test_a_term_that_is_tied_to_its_start_scene_trains_and_resumes(photos, tmp_path):
     jaxgs.save(tmp_path / "a.ply", scenes.blobs(), antialias=True)
-    with pytest.warns(FormatWarning, match="give `antialias=True`"):
-        run = train.Run(photos, tmp_path / "run", init=tmp_path / "a.ply", terms=[Unit()], steps=2, max_size=16)
+    run = train.Run(photos, tmp_path / "run", init=tmp_path / "a.ply", terms=[Unit()], steps=2, max_size=16)
     run.train()
     again = train.Run(photos, tmp_path / "run", resume=True, terms=[Unit()])
     np.testing.assert_allclose(again.state.parameters()["unit"].per_gaussian, np.full((60, 3), 3**-0.5), rtol=1e-6)
-    assert again.training.views[0].photo.shape[:2] == (16, 16)
+    assert again.training.views[0].photo.shape[:2] == (16, 16) and again.state.model.gaussians.antialias
 
 
 def test_a_start_that_no_camera_sees_or_that_would_be_deleted_is_refused(photos, tmp_path):
     np.save(tmp_path / "far.npy", POINTS + np.array([0, 1e4, 0]))
     with pytest.raises(ValueError, match=r"far.npy: the cameras see none of its 20 points"):
         train.Run(photos, tmp_path / "run", init=tmp_path / "far.npy")
-    train.run.outputs.write_options(tmp_path, train.Options())
+    train.run.outputs.write_record(tmp_path, Record(train.Options()))
     jaxgs.save(tmp_path / "scene.ply", scenes.blobs())
     with pytest.raises(ValueError, match=r"scene.ply: starting over would delete this file"):
         train.Run(photos, tmp_path, init=tmp_path / "scene.ply", overwrite=True)

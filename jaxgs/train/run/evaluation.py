@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,26 +19,45 @@ from jaxgs import losses
 from jaxgs.io import spill
 from jaxgs.io.datasets import View
 from jaxgs.losses.similarity.window import WINDOW
-from jaxgs.scene import Camera, Gaussians
-from jaxgs.scene.gaussians import Primitive
-from jaxgs.splatting import make_mesh, render, render_sharded
-from jaxgs.splatting.sharded import VIEWS
-from jaxgs.train import sharding
-from jaxgs.train.data.batches import check_sizes
+from jaxgs.scene import Gaussians
+from jaxgs.splatting import make_mesh
+from jaxgs.train import sharding, term_optimizer
+from jaxgs.train.config import Config
+from jaxgs.train.data.batches import Batch, check_sizes
+from jaxgs.train.state import State
 from jaxgs.train.terms import exposure
+from jaxgs.train.terms.interface import Parameters, Term, checked_terms
+from jaxgs.train.terms.pictures import held_out_batch, held_out_picture
+
+Metric = Callable[[np.ndarray, np.ndarray], Any]
 
 MAX_PSNR = 100.0  # what equal images score, since JSON has no infinity
+_CORRECTED = ("corrected_psnr", "corrected_ssim")
+# A metric's name becomes a key beside these, in a summary and in a run's metrics.json.
+_RUN_KEYS = ("step", "steps", "seconds", "gaussians", "origin", "left_out", "scores", "events")
+_TAKEN_NAMES = ("name", "views", "psnr", "ssim", *_CORRECTED, *_RUN_KEYS)
 
 
 class Score(NamedTuple):
-    """How well a view is rendered, where it is not masked."""
+    """How well a view is rendered, where it is not masked.
+
+    Attributes:
+        name: The view's name.
+        psnr: In decibels, and at most 100.
+        ssim: The structural similarity.
+        image: The `[H,W,3]` render, clipped to [0, 1].
+        photo: The photo, from 0 to 1, over the background.
+        corrected: PSNR and SSIM after fitting the image's colours to the photo's, if that was asked for.
+        metrics: The value of each further metric, by its name.
+    """
 
     name: str
     psnr: float
     ssim: float
-    image: np.ndarray  # clipped to [0, 1]
-    photo: np.ndarray  # over the background
-    corrected: tuple[float, float] | None = None  # PSNR and SSIM after fitting the image's colours to the photo's
+    image: np.ndarray
+    photo: np.ndarray
+    corrected: tuple[float, float] | None = None
+    metrics: Mapping[str, float] = {}
 
 
 def evaluate(
@@ -46,64 +65,110 @@ def evaluate(
     views: Sequence[View],
     *,
     background: ArrayLike = (0.0, 0.0, 0.0),
-    antialias: bool = False,
     devices: Sequence[jax.Device] | None = None,
     correct_colors: bool = False,
-    primitive: Primitive = "gaussian",
+    metrics: Mapping[str, Metric] | None = None,
+    terms: Sequence[Term] = (),
+    parameters: Mapping[str, Parameters] | None = None,
 ) -> Iterator[Score]:
-    """Renders each view in turn, and compares it with its photo. With `devices`, the scene is split over those.
+    """Renders each view in turn, and compares it with its photo.
 
-    `correct_colors` also scores each image under the affine map of colours that fits its photo best.
+    Args:
+        gaussians: The scene, in the coordinates of the views' cameras.
+        views: The posed photos.
+        background: The colour behind the scene, and behind transparent photos.
+        devices: Those to split the scene over.
+        correct_colors: Also scores each image under the affine map of colours that fits its photo best.
+        metrics: Further scores by name, such as `{"lpips": train.lpips}`. Each is a function of the image and the
+            photo, both `[H,W,3]` NumPy arrays from 0 to 1, that returns one number. It is not traced.
+            Where a view is masked, the photo that it gets has the image's pixels.
+        terms: The terms that the scene was trained with. Those that change the picture are applied.
+        parameters: What those terms have learnt, from `State.parameters()`.
+
+    Yields:
+        A `Score` for each view. `summarize` takes their means.
     """
+    metrics = checked_metrics(metrics)
+    terms = checked_terms(terms)
+    parameters = parameters or {}
+    for term in terms:
+        if term.changes_picture and term.name not in parameters:
+            raise ValueError(f"parameters must hold those of the term {term.name}: give state.parameters()")
     mesh = None if devices is None else make_mesh(devices)
     scene, active = (jax.device_put(gaussians), None) if mesh is None else sharding.spread(gaussians, mesh)
-    yield from scores(scene, active, mesh, views, background, antialias, primitive, correct_colors)
+    yield from _scores(scene, active, mesh, terms, parameters, views, background, metrics, correct_colors)
 
 
-def scores(
+def evaluate_state(
+    config: Config, state: State, views: Sequence[View], metrics: Mapping[str, Metric]
+) -> Iterator[Score]:
+    """As `evaluate`, for a scene that is being trained. It stays on its devices."""
+    model = state.model
+    parameters = term_optimizer.values(state.terms, model.extras)
+    return _scores(
+        model.gaussians, model.alive, config.mesh, config.terms, parameters, views, config.background, metrics
+    )
+
+
+def checked_metrics(metrics: Mapping[str, Metric] | None) -> dict[str, Metric]:
+    """Raises unless `metrics` holds functions, under names that are free."""
+    if not isinstance(metrics, Mapping | None):
+        raise TypeError(f'metrics must be a dict of functions, such as {{"lpips": train.lpips}}, got {metrics!r}')
+    for name, metric in (metrics or {}).items():
+        if not (isinstance(name, str) and callable(metric)):
+            raise TypeError(f"metrics must map names to functions of an image and a photo, got {name!r}: {metric!r}")
+        if name in _TAKEN_NAMES:
+            raise ValueError(f"metrics cannot have the name {name!r}, which the scores already use: choose another")
+    return dict(metrics or {})
+
+
+def _scores(
     gaussians: Gaussians,
     active: Array | None,
     mesh: Mesh | None,
+    terms: Sequence[Term],
+    parameters: Mapping[str, Parameters],
     views: Sequence[View],
     background: ArrayLike,
-    antialias: bool,
-    primitive: Primitive,
+    metrics: Mapping[str, Metric],
     correct_colors: bool = False,
 ) -> Iterator[Score]:
-    """As `evaluate`, for a scene that is on its devices already."""
     check_sizes(views)
-    background = np.asarray(background, np.float32)
+    terms = tuple(term for term in terms if term.changes_picture)
+    parameters = {term.name: parameters[term.name] for term in terms}
     for view in views:
-        shot = view.camera, spill.in_memory(view.photo), background
-        pictures = _pictures(mesh, antialias, primitive, gaussians, active, *shot)
-        image, photo = jax.device_get(pictures)
         mask = None if view.mask is None else spill.in_memory(view.mask)
         if mask is not None and not mask.any():
             raise ValueError(f"{view.name}: its mask leaves nothing to score")
+        batch = held_out_batch(terms, view, background)
+        image, photo = jax.device_get(_pictures(mesh, terms, parameters, gaussians, active, batch))
         corrected = _compare(exposure.color_corrected(image, photo, mask), photo, mask) if correct_colors else None
-        yield Score(view.name, *_compare(image, photo, mask), image, photo, corrected)
+        unmasked = photo if mask is None else np.where(mask[..., None], photo, image)
+        # Each metric gets copies, which it may change.
+        values = {name: _number(name, metric(image.copy(), unmasked.copy())) for name, metric in metrics.items()}
+        yield Score(view.name, *_compare(image, photo, mask), image, photo, corrected, values)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _pictures(
     mesh: Mesh | None,
-    antialias: bool,
-    primitive: Primitive,
+    terms: tuple[Term, ...],
+    parameters: Mapping[str, Parameters],
     gaussians: Gaussians,
     active: Array | None,
-    camera: Camera,
-    photo: Array,
-    background: Array,
+    batch: Batch,
 ) -> tuple[Array, Array]:
-    options: dict[str, Any] = {"background": background, "antialias": antialias, "active": active}
-    options["primitive"] = primitive
-    if mesh is None:
-        image = render(gaussians, camera, **options).image
-    else:
-        cameras = jax.tree.map(lambda matrix: jnp.stack([matrix] * mesh.shape[VIEWS]), camera)
-        image = render_sharded(gaussians, cameras, mesh, **options).image[0]
-    results = jnp.clip(image, 0, 1), losses.over(photo, background)
+    image = held_out_picture(terms, parameters, gaussians, batch, active, mesh)
+    results = jnp.clip(image, 0, 1), losses.over(batch.photo, batch.background)
     return results if mesh is None else jax.lax.with_sharding_constraint(results, jax.NamedSharding(mesh, jax.P()))
+
+
+def _number(name: str, value: Any) -> float:
+    array = np.asarray(value)
+    if array.size != 1 or array.dtype.kind in "OUS":
+        got = f"shape {list(array.shape)}" if array.size != 1 else repr(value)
+        raise ValueError(f"the metric {name} must return one number, got {got}")
+    return float(array.item())
 
 
 def _compare(image: Any, photo: Any, mask: np.ndarray | None) -> tuple[float, float]:
@@ -118,14 +183,26 @@ def _compare(image: Any, photo: Any, mask: np.ndarray | None) -> tuple[float, fl
 
 
 def summarize(scores: Iterable[Score]) -> dict[str, Any]:
-    """The mean `psnr` and `ssim`, which are None without views, and each view's own under `views`.
+    """Takes the mean of each score over the views.
 
-    Scores with corrected colours add `corrected_psnr` and `corrected_ssim`.
+    Args:
+        scores: What `evaluate` yields.
+
+    Returns:
+        A dict that JSON can hold, with `psnr`, `ssim`, each further metric under its name, and each view's own
+        values under `views`. Scores with corrected colours add `corrected_psnr` and `corrected_ssim`.
+        A value that is not finite is None, and so are `psnr` and `ssim` if there are no views.
     """
-    views = [
-        {"name": score.name, "psnr": score.psnr, "ssim": score.ssim}
-        | dict(zip(("corrected_psnr", "corrected_ssim"), score.corrected or (), strict=False))
-        for score in scores
-    ]
-    keys = [key for key in views[0] if key != "name"] if views else ["psnr", "ssim"]
-    return {**{key: float(np.mean([view[key] for view in views])) if views else None for key in keys}, "views": views}
+    names, rows = [], []
+    for score in scores:
+        corrected = dict(zip(_CORRECTED, score.corrected or (), strict=False))
+        names.append(score.name)
+        rows.append({"psnr": score.psnr, "ssim": score.ssim, **corrected, **score.metrics})
+    if not rows:
+        return {"psnr": None, "ssim": None, "views": []}
+    means = {key: sum(row[key] for row in rows) / len(rows) for key in rows[0]}
+    return _finite(means) | {"views": [{"name": name} | _finite(row) for name, row in zip(names, rows, strict=True)]}
+
+
+def _finite(values: Mapping[str, float]) -> dict[str, Any]:
+    return {key: value if math.isfinite(value) else None for key, value in values.items()}

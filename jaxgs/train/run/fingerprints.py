@@ -38,17 +38,15 @@ def _checksum(*arrays: np.ndarray) -> int:
 
 def check(dataset: Dataset, now: dict[str, Any], notes: dict[str, Any], where: os.PathLike[str]) -> None:
     """Raises unless the checksums `now` fit the `notes` of the run in `where`."""
-    if notes.get("data") != now["data"]:
+    if notes["data"] != now["data"]:
         raise ValueError(f"these are not the photos and poses that the run in {where} started with")
-    if "files" not in notes:  # format version 1
-        return
     # Another decoder gives the same file other pixels, and a new caption gives the same pixels another file.
     changed = [
         view.name
         for index, view in enumerate(dataset.views)
         if all(notes[kind][index] != now[kind][index] for kind in ("files", "pixels") if now[kind])
         or notes["targets"][index] != now["targets"][index]
-        or notes.get("alphas", now["alphas"])[index] != now["alphas"][index]
+        or notes["alphas"][index] != now["alphas"][index]
     ]
     if changed:
         raise ValueError(

@@ -11,15 +11,16 @@ import jax
 
 from jaxgs.io import datasets
 from jaxgs.io.captures import packed, reconstruction
-from jaxgs.io.captures.capture import Reading
 from jaxgs.io.datasets import Dataset
+from jaxgs.train.data.batches import check_sizes
 from jaxgs.train.run.options import Options
+from jaxgs.train.run.records import Record
 
 _FEW_VIEWS = 12
 _HUGE_SIDE = 2500  # pixels
 
 
-def load(data: str | os.PathLike[str], options: Options, report: Callable[[str], Any]) -> Dataset:
+def load(data: str | os.PathLike[str], record: Record, report: Callable[[str], Any]) -> Dataset:
     """Unpacks a zip or a video, finds the poses if there are none, and reads the photos."""
     if jax.process_count() > 1 and packed.is_packed(Path(data)):
         raise ValueError(f"{data}: several hosts need a folder: unpack it with jaxgs.io.reconstruct or unzip first")
@@ -27,25 +28,9 @@ def load(data: str | os.PathLike[str], options: Options, report: Callable[[str],
     if not datasets.has_poses(source):
         if jax.process_count() > 1:
             raise ValueError(f"{data}: there are no poses yet: run jaxgs.io.reconstruct on it in one process first")
-        masks = {"masks": not options.ignore_masks, "invert_masks": options.invert_masks}
+        masks = {"masks": record.reading.masks, "invert_masks": record.reading.invert_masks}
         report(f"Kept the poses in {reconstruction.reconstruct(source, report=report, **masks)}")
-    return datasets.read(source, reading(options))
-
-
-def reading(options: Options) -> Reading:
-    """How a run with those options reads its capture."""
-    return Reading(
-        downscale=options.downscale,
-        max_size=options.max_size,
-        masks=not options.ignore_masks,
-        depth=options.depth not in (None, "points"),
-        undistort=options.undistorts,
-        invert_masks=options.invert_masks,
-        remove_background=options.remove_background,
-        depth_unit=options.depth_unit if options.depth == "metric" else None,
-        depth_params=options.depth != "inverse",  # that loss takes the inverse depths as they are stored
-        first_rules=options.loader == 1,
-    )
+    return datasets.read(source, record.reading)
 
 
 def check_options(options: Options, given: Mapping[str, Any], is_loaded: bool) -> None:
@@ -61,6 +46,7 @@ def check_options(options: Options, given: Mapping[str, Any], is_loaded: bool) -
 
 def check(data: str, dataset: Dataset, options: Options, report: Callable[[str], Any]) -> None:
     """Raises if there is nothing to train on as asked, and tells of what users may not expect."""
+    check_sizes(dataset.views)
     training, _ = dataset.split(options.test_every)
     if not training.views:
         raise ValueError(f"{data}: all {len(dataset.views)} views are held out: try `test_every=0`")

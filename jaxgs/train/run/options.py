@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, get_args
 
 import jax
@@ -15,7 +15,6 @@ from jaxgs.scene import harmonics
 from jaxgs.scene.gaussians import Primitive
 from jaxgs.splatting import make_mesh
 from jaxgs.train.config import Config
-from jaxgs.train.optimizer import Rates
 from jaxgs.train.strategies.classic import Classic
 from jaxgs.train.strategies.interface import MAX_GAUSSIANS, Strategy
 from jaxgs.train.strategies.mcmc import MCMC
@@ -29,18 +28,43 @@ Exposure = Literal["gain", "grid"]
 DepthSource = Literal["metric", "relative", "inverse", "points"]
 
 MAX_STEPS = 10_000_000
-_ENOUGH_VIEWS = 30  # with fewer, the harmonics learn more slowly, or they would invent colours between the photos
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """The options of `jaxgs train` that change its result."""
+    """The options of `jaxgs train` that change its result. `Run` takes them as keywords.
+
+    Attributes:
+        steps: Gradient steps. Every schedule scales with them.
+        downscale: Divides the photos' sides.
+        test_every: Holds out photos 0, N, 2N, ... in name order, or none if 0. By default the data's own split, or 8.
+        max_gaussians: The most Gaussians at any time. By default it is `default_budget`.
+        strategy: How Gaussians are added and removed. It is `"custom"` in a run that was given a `Strategy`.
+        sh_degree: The degree of the view-dependent colour.
+        refine_poses: Also corrects the training cameras.
+        background: The RGB colour behind the scene, from 0 to 1.
+        seed: For all random choices.
+        batch: Photos in each step.
+        max_size: Shrinks photos whose longer side has more pixels.
+        exposure: Learns a colour correction for each photo: a `Gain`, or a `BilateralGrid` too.
+        depth: Also fits depth maps of that kind, or the depths of the data's points.
+        antialias: Trains a scene that is drawn with antialiasing.
+        ignore_masks: Reads none of the data's masks.
+        init: A scene, a run's folder or a point cloud to start from, in the data's coordinates. A scene
+            keeps its `primitive` and `antialias`, unless those options are given.
+        primitive: `"surfel"` trains flat discs.
+        undistort: Cuts the photos of wide fisheyes down to a pinhole's.
+        invert_masks: Swaps black and white in the masks.
+        remove_background: Trains masked pixels as empty space, and does not ignore them.
+        depth_unit: The depth that a 1 in a depth map stands for, whatever the data says.
+        ssim_weight: The share of 1 − SSIM in the loss. The rest is L1.
+    """
 
     steps: int = 7000
     downscale: float = 1.0
     test_every: int | None = None
     max_gaussians: int | None = None
-    strategy: StrategyName = "absgrad"
+    strategy: StrategyName | Literal["custom"] = "absgrad"
     sh_degree: int = 3
     refine_poses: bool = False
     background: tuple[float, float, float] = (0.0, 0.0, 0.0)
@@ -51,24 +75,24 @@ class Options:
     depth: DepthSource | None = None
     antialias: bool = False
     ignore_masks: bool = False
-    init: str | None = None  # a scene or a point cloud, in the data's coordinates
-    recipe: int = 2  # the tuning of `"absgrad"`; runs of format version 1 have 1, the defaults of `Classic` and `Rates`
+    init: str | None = None
     primitive: Primitive = "gaussian"
-    undistort: bool = False  # also the photos of wide fisheyes
+    undistort: bool = False
     invert_masks: bool = False
-    remove_background: bool = False  # masked pixels are empty space, and are not ignored
-    depth_unit: float | None = None  # the depth that a 1 in a depth map stands for, whatever the data says
-    loader: int = 2  # the rules by which the data is read; runs that do not record it have 1, and go on with those
+    remove_background: bool = False
+    depth_unit: float | None = None
+    ssim_weight: float = Config.ssim_weight
 
     def __post_init__(self) -> None:
         checks.static_int("steps", self.steps, 1, MAX_STEPS)
         object.__setattr__(self, "downscale", checks.static_float("downscale", self.downscale))
-        checks.one_of("strategy", self.strategy, get_args(StrategyName))
+        if self.strategy != "custom":
+            checks.one_of("strategy", self.strategy, get_args(StrategyName))
         checks.static_int("sh_degree", self.sh_degree, 0, harmonics.MAX_DEGREE)
         checks.static_int("seed", self.seed, 0, 2**31 - 1)
         checks.static_int("batch", self.batch, 1)
-        checks.static_int("recipe", self.recipe, 1, 2)
-        checks.static_int("loader", self.loader, 1, 2)
+        checks.static_fraction("ssim_weight", self.ssim_weight)
+        object.__setattr__(self, "ssim_weight", float(self.ssim_weight))
         if self.test_every is not None:
             checks.static_int("test_every", self.test_every, 0)
         if self.max_gaussians is not None:
@@ -91,28 +115,23 @@ class Options:
         red, green, blue = map(float, self.background)
         object.__setattr__(self, "background", (red, green, blue))
 
-    @classmethod
-    def stored(cls, record: dict[str, Any], version: int) -> Options:
-        """From a run's files. An older run goes on as it began."""
-        older: dict[str, Any] = {"loader": 1}
-        if version == 1:
-            older |= {"ignore_masks": True, "recipe": 1, "undistort": True}
-        return cls(**older | record)
-
-    @property
-    def undistorts(self) -> bool:
-        """Whether the photos of wide fisheyes are cut down to a pinhole's, which is all that surfels can use."""
-        return self.undistort or self.primitive == "surfel"
-
     def config(
         self,
         budget: int,
         devices: Sequence[jax.Device] | None = None,
         terms: Sequence[Term] = (),
         points: np.ndarray | None = None,
-        views: int = _ENOUGH_VIEWS,
+        strategy: Strategy | None = None,
     ) -> Config:
-        """For that many `views`, with further `terms`. `points`, in the normalized frame, serve `depth="points"`."""
+        """The `Config` with which a `Run` of these options trains.
+
+        Args:
+            budget: The most Gaussians at any time.
+            devices: Those to split the run over.
+            terms: Further terms, which come before those that the options ask for.
+            points: The data's points in the normalized frame, for `depth="points"`.
+            strategy: Takes the place of the one that the options name.
+        """
         terms = list(checked_terms(terms))
         if self.exposure == "grid":
             terms.append(BilateralGrid())
@@ -127,11 +146,9 @@ class Options:
                 own for own in (NormalConsistency(), DepthDistortion()) if own.name not in {t.name for t in terms}
             ]
         views_at_once = 1 if any(term.moves_scene for term in terms) else self.batch
-        strategy, rates, coarse = self._tuning(budget, views)
         return Config(
-            strategy,
-            rates,
-            coarse=coarse,
+            strategy or self._named_strategy(budget),
+            ssim_weight=self.ssim_weight,
             refine_poses=self.refine_poses,
             background=self.background,
             seed=self.seed,
@@ -140,13 +157,26 @@ class Options:
             terms=tuple(terms),
         )
 
-    def _tuning(self, budget: int, views: int) -> tuple[Strategy, Rates, float]:
-        """The last is the share of the run at half size."""
-        interval = max(1, min(1000, self.steps // 10))
-        older = Rates(quats=2e-3, log_scales=5e-3, color=2.5e-3, sh=2.5e-4, final=0.1, sh_degree_interval=interval)
+    def _named_strategy(self, budget: int) -> Strategy:
         if self.strategy == "mcmc":
-            return MCMC(self.steps, budget), older, 0.5
-        if self.strategy == "classic" or self.recipe == 1:
-            paper = Classic(self.steps, budget, stop=0.6, reset_every=None, long_axis=False, coverage=0)
-            return dataclasses.replace(paper, absolute=self.strategy == "absgrad"), older, 0.5
-        return Classic(self.steps, budget), Rates(), Config.coarse
+            return MCMC(self.steps, budget)
+        if self.strategy == "classic":
+            return Classic(self.steps, budget, stop=0.6, absolute=False, reset_every=None, long_axis=False, coverage=0)
+        checks.one_of("strategy", self.strategy, get_args(StrategyName))
+        return Classic(self.steps, budget)
+
+
+def with_strategy(given: Mapping[str, Any], strategy: StrategyName | Strategy | None) -> dict[str, Any]:
+    """The `given` fields of `Options`, and those that follow from the `strategy` of a `Run`."""
+    if strategy is None:
+        return dict(given)
+    if isinstance(strategy, str):
+        checks.one_of("strategy", strategy, get_args(StrategyName))
+        return {**given, "strategy": strategy}
+    if not isinstance(strategy, Strategy):
+        raise TypeError(f"strategy must be a name or a train.Strategy, such as MCMC(steps, budget), got {strategy!r}")
+    implied = {"strategy": "custom", "steps": int(strategy.steps), "max_gaussians": int(strategy.budget)}
+    for name, value in implied.items():
+        if given.get(name) not in (None, value):
+            raise ValueError(f"`{name}` is {given[name]}, but the strategy has {value}: leave `{name}` out")
+    return {**given, **implied}

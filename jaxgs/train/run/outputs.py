@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import itertools
 import json
 import os
 import shutil
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +17,23 @@ from jaxgs.io import cameras
 from jaxgs.io.files import FormatWarning, replacing, unused
 from jaxgs.io.ledger import Ledger
 from jaxgs.io.scenes import origins
-from jaxgs.train.run.checkpoints import FORMAT_VERSION, READABLE_VERSIONS, Checkpoints
+from jaxgs.train.run.checkpoints import Checkpoints
 from jaxgs.train.run.checkpoints.folder import check_discardable
-from jaxgs.train.run.options import Options
+from jaxgs.train.run.records import Record
+from jaxgs.train.strategies.interface import Strategy
+from jaxgs.train.terms.interface import Term
 
-RECORD, CHECKPOINTS, RENDERS = "run.json", "checkpoints", "renders"
+RECORD = "run.json"
+CHECKPOINTS = "checkpoints"
+RENDERS = "renders"
 LOCK = ".jaxgs.lock"
-SCENE, METRICS, PLOT, POSES = "scene.ply", "metrics.json", "loss.png", "poses.json"
-ORIGIN, PARAMETERS, LOGS = "scene.origin.json", "parameters.npz", "tensorboard"
+SCENE = "scene.ply"
+ORIGIN = "scene.origin.json"
+METRICS = "metrics.json"
+PLOT = "loss.png"
+POSES = "poses.json"
+PARAMETERS = "parameters.npz"
+LOGS = "tensorboard"
 EARLIER = "earlier-results"
 _RESULTS = (SCENE, ORIGIN, METRICS, PLOT, POSES, PARAMETERS)
 _ALL = (CHECKPOINTS, RENDERS, *_RESULTS, RECORD)
@@ -61,7 +69,7 @@ def check_owned(folder: Path) -> None:
     """Raises if a run would write over something that no run wrote."""
     if (found := existing(folder)) and not holds_run(folder):
         if RECORD in found and Checkpoints(folder / CHECKPOINTS).latest is not None:
-            read_options(folder)  # a run whose record was edited: this says what is wrong with it
+            read_record(folder)  # a run whose record was edited: this says what is wrong with it
         raise FileExistsError(
             f"{folder}: it holds {found[0]} but no {RECORD} of a jaxgs run: move that away, or choose another folder"
         )
@@ -167,32 +175,37 @@ def write_json(path: Path, content: Any) -> None:
         file.write(json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
 
 
-def write_options(folder: Path, options: Options) -> None:
-    write_json(folder / RECORD, {"format_version": FORMAT_VERSION, "options": dataclasses.asdict(options)})
+def write_record(folder: Path, record: Record) -> None:
+    write_json(folder / RECORD, record.to_json())
 
 
-def read_options(folder: Path) -> Options | None:
-    """The options that the run in `folder` was started with, if there is one."""
+def read_record(folder: Path) -> Record | None:
+    """How the run in `folder` was started, if there is one."""
     file = folder / RECORD
     if not file.exists():
         return None
     try:
-        record = json.loads(file.read_bytes())
-        if not isinstance(version := record["format_version"], int) or version not in READABLE_VERSIONS:
-            raise ValueError(f"it has format version {version!r}, but jaxgs reads up to {FORMAT_VERSION}")
-        return Options.stored(record["options"], version)
+        return Record.from_json(json.loads(file.read_bytes()))
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{file}: cannot read the run's options: {error}") from None
 
 
-def options_for(folder: Path, resume: bool, overwrite: bool, given: dict[str, Any]) -> Options:
-    """The options of a run in `folder`. Raises if it would disturb another."""
+def record_for(
+    folder: Path,
+    resume: bool,
+    overwrite: bool,
+    given: Mapping[str, Any],
+    strategy: Strategy | None = None,
+    terms: Sequence[Term] = (),
+) -> Record:
+    """The record of a run in `folder` with the `given` options. Raises if it would disturb another run."""
     if resume and overwrite:
         raise ValueError("give `resume=True` or `overwrite=True`, not both")
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder}: the output must be a folder, but this is a file")
     check_owned(folder)
-    stored, found = read_options(folder) if resume else None, existing(folder)
+    stored = read_record(folder) if resume else None
+    found = existing(folder)
     if stored is None:
         if found and not overwrite:
             raise FileExistsError(
@@ -202,18 +215,14 @@ def options_for(folder: Path, resume: bool, overwrite: bool, given: dict[str, An
         if resume and not given:
             # A run that was killed while it loaded has recorded nothing, and the defaults may be another job.
             raise FileNotFoundError(f"{folder}: it holds no run to resume: give the options that it started with")
-        return Options(**given)
+        return Record.of(given, strategy, terms)
     results = [name for name in found if name in (SCENE, METRICS)]
     if results and Checkpoints(folder / CHECKPOINTS).latest is None:
         raise FileExistsError(
             f"{folder}: it holds {results[0]} of a finished run, but no checkpoint to resume: "
             "`overwrite=True` starts over"
         )
-    wanted = dataclasses.replace(stored, **given)
-    for name in given:
-        if name == "steps" and wanted.steps > stored.steps:
-            continue
-        if (old := getattr(stored, name)) != (new := getattr(wanted, name)):
-            before = f"without `{name}`" if old is None or old is False else f"with `{name}={old!r}`"
-            raise ValueError(f"{folder}: the run was started {before}, so it cannot resume with {new}")
-    return wanted
+    try:
+        return stored.resumed(given, strategy, terms)
+    except ValueError as error:
+        raise ValueError(f"{folder}: {error}") from None

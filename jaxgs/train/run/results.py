@@ -18,21 +18,27 @@ from jaxgs.io.scenes import origins
 from jaxgs.scene import Gaussians
 from jaxgs.scene.gaussians import is_drawable
 from jaxgs.train import poses
-from jaxgs.train.config import Config
 from jaxgs.train.data.frames import Frame
 from jaxgs.train.run import outputs
+from jaxgs.train.state import State
 from jaxgs.train.terms.interface import Parameters
 
 
-def without_broken(gaussians: Gaussians, path: Path) -> Gaussians:
+def without_broken(state: State, path: Path) -> tuple[Gaussians, dict[str, Parameters]]:
+    """The Gaussians that can be drawn, and the terms' parameters with the same rows. `path` is for the warning."""
+    gaussians = state.model.living()
     drawable = is_drawable(gaussians)
     if broken := np.count_nonzero(~drawable):
         message = f"{path}: left out {broken} of {len(drawable)} Gaussians that are not finite or have no rotation"
         warnings.warn(message, FormatWarning, stacklevel=3)
-    return gaussians[drawable]
+    parameters = {
+        name: each._replace(per_gaussian=jax.tree.map(lambda rows: rows[drawable], each.per_gaussian))
+        for name, each in state.parameters().items()
+    }
+    return gaussians[drawable], parameters
 
 
-def write_scene(path: Path, gaussians: Gaussians, frame: Frame, config: Config, up: np.ndarray) -> None:
+def write_scene(path: Path, gaussians: Gaussians, frame: Frame, up: np.ndarray) -> None:
     """In the data's coordinates, or relative to an origin if float32 cannot hold those."""
     if (offset := frame.offset()).any():
         origins.write_origin(path, offset)
@@ -42,13 +48,7 @@ def write_scene(path: Path, gaussians: Gaussians, frame: Frame, config: Config, 
             FormatWarning,
             stacklevel=3,
         )
-    scenes.save(
-        path,
-        frame.shifted(offset).leave_scene(gaussians),
-        antialias=gaussians.antialias,
-        up=up,
-        primitive=gaussians.primitive,
-    )
+    scenes.save(path, frame.shifted(offset).leave_scene(gaussians), up=up)
 
 
 def named_cameras(views: Sequence[View], photos: Mapping[str, Path], refined: poses.Poses | None) -> list[NamedCamera]:
@@ -77,13 +77,10 @@ def write_poses(path: Path, refined: poses.Poses, views: Sequence[View], frame: 
     outputs.write_json(path, {"viewmats": viewmats})
 
 
-def by_name(parameters: Mapping[str, Parameters], kept: np.ndarray) -> dict[str, np.ndarray]:
-    """The terms' arrays under names such as `gain.per_view`, with only the `kept` Gaussians' rows."""
-    rows = {
-        name: each._replace(per_gaussian=jax.tree.map(lambda x: x[kept], each.per_gaussian))
-        for name, each in parameters.items()
-    }
-    return {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in jax.tree.leaves_with_path(rows)}
+def by_name(parameters: Mapping[str, Parameters]) -> dict[str, np.ndarray]:
+    """The terms' arrays under names such as `gain.per_view`."""
+    leaves = jax.tree.leaves_with_path(parameters)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): array for path, array in leaves}
 
 
 def write_parameters(path: Path, arrays: Mapping[str, Any], views: Sequence[View], frame: Frame) -> None:

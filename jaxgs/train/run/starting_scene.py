@@ -1,10 +1,11 @@
-"""Starting a run from a file: a scene, or a point cloud. Also leaving the background out of a start."""
+"""The Gaussians that a run starts with: from the data's points, a point cloud or a scene's file."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,22 +15,46 @@ from jaxgs.io.captures import clouds
 from jaxgs.io.datasets import MAX_COORDINATE, Dataset, View
 from jaxgs.io.files import FormatWarning
 from jaxgs.io.scenes import origins
-from jaxgs.io.scenes.api import load_with_settings
+from jaxgs.io.scenes.api import Loaded
 from jaxgs.scene import Gaussians, harmonics
 from jaxgs.scene.gaussians import is_drawable
+from jaxgs.train.data import start
 from jaxgs.train.data.frames import Frame, locate, thinned
 from jaxgs.train.run import outputs
 from jaxgs.train.run.options import Options
 
-_LOGITS, _SMALLEST = 7.0, -14.0  # beyond this opacity logit, or under this log scale, there is hardly a gradient
+_MAX_LOGIT = 7.0  # beyond this opacity logit there is hardly a gradient
+_MIN_LOG_SCALE = -14.0  # nor is there under this
 _OUTLINES = 60  # photos that are asked whether a point is on the object
 _INSIDE = 0.75  # of those that see it must say so; a point on the surface lies on the outline in some
 _OFTEN = 0.25  # of all must, too: a point far behind the object is within its outline in the few photos that see it
 
 
-def scene_file(path: Path) -> Path:
-    """The scene in a run's folder. Any other path stands for itself."""
-    return path / outputs.SCENE if outputs.holds_run(path) or (path / outputs.SCENE).exists() else path
+def file(options: Options, has_checkpoint: bool) -> Path | None:
+    """The file that `options.init` names, if the run needs it. Raises if it is missing, before the slow stages."""
+    # A resumed run needs it again only for the depths of its points.
+    if options.init is None or (has_checkpoint and options.depth != "points"):
+        return None
+    path = Path(options.init)
+    if outputs.holds_run(path) or (path / outputs.SCENE).exists():
+        path /= outputs.SCENE
+    path.stat()
+    return path
+
+
+def for_training(scene: Gaussians | None, training: Dataset, options: Options, budget: int) -> Gaussians:
+    """The Gaussians of the first step: those of `scene`, or else new ones at the data's points."""
+    if scene is None:
+        scene = start.initial_gaussians(
+            training, budget, sh_degree=options.sh_degree, background=options.background, seed=options.seed
+        )
+    if options.remove_background:
+        # Training would never reach those that no photo sees, or that the object hides.
+        kept = _on_object(training.views, np.asarray(scene.means))
+        scene = scene[kept] if kept.any() else scene
+    if options.primitive == "surfel":
+        scene = start.as_discs(scene, training.views)
+    return scene.replace(primitive=options.primitive, antialias=options.antialias)
 
 
 def with_cloud(dataset: Dataset, path: Path) -> Dataset:
@@ -47,38 +72,40 @@ def with_cloud(dataset: Dataset, path: Path) -> Dataset:
     return dataset
 
 
-def scene(path: Path, frame: Frame, entered: Dataset, options: Options) -> Gaussians:
+def drawing_options(scene: Gaussians, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options with which a new run keeps how its starting scene is drawn, unless the `given` ones differ."""
+    if scene.primitive == "surfel":
+        return {} if given.get("antialias") else {"primitive": "surfel"}
+    return {} if given.get("primitive") == "surfel" else {"antialias": scene.antialias}
+
+
+def from_file(path: Path, loaded: Loaded, frame: Frame, entered: Dataset, options: Options) -> Gaussians:
     """The file's Gaussians in the normalized frame, ready to learn. `entered` is the data set in that frame."""
-    gaussians, origin, _ = load_with_settings(path)
-    antialiased, primitive = gaussians.antialias, gaussians.primitive
-    gaussians = gaussians.replace(primitive="gaussian", antialias=False)
-    gaussians, sh_degree = jax.device_get(gaussians), options.sh_degree
-    drawable, size, notes = is_drawable(gaussians), (sh_degree + 1) ** 2, []
-    if antialiased and not options.antialias:
-        notes.append("it was trained with antialiasing, and this run is not: give `antialias=True` to go on with it")
-    if primitive == "surfel" != options.primitive:
-        notes.append("it is of surfels, and this run is not: give `primitive='surfel'` to go on with them")
+    gaussians = jax.device_get(loaded.gaussians)
+    drawable = is_drawable(gaussians)
+    size = (options.sh_degree + 1) ** 2
+    notes = []
     if options.primitive == "surfel":  # the third scale is not read, and must not count as too small to learn
         log_scales = np.array(gaussians.log_scales)
-        log_scales[:, 2] = np.maximum(log_scales[:, 2], _SMALLEST)
+        log_scales[:, 2] = np.maximum(log_scales[:, 2], _MIN_LOG_SCALE)
         gaussians = gaussians.replace(log_scales=log_scales)
     if not drawable.all():
         notes.append(f"skipped {np.sum(~drawable)} Gaussians that are not finite or have no rotation")
     if np.any(gaussians.sh[drawable, size:]):
-        notes.append(
-            f"dropped its harmonics above `sh_degree={sh_degree}`, of {harmonics.degree_of(gaussians.sh.shape[1])}"
-        )
-    gaussians = frame.shifted(origin + origins.read_origin(path)).enter_scene(gaussians[drawable])
+        degree = harmonics.degree_of(gaussians.sh.shape[1])
+        notes.append(f"dropped its harmonics above `sh_degree={options.sh_degree}`, of {degree}")
+    gaussians = frame.shifted(loaded.origin + origins.read_origin(path)).enter_scene(gaussians[drawable])
     _check_seen(path, entered, np.asarray(gaussians.means))
-    if stuck := np.sum((abs(gaussians.opacity_logits) > _LOGITS) | (gaussians.log_scales < _SMALLEST).any(axis=1)):
+    is_tiny = (gaussians.log_scales < _MIN_LOG_SCALE).any(axis=1)
+    if stuck := np.sum(is_tiny | (abs(gaussians.opacity_logits) > _MAX_LOGIT)):
         notes.append(f"limited the opacities or scales of {stuck:,} Gaussians, which could not have learnt")
     for note in notes:
         warnings.warn(f"{path}: {note}", FormatWarning, stacklevel=3)
     sh = np.asarray(gaussians.sh)[:, :size]
     return gaussians.replace(
         quats=gaussians.quats / np.linalg.norm(gaussians.quats, axis=1, keepdims=True),
-        log_scales=np.maximum(gaussians.log_scales, _SMALLEST),
-        opacity_logits=np.clip(gaussians.opacity_logits, -_LOGITS, _LOGITS),
+        log_scales=np.maximum(gaussians.log_scales, _MIN_LOG_SCALE),
+        opacity_logits=np.clip(gaussians.opacity_logits, -_MAX_LOGIT, _MAX_LOGIT),
         sh=np.pad(sh, ((0, 0), (0, size - sh.shape[1]), (0, 0))),
     )
 
@@ -87,12 +114,6 @@ def without_background_points(dataset: Dataset) -> Dataset:
     """The data set with only the points on the object that its transparent photos show."""
     kept = _on_object(dataset.views, dataset.points)
     return dataset.replace(points=dataset.points[kept], colors=None if dataset.colors is None else dataset.colors[kept])
-
-
-def without_background(gaussians: Gaussians, views: Sequence[View]) -> Gaussians:
-    """The Gaussians on the object. Training would never reach those that no photo sees, or that the object hides."""
-    kept = _on_object(views, np.asarray(gaussians.means))
-    return gaussians[kept] if kept.any() else gaussians
 
 
 def _on_object(views: Sequence[View], points: np.ndarray) -> np.ndarray:

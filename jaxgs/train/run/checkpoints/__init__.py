@@ -1,5 +1,5 @@
 """Checkpoints: `folder.py` keeps the numbered ones, and a module for each format version reads one of them."""
 
-from jaxgs.train.run.checkpoints.folder import FORMAT_VERSION, READABLE_VERSIONS, Checkpoints
+from jaxgs.train.run.checkpoints.folder import Checkpoints
 
-__all__ = ["FORMAT_VERSION", "READABLE_VERSIONS", "Checkpoints"]
+__all__ = ["Checkpoints"]

@@ -17,8 +17,6 @@ from jaxgs.train.run import hosts
 from jaxgs.train.run.checkpoints import blocks, version_1, version_2
 from jaxgs.train.run.checkpoints.blocks import Damaged, Stored
 
-FORMAT_VERSION = version_2.VERSION
-READABLE_VERSIONS = (version_1.VERSION, version_2.VERSION)
 _KEPT = 2
 _UNFINISHED = ".jaxgs-tmp"  # after the number of one that is being written or removed
 _CONTENT = {"arrays", "notes", "_CHECKPOINT_METADATA", "commit_success.txt"}  # the last two are version 1's
@@ -28,6 +26,9 @@ class Checkpoints:
     """The numbered checkpoints in a folder. Each holds a pytree of arrays, by path, and notes as JSON.
 
     With several processes, all must make the same calls of `save` and `restore`.
+
+    Args:
+        folder: Where they lie. `save` makes it if it is missing.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -40,10 +41,17 @@ class Checkpoints:
         return max(self._steps(), default=None)
 
     def save(self, step: int, tree: Any, notes: dict[str, Any]) -> None:
-        """Each process writes its own shards. The checkpoint before this one is kept, and older ones are removed."""
+        """Each process writes its own shards. The checkpoint before this one is kept, and older ones are removed.
+
+        Args:
+            step: The checkpoint's number, which must be higher than `latest`.
+            tree: A pytree of arrays, such as a `State`.
+            notes: Anything that JSON can hold.
+        """
         if (latest := self.latest) is not None and step <= latest:
             raise FileExistsError(f"{self.folder}: cannot save step {step}, as it already holds step {latest}")
-        draft, arrays = self.folder / f"{step}{_UNFINISHED}", version_2.storable(_by_name(tree))
+        draft = self.folder / f"{step}{_UNFINISHED}"
+        arrays = version_2.storable(_by_name(tree))
         try:
             if hosts.leads():
                 _remove_unfinished(self.folder)
@@ -61,15 +69,23 @@ class Checkpoints:
         hosts.wait()
 
     def restore(self, like: Any) -> tuple[Any, dict[str, Any]]:
-        """The newest tree that is intact, and its notes. `like` gives the structure; its shapes do not matter.
+        """Reads the newest checkpoint that is intact.
 
-        A leaf that is a `NamedSharding` is read straight onto its devices, with rows of zeros added until they
-        divide evenly. The others come as NumPy arrays. How the arrays were split when saved does not matter.
-        A damaged checkpoint gets a `FormatWarning`, or a `ValueError` if no older one can take its place.
+        A damaged one gets a `FormatWarning`, or a `ValueError` if no older one can take its place.
+
+        Args:
+            like: A pytree of the wanted structure; its shapes do not matter. A leaf that is a `NamedSharding` is read
+                straight onto its devices, with rows of zeros added until they divide evenly. The others come as
+                NumPy arrays. How the arrays were split when they were saved does not matter.
+
+        Returns:
+            The tree and its notes.
         """
-        wanted, faults = _by_name(like), []
+        wanted = _by_name(like)
+        faults = []
         for step in reversed(self._steps()):
-            where, fault = self.folder / str(step), None
+            where = self.folder / str(step)
+            fault = None
             with contextlib.ExitStack() as stack:
                 try:
                     stored, notes = _read(where, stack)
@@ -134,7 +150,7 @@ def _read(where: Path, stack: contextlib.ExitStack) -> tuple[dict[str, Stored], 
             return version_2.read(where, content, stack), content["notes"]
         case other:
             raise ValueError(
-                f"{where}: the checkpoint has format version {other}, but jaxgs reads up to {FORMAT_VERSION}"
+                f"{where}: the checkpoint has format version {other}, but jaxgs reads up to {version_2.VERSION}"
             )
 
 

@@ -1,0 +1,75 @@
+"""What a stored run of format version 1 or 2 needs in order to go on as it was trained.
+
+Those runs did not record their recipe, so its values are spelled out here, and do not follow today's defaults.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from jaxgs.io.datasets import Dataset
+from jaxgs.train.config import Config
+from jaxgs.train.data import frames
+from jaxgs.train.optimizer import Rates
+from jaxgs.train.strategies.classic import Classic
+from jaxgs.train.strategies.mcmc import MCMC
+
+LAST_WITH_FIRST_RULES = 2  # runs up to this version read their captures by `Reading.first_rules`
+VERSION_1_OPTIONS = {"ignore_masks": True, "undistort": True}  # it read no masks, and undistorted every photo
+
+
+def record(stored: dict[str, Any]) -> dict[str, Any]:
+    """The content of an older `run.json`, with the keys of today's."""
+    options = dict(stored["options"])
+    # Version 2 marked a run that it had taken over from version 1 with a recipe of 1.
+    first_version = options.pop("recipe", stored["format_version"])
+    if stored["format_version"] == 1:
+        options = VERSION_1_OPTIONS | options
+    return {"options": options, "strategy": None, "terms": None, "first_version": first_version}
+
+
+def notes(stored: dict[str, Any], current: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+    """An older checkpoint's notes, with the keys of today's. What they lack is taken to be as in the `current` ones."""
+    filled = current | {"scores": [], "budget": None} | stored
+    if "options" in stored:
+        filled["record"] = {"format_version": 2, "options": stored["options"]}
+    if "frame" not in stored:
+        frame = frames.fitted(dataset)
+        filled["frame"] = [*frame.origin, frame.unit]
+    return filled
+
+
+def config(today: Config, strategy: str, first_version: int, views: int) -> Config:
+    """`today`, with the recipe that the name `strategy` stood for in version 1 or 2, for that many training views."""
+    steps, budget = today.steps, today.strategy.budget
+    shared: dict[str, Any] = {"split_scale": 0.003, "prune_scale": 0.5}
+    if strategy == "absgrad" and first_version == 2:
+        tuned = Classic(steps, budget, stop=0.7, threshold=6e-4, reset_every=0, long_axis=True, coverage=0.5, **shared)
+        rates = Rates(
+            means=1.6e-4,
+            quats=4e-3,
+            log_scales=1.5e-2,
+            opacity_logits=2.5e-2,
+            color=1.75e-3,
+            sh=3.75e-4 * min(1, views / 30),
+            final=0.2,
+            sh_degree_interval=max(1, min(1000, steps // 20)),
+        )
+        return dataclasses.replace(today, strategy=tuned, rates=rates, coarse=0.6)
+    rates = Rates(
+        means=1.6e-4,
+        quats=2e-3,
+        log_scales=5e-3,
+        opacity_logits=2.5e-2,
+        color=2.5e-3,
+        sh=2.5e-4,
+        final=0.1,
+        sh_degree_interval=max(1, min(1000, steps // 10)),
+    )
+    if strategy == "mcmc":
+        mcmc = MCMC(steps, budget, stop=0.75, noise=80.0, opacity_weight=0.01, scale_weight=0.01)
+        return dataclasses.replace(today, strategy=mcmc, rates=rates, coarse=0.5)
+    shared |= {"absolute": True, "threshold": 6e-4} if strategy == "absgrad" else {"absolute": False, "threshold": 2e-4}
+    classic = Classic(steps, budget, stop=0.6, reset_every=None, long_axis=False, coverage=0.0, **shared)
+    return dataclasses.replace(today, strategy=classic, rates=rates, coarse=0.5)
