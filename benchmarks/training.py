@@ -33,7 +33,7 @@ def profile(data, folder):
     config, state = run.config, run.state
     batch = jax.device_put(train.Batches(run.training.views, config)[config.steps])
     photo = train.over(batch.photo, jnp.zeros(3))
-    optimizer = train.make_optimizer(config.steps, config.rates)
+    optimizer = train.make_optimizer(config.steps, config.rates, state.views)
 
     def draw(model, camera, cotangent):
         def image(gaussians, probe):
