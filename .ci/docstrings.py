@@ -1,0 +1,19 @@
+"""Prepares the package's docstrings for the site's reference. mkdocs.yml loads this file."""
+
+import re
+from typing import Any
+
+import griffe
+
+
+class Reference(griffe.Extension):
+    def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
+        """Google's style allows `Example:` and `Examples:`, but Griffe sets `>>>` as code only under the second."""
+        if obj.docstring:
+            obj.docstring.value = re.sub(r"^Example:$", "Examples:", obj.docstring.value, flags=re.MULTILINE)
+
+    def on_class_members(self, *, cls: griffe.Class, **_: Any) -> None:
+        """A field is described by its class, so it needs no empty heading of its own."""
+        for attribute in cls.attributes.values():
+            if not attribute.docstring and "property" not in attribute.labels:
+                attribute.public = False
