@@ -1,6 +1,10 @@
-"""The examples of the manual and the docstrings run, and the manual's links lead somewhere."""
+"""The examples of the manual and the docstrings run, and the manual's links lead somewhere.
+
+The site itself is checked by building it: `zensical build --strict --clean`.
+"""
 
 import doctest
+import importlib
 import inspect
 import re
 from pathlib import Path
@@ -10,9 +14,19 @@ import pytest
 
 import jaxgs
 from jaxgs import losses, perception, tiles
+from tests.test_api import PUBLIC
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def anchor_of(title):
+    without_links = re.sub(r"\]\(.*?\)", "", title)
+    return re.sub(r"[^\w -]", "", without_links).lower().replace(" ", "-")
 
 
 def python_of(page):
@@ -30,10 +44,10 @@ OPERATORS = public_operators()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if python_of(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if python_of(page)], ids=name_of)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with jax.numpy_rank_promotion("allow"):
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):  # as for a reader
         exec(compile(python_of(page), page.name, "exec"), {"__name__": "example"})
 
 
@@ -64,11 +78,26 @@ def test_a_docstring_example_gives_what_it_shows(name):
     assert attempted and not failed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_resolve(page):
     for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         linked = page.parent / target if target else page
         assert linked.exists(), target
         if heading:
             titles = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
-            assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+            assert heading in map(anchor_of, titles)
+
+
+def test_the_site_has_every_page():
+    listed = re.findall(r"- (\S+\.md)$", (ROOT / "mkdocs.yml").read_text(encoding="utf-8"), re.MULTILINE)
+    assert sorted(f"docs/{name}" for name in listed) == sorted(name_of(page) for page in PAGES[1:])
+
+
+@pytest.mark.parametrize("module", PUBLIC)
+def test_the_reference_has_every_public_name(module):
+    """The reference follows a package's `__all__`, unless its page lists the members."""
+    text = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs/reference").glob("*.md"))
+    options = dict(re.findall(r"^::: (\S+)\n((?:    .*\n)*)", text, re.MULTILINE))[module]
+    members = re.search(r"members: \[(.*)\]", options)
+    shown = members[1].split(", ") if members else importlib.import_module(module).__all__
+    assert shown == PUBLIC[module]
