@@ -14,6 +14,6 @@ class Reference(griffe.Extension):
 
     def on_class_members(self, *, cls: griffe.Class, **_: Any) -> None:
         """A field is described by its class, so it needs no empty heading of its own."""
-        for attribute in cls.attributes.values():
-            if not attribute.docstring and "property" not in attribute.labels:
-                attribute.public = False
+        for member in cls.members.values():
+            if isinstance(member, griffe.Attribute) and not member.docstring and "property" not in member.labels:
+                member.public = False
