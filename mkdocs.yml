@@ -75,7 +75,6 @@ plugins:
             filters: public  # a package's __all__
             merge_init_into_class: true
             separate_signature: true
-            show_if_no_docstring: true
             show_signature_annotations: true
             show_root_toc_entry: false
             show_source: false

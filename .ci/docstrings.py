@@ -8,12 +8,13 @@ import griffe
 
 class Reference(griffe.Extension):
     def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
-        """Google's style allows `Example:` and `Examples:`, but Griffe sets `>>>` as code only under the second."""
         if obj.docstring:
+            # Google's style allows both headings, but Griffe sets `>>>` lines as code only under the plural.
             obj.docstring.value = re.sub(r"^Example:$", "Examples:", obj.docstring.value, flags=re.MULTILINE)
+        elif not obj.name.startswith("_") and not _is_field(obj):
+            # What has no docstring is left out. That suits a field, which its class describes, but nothing else.
+            obj.docstring = griffe.Docstring("", parent=obj)
 
-    def on_class_members(self, *, cls: griffe.Class, **_: Any) -> None:
-        """A field is described by its class, so it needs no empty heading of its own."""
-        for member in cls.members.values():
-            if isinstance(member, griffe.Attribute) and not member.docstring and "property" not in member.labels:
-                member.public = False
+
+def _is_field(obj: griffe.Object) -> bool:
+    return obj.is_attribute and obj.parent.is_class and "property" not in obj.labels
