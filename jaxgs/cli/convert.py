@@ -49,7 +49,7 @@ def convert(
         raise ValueError(f"give one output, not both {target} and {output}")
     if not (target := output or target):
         raise ValueError("give the file to write, such as -o scene.spz")
-    vertical = parse_up(up)
+    given_up = parse_up(up)
     if is_page := target.suffix.lower() in (".html", ".htm"):
         extras.require("viser", "viewer")
     loss = standalone.LOSS if is_page else formats.for_writing(target).rounding
@@ -59,8 +59,8 @@ def convert(
     scenes.check_not_input([target], scenes.scene_file(source))
     ledger.check(target)
     scene = scenes.open_scene(source, spz_axes, ignore_cameras=ignore_cameras)
-    if vertical is not None:
-        scene = dataclasses.replace(scene, recorded_up=vertical)
+    if given_up is not None:
+        scene = dataclasses.replace(scene, recorded_up=given_up)
     if plain:
         scene = dataclasses.replace(scene, gaussians=scene.gaussians.replace(primitive="gaussian", antialias=False))
     if is_page:

@@ -59,7 +59,7 @@ def render(
         azimuth: Degrees around the up axis, from the central photo if there are cameras (default: 0).
         elevation: Degrees above the horizon (default: the photos' own, or else 20).
         zoom: Above 1 moves closer (default: 1).
-        fov: The vertical field of view in degrees (default: the photos' own, or else 40).
+        fov: The given_up field of view in degrees (default: the photos' own, or else 40).
         background: A colour's name or hex code.
         antialias: For a scene that was trained with antialiasing, if its file does not say so.
         spz_axes: The axes of an SPZ file. Try RDF if it comes out upside down.
@@ -77,7 +77,8 @@ def render(
     options = {"azimuth": azimuth, "elevation": elevation, "zoom": zoom, "fov": fov, "up": up}
     given = {name: value for name, value in (options | {"frames": frames, "fps": fps}).items() if value is not None}
     _check_use(path, given)
-    color, vertical = parse_color(background), parse_up(up)
+    color = parse_color(background)
+    given_up = parse_up(up)
     followed = None if path in (None, "cameras", "orbit") else Path(path or "")
     if followed and not followed.is_file():
         raise FileNotFoundError(f"--path must be cameras, orbit or a file, got {path!r}")
@@ -88,7 +89,7 @@ def render(
             from_file, opened, size, is_for_video=any(is_video(file) for file in (output, depth) if file)
         )
     elif opened.views:
-        flight = _among_photos(opened, opened.up(vertical), path, frames, size, given)
+        flight = _among_photos(opened, opened.up(given_up), path, frames, size, given)
     elif path == "cameras":
         raise ValueError(f"{scene}: --path cameras needs the scene's cameras: give their cameras.json with --cameras")
     else:
@@ -96,7 +97,7 @@ def render(
         view = {name: value for name, value in view.items() if value is not None}
         width, height = size or _USUAL_SIZE
         count = frames or _ORBIT_FRAMES if path else 1
-        flight = framing.orbit(opened.gaussians, count, width=width, height=height, up=opened.up(vertical), **view)
+        flight = framing.orbit(opened.gaussians, count, width=width, height=height, up=opened.up(given_up), **view)
 
     shape = (len(flight) if path else None), (flight[0].width, flight[0].height)
     targets = [Frames(file, *shape) for file in (output, depth) if file]
@@ -133,7 +134,8 @@ def _among_photos(
     size: Size | None,
     given: dict[str, Any],
 ) -> list[Camera]:
-    places, fov = viewpoints.Viewpoints(scene.gaussians, scene.cameras, up), given.get("fov")
+    places = viewpoints.Viewpoints(scene.gaussians, scene.cameras, up)
+    fov = given.get("fov")
     if size is None:
         photo = places.central()
         scale = max(_USUAL_SIZE) / max(photo.width, photo.height)
@@ -179,7 +181,7 @@ def _in_scene(path: NamedPath, scene: scenes.Scene) -> list[Camera]:
 
 
 def _resized(camera: Camera, width: int, height: int) -> Camera:
-    """With the same vertical field of view and the same middle. A panorama keeps its horizontal one too."""
+    """With the same given_up field of view and the same middle. A panorama keeps its horizontal one too."""
     scale_y = height / camera.height
     scale_x = width / camera.width if camera.model == "equirect" else scale_y
     to_new_pixels = np.array([[scale_x, 0, (width - scale_x * camera.width) / 2], [0, scale_y, 0], [0, 0, 1]])

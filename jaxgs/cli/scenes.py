@@ -78,7 +78,8 @@ def open_scene(
     except ValueError as error:
         raise ValueError(f"{error}{'' if given else '; --ignore-cameras goes without it'}") from None
     gaussians, shift, up = load_with_settings(file, spz_axes=spz_axes)
-    stored, views = views, _shifted_views(views, shift)
+    stored = views
+    views = _shifted_views(views, shift)
     distances = viewpoints.subject_distances(gaussians, [view.camera for view in views])
     if (views or given) and np.isnan(distances).all():
         if given:
@@ -160,12 +161,17 @@ def _identity(path: Path) -> tuple[int, int]:
     return path.stat().st_dev, path.stat().st_ino
 
 
+def check_format(target: Path, scene: Scene) -> None:
+    """Raises if the format of `target` would forget how the scene is drawn."""
+    check_recordable(target, scene.gaussians, "convert it with --plain")
+
+
 def write_scene(target: Path, scene: Scene, origin: np.ndarray, ledger: Ledger, spz_axes: str | None) -> None:
     """Writes the scene with its sidecars, or after an error none of them. They hold its `origin` and its cameras.
 
     A scene that lies too far from zero for the format is written relative to its centre, which adds to the origin.
     """
-    check_recordable(target, scene.gaussians, "give jaxgs convert --plain")
+    check_format(target, scene)
     try:
         _write_with_sidecars(target, scene, origin, ledger, spz_axes)
     except NeedsOrigin as error:
@@ -184,7 +190,8 @@ def _write_with_sidecars(target: Path, scene: Scene, origin: np.ndarray, ledger:
     sidecars: dict[Path, Callable[[], None]] = {}
     if (origins.read_origin(target) != origin).any():
         sidecars[origins.origin_file(target)] = lambda: origins.write_origin(target, origin)
-    own, source = cameras.own_file(target), scene.cameras_file
+    own = cameras.own_file(target)
+    source = scene.cameras_file
     is_source = source and own.exists() and own.samefile(source) and not scene.shift.any()
     # An empty list keeps the folder's other cameras away from the scene.
     if not is_source and (scene.views or cameras.find(target)):

@@ -31,7 +31,8 @@ def to_uint8(image: ArrayLike) -> np.ndarray:
 def format_of(path: str | os.PathLike[str], *, animated: bool = False, others: str = "") -> str:
     """Pillow's name for the format. An error lists the extensions that serve, and then the caller's `others`."""
     extras.require("PIL.Image")
-    formats, suffix = _ANIMATED if animated else _STILL, Path(path).suffix.lower()
+    formats = _ANIMATED if animated else _STILL
+    suffix = Path(path).suffix.lower()
     if suffix not in formats:
         kind = "an animation" if animated else "a picture"
         raise ValueError(f"{path}: {kind} needs one of {', '.join(formats)}{others}")

@@ -141,6 +141,33 @@ def test_overwrite_reaches_the_sidecars_that_another_command_wrote():
     assert not read_origin("b.ply").any()
 
 
+@pytest.mark.parametrize("name", ["b.SPZ", "b.zip", "b"])
+def test_a_new_scene_does_not_move_another_that_shares_its_origin(refusal, name):
+    Path("a.origin.json").write_text('{"origin": [1, 2, 3]}')
+    first = Path("b.spz" if name == "b.SPZ" else "b.sog")
+    assert cli.main(["convert", "a.ply", str(first)]) == 0
+    if name == "b":
+        shutil.unpack_archive(first, name, "zip")
+        first.unlink()
+    else:
+        first.rename(name)
+    Path("a.origin.json").unlink()
+    assert f"another scene's origin, that of {name}" in refusal("convert a.ply b.ply", "b.origin.json")
+
+
+def test_photos_of_the_same_name_share_no_origin():
+    Path("a.origin.json").write_text('{"origin": [1, 2, 3]}')
+    shutil.make_archive("data", "zip", "data")
+    assert cli.main(["convert", "a.ply", "data.ply"]) == 0
+
+
+def test_a_folder_with_a_dot_in_its_name_has_its_own_origin():
+    Path("scan.v2").mkdir()
+    Path("scan.origin.json").write_text('{"origin": [1, 2, 3]}')
+    Path("scan.v2.origin.json").write_text('{"origin": [4, 5, 6]}')
+    assert read_origin("scan.v2").tolist() == read_origin("scan.v2/meta.json").tolist() == [4, 5, 6]
+
+
 def write_run(folder, names):
     outputs.write_record(folder, Record(train.Options()))
     with outputs.ledger(folder).guarding():

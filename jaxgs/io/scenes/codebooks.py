@@ -46,7 +46,9 @@ def of_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if len(firsts) <= BRANCHES**2:
         return rows[firsts], labels
     coarse = _k_means(rows)[1]
-    entries, labels, start = [], np.empty(len(rows), int), 0
+    entries = []
+    labels = np.empty(len(rows), int)
+    start = 0
     for cluster in np.unique(coarse):
         (chosen,) = np.nonzero(coarse == cluster)
         centroids, fine = _k_means(rows[chosen])

@@ -41,7 +41,9 @@ def read(path: Path, notes: list[str]) -> Contents:
         notes.append(f"ignored the extensions {', '.join(unknown)!r:.200}")
     if unread := [key for key in ("animations", "skins", "cameras") if document.root.get(key)]:
         notes.append(f"ignored its {' and '.join(unread)}")
-    placed, others, count = [], 0, 0
+    placed = []
+    others = 0
+    count = 0
     for mesh, matrix in gltf_nodes.placed_meshes(document, notes):
         for primitive in members(mesh, "primitives", dict):
             if _EXTENSION in member(primitive, "extensions", dict):

@@ -35,7 +35,8 @@ class Document:
 
     def item(self, collection: str, index: Any) -> dict[str, Any]:
         """An object of a top-level list, such as `"nodes"`."""
-        items, index = member(self.root, collection, list), whole(index, f"an index into {collection}")
+        items = member(self.root, collection, list)
+        index = whole(index, f"an index into {collection}")
         if index >= len(items):
             raise ValueError(f"it refers to {collection}[{index}], but has {len(items)} of them")
         return checked(items[index], dict, f"{collection}[{index}]")
@@ -48,7 +49,8 @@ class Document:
 
     def array(self, index: Any, width: int, name: str) -> np.ndarray:
         """The `[N,width]` values of an accessor, with normalized integers as floats."""
-        accessor, count = self.item("accessors", index), self.count(index)
+        accessor = self.item("accessors", index)
+        count = self.count(index)
         if accessor.get("type") != _TYPES[width]:
             raise ValueError(f"{name} must have the type {_TYPES[width]}, not {accessor.get('type')!r:.40}")
         dtype = _dtype(accessor)
@@ -59,7 +61,8 @@ class Document:
         else:
             raise ValueError(f"{name} has no data")
         if sparse := member(accessor, "sparse", dict):  # some rows are replaced
-            changed, where = whole(sparse.get("count"), "sparse.count"), member(sparse, "indices", dict)
+            changed = whole(sparse.get("count"), "sparse.count")
+            where = member(sparse, "indices", dict)
             rows = checked_rows(self._rows(where, changed, 1, _dtype(where)), count)
             values = values.copy()
             values[rows] = self._rows(member(sparse, "values", dict), changed, width, dtype)
@@ -71,7 +74,8 @@ class Document:
         view = self.item("bufferViews", place.get("bufferView"))
         start, length = whole(view.get("byteOffset", 0), "byteOffset"), whole(view.get("byteLength"), "byteLength")
         content = self._buffer(whole(view.get("buffer"), "a view's buffer"))[start : start + length]
-        row_bytes, offset = width * dtype.itemsize, whole(place.get("byteOffset", 0), "byteOffset")
+        row_bytes = width * dtype.itemsize
+        offset = whole(place.get("byteOffset", 0), "byteOffset")
         stride = whole(view.get("byteStride", row_bytes), "byteStride")
         if not row_bytes <= stride <= 252:
             raise ValueError(f"byteStride must be from {row_bytes} to 252, got {stride}")
@@ -132,7 +136,9 @@ def _split_glb(content: bytes) -> tuple[bytes, memoryview | None]:
 
 def write(file: BinaryIO, root: dict[str, Any], arrays: list[np.ndarray], *, binary: bool) -> None:
     """Writes `root` with a float accessor for each `[N,width]` array, as a GLB or as text that embeds the data."""
-    views, accessors, size = [], [], 0
+    views = []
+    accessors = []
+    size = 0
     for index, array in enumerate(arrays):
         views.append({"buffer": 0, "byteOffset": size, "byteLength": 4 * array.size, "target": _VERTEX_DATA})
         shape = {"componentType": _FLOAT, "count": len(array), "type": _TYPES[array.shape[1]]}

@@ -24,7 +24,8 @@ def placed_meshes(document: Document, notes: list[str]) -> Iterator[tuple[dict[s
     if len(scenes) > 1:
         notes.append(f"read only the default one of its {len(scenes)} scenes")
     roots = member(document.item("scenes", document.root.get("scene", 0)), "nodes", list)
-    pending, seen = [(index, np.eye(4)) for index in reversed(roots)], set()
+    pending = [(index, np.eye(4)) for index in reversed(roots)]
+    seen = set()
     while pending:
         index, parent = pending.pop()
         node = document.item("nodes", index)
@@ -66,11 +67,13 @@ def place(scene: Gaussians, matrix: np.ndarray, notes: list[str]) -> Gaussians:
         turn = left @ right  # the rotation or reflection that is nearest to the matrix
         own = _rotations().from_quat(np.roll(packing.normalized(quats), -1, axis=1))
         if np.linalg.det(turn) > 0 and np.ptp(stretches) <= _UNIFORM_TOLERANCE * stretches[0]:
-            turned, log_scales = _rotations().from_matrix(turn) * own, log_scales + np.log(stretches[1])
+            turned = _rotations().from_matrix(turn) * own
+            log_scales = log_scales + np.log(stretches[1])
         else:  # an uneven stretch gives each ellipsoid new axes
             directions, scales, _ = np.linalg.svd(linear @ own.as_matrix() * np.exp(log_scales)[:, None])
             directions *= np.sign(np.linalg.det(directions))[:, None, None]
-            turned, log_scales = _rotations().from_matrix(directions), np.log(scales)
+            turned = _rotations().from_matrix(directions)
+            log_scales = np.log(scales)
         quats = np.roll(turned.as_quat(), 1, axis=1)
         sh = axes.sh_mixing(turn, sh.shape[1]) @ sh
     return packing.scene_of(means @ linear.T + shift, quats.astype("f4"), log_scales.astype("f4"), logits, sh)

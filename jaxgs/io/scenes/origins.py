@@ -1,5 +1,6 @@
 """The file beside a scene that records its origin, where float32 cannot hold the true coordinates."""
 
+import glob
 import json
 import os
 from pathlib import Path
@@ -7,14 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from jaxgs.io.files import replacing
-from jaxgs.io.scenes.formats import SCENE_EXTENSIONS
+from jaxgs.io.scenes import formats, sog_files
 
 
 def origin_file(scene: str | os.PathLike[str]) -> Path:
     """Where a scene's origin is recorded. `scene.ply` and `scene.compressed.ply` share `scene.origin.json`."""
     scene = Path(scene).absolute()
-    scene = scene.parent if scene.name in ("meta.json", "lod-meta.json") else scene  # they stand for their SOG folder
-    return scene.with_name(f"{scene.stem.removesuffix('.compressed')}.origin.json")
+    if scene.name in (sog_files.META, sog_files.INDEX):  # they stand for their SOG folder
+        scene = scene.parent
+    # A dot in a folder's name, as in scan.v2, starts no extension.
+    stem = scene.name if os.path.isdir(scene) and formats.extension_of(scene) not in formats.FORMATS else scene.stem
+    return scene.with_name(f"{stem.removesuffix('.compressed')}.origin.json")
 
 
 def read_origin(scene: str | os.PathLike[str]) -> np.ndarray:
@@ -31,10 +35,23 @@ def read_origin(scene: str | os.PathLike[str]) -> np.ndarray:
 def sharers(scene: str | os.PathLike[str]) -> list[Path]:
     """The other scenes that have the same origin file: those whose names differ only in their format."""
     file = origin_file(scene)
-    stem = file.name.removesuffix(".origin.json")
-    in_folder = (file.with_name(stem) / name for name in ("meta.json", "lod-meta.json"))
-    others = (file.with_name(stem + suffix) for suffix in SCENE_EXTENSIONS if stem + suffix != Path(scene).name)
-    return [*filter(Path.exists, others), *filter(Path.exists, in_folder)]
+    named_alike = file.parent.glob(glob.escape(file.name.removesuffix(".origin.json")) + "*")
+    others = (other for other in named_alike if other.name != Path(scene).name and origin_file(other) == file)
+    return sorted(filter(_is_scene, others))
+
+
+def _is_scene(path: Path) -> bool:
+    """Whether a file is a scene by its extension, or else by its content. A folder or a zip may hold just photos."""
+    extension = formats.extension_of(path)
+    if extension in formats.SCENE_EXTENSIONS:
+        return path.exists()
+    if extension not in formats.FORMATS and not path.is_dir():
+        return False
+    try:
+        with sog_files.opened(path) as (meta, _):
+            return "means" in meta or "lodLevels" in meta
+    except (ValueError, OSError):
+        return False
 
 
 def check_origin(scene: str | os.PathLike[str], origin: np.ndarray) -> None:

@@ -81,7 +81,8 @@ class Tables:
         self._file.seek(self._start)
         skipped = sum(other.count for other in self._before(name))
         lines = itertools.islice((line for line in self._file if line.strip()), skipped, None)
-        element, done = self.elements[name], 0
+        element = self.elements[name]
+        done = 0
         for size in sizes:
             block = [
                 line.replace(b"nan(ind)", b"nan") for line in itertools.islice(lines, size)

@@ -99,7 +99,8 @@ def _smoothed(log_scales: np.ndarray, logits: np.ndarray, widths: np.ndarray) ->
 
     This is how Mip-Splatting (Yu et al. 2024) draws them, in logarithms, so that tiny scales do not underflow.
     """
-    log_scales, widths = log_scales.astype(np.float64), widths.astype(np.float64)[:, None]
+    log_scales = log_scales.astype(np.float64)
+    widths = widths.astype(np.float64)[:, None]
     widened = np.logaddexp(2 * log_scales, np.log(widths**2)) / 2
     log_growth = np.where(widths == 0, 0, widened - log_scales).sum(axis=1)
     log_opacities = -np.logaddexp(0, -logits.astype(np.float64)) - log_growth

@@ -56,7 +56,8 @@ def _streamed_parts(index: dict[str, Any], fetch: sog_files.Fetch, notes: list[s
 
 def _finest_parts(index: dict[str, Any]) -> dict[str, int]:
     """The name of each part of level 0, and the number of Gaussians that the tree takes from it."""
-    names, pending = members(index, "filenames", str), [member(index, "tree", dict)]
+    names = members(index, "filenames", str)
+    pending = [member(index, "tree", dict)]
     counts: dict[int, int] = collections.defaultdict(int)
     while pending:
         node = pending.pop()

@@ -30,7 +30,8 @@ def read(source: "Source", notes: list[str]) -> Gaussians:
         values = source.spread("sh0", colors / 255).astype(np.float32)
         constant, logits = values[:, :3], values[:, 3]
     else:
-        log_scales, constant = source.codebook("scales")[scales[:, :3]], source.codebook("sh0")[colors[:, :3]]
+        log_scales = source.codebook("scales")[scales[:, :3]]
+        constant = source.codebook("sh0")[colors[:, :3]]
         if source.version == 2:
             logits = packing.opacity_logits(colors[:, 3])
         else:

@@ -135,7 +135,9 @@ def _read_zstd(file: BinaryIO) -> tuple[_Header, list[bytearray], bytes]:
 
 def _named_axes(extensions: bytes, notes: list[str]) -> str | None:
     """The axes that the file names, if it does. Each extension is a type, a length and a payload."""
-    stream, name, ignored = io.BytesIO(extensions), None, set()
+    stream = io.BytesIO(extensions)
+    name = None
+    ignored = set()
     while stream.tell() < len(extensions):
         kind, length = struct.unpack("<II", _take(stream, 8, "an extension"))
         payload = _take(stream, length, "an extension")
