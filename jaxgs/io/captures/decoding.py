@@ -83,7 +83,7 @@ def pixels(path: Path, upright: bool = False, color_profiles: bool = True) -> Im
     """
     with opened(path) as image:
         # Pillow turns a TIFF upright as it loads, and no other format. Posing tools see them all as stored.
-        turned = image.getexif().get(_ORIENTATION) if image.format == "TIFF" else None
+        turned = image.getexif().get(_ORIENTATION, UPRIGHT) if image.format == "TIFF" else UPRIGHT
         image.load()
         profile = image.info.get("icc_profile") if color_profiles else None
         is_adobe_rgb = color_profiles and not profile and _is_tagged_adobe_rgb(image)

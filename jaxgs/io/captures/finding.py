@@ -98,7 +98,8 @@ class Finder:
                 for place in places
                 if os.path.isdir(functools.reduce(self._entry, place.parts, self.root))
             ]
-            moved.update(max(finds, key=len))
+            best = max(finds, key=len)
+            moved.update(best)
         return moved
 
     def _find_converted(self, name: str, folder: str) -> Path | None:

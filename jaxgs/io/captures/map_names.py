@@ -73,7 +73,7 @@ def _by_photo_name(photos: Path, kind: str, finder: finding.Finder, taken: set[P
     found: dict[str, Path] = {}
     rarer = [
         str(folder.joinpath(*below))
-        for above, _, below in [*_places(photos, finder.root), ((photos,), "", ())]
+        for above, _, below in [*_places(photos, finder.root), ((str(photos),), "", ())]
         for folder in sorted(finder.root.joinpath(*above).glob("*/"))
         if _RARER_FOLDERS[kind].fullmatch(folder.name.lower())
     ]

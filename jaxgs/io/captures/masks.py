@@ -41,7 +41,7 @@ def _is_two_tone(values: np.ndarray) -> bool:
     if values.dtype != np.uint8 or brightest <= 127:
         return False
     bright = values[values > brightest - _NOISE]
-    return len(np.unique(bright)) > 2 and 2 * len(bright) > np.sum(values > _NOISE)
+    return len(np.unique(bright)) > 2 and 2 * len(bright) > int(np.sum(values > _NOISE))
 
 
 def _black_level(values: np.ndarray) -> float:
