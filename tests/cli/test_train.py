@@ -6,18 +6,22 @@ import subprocess
 import sys
 import time
 import urllib.request
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import jaxgs
-from jaxgs import cli
+from jaxgs import cli, train
 from jaxgs.io import load_dataset
 from jaxgs.train.data.frames import position
+from jaxgs.train.run import perceptual
 from jaxgs.viewer import Viewer
 from tests.train import scenes
 
 pytestmark = pytest.mark.optimized
+
+PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 @pytest.fixture(autouse=True)
@@ -36,17 +40,32 @@ def test_train_shows_its_progress_and_eval_agrees(tmp_path, capsys, monkeypatch)
             shown.append((viewer.url, page.status, options["progress"], int(options["active"].sum())))
 
     monkeypatch.setattr(Viewer, "update", spy)
-    assert cli.main(["train", "data", "-o", "new/run", *scenes.FLAGS, "--view", "--port", "0"]) == 0
+    # A stand-in, as the real LPIPS needs PyTorch. tests/train/test_lpips.py has the real one.
+    monkeypatch.setattr(perceptual, "load", lambda network: None)
+    monkeypatch.setattr(perceptual, "lpips", lambda image, photo: abs(image - photo).mean())
+    assert cli.main(["train", "data", "-o", "new/run", *scenes.FLAGS, "--view", "--port", "0", "--lpips"]) == 0
     said, metrics = capsys.readouterr(), json.loads((tmp_path / "new/run/metrics.json").read_text())
     assert re.search(r"120/120 \[.*<.*loss 0\.\d+, \d+ Gaussians", said.err)
-    assert f"{metrics['psnr']:.2f} dB" in said.out
+    assert f"{metrics['psnr']:.2f} dB" in said.out and f"{metrics['lpips']:.4f} LPIPS" in said.out
     url, status, progress, count = shown[-1]
     assert url.startswith("http://127.0.0.1:") and url in said.out
     assert (status, count) == (200, metrics["gaussians"]) and progress == (120, 120) and len(shown) > 1
 
-    assert cli.main(["eval", "new/run/scene.ply", "data", "--test-every", "8"]) == 0
+    assert cli.main(["eval", "new/run/scene.ply", "data", "--test-every", "8", "--lpips"]) == 0
     scores = json.loads(capsys.readouterr().out)
     assert [scores["psnr"], scores["ssim"]] == pytest.approx([metrics["psnr"], metrics["ssim"]], abs=1e-3)
+    assert scores["lpips"] == pytest.approx(metrics["lpips"], rel=1e-3)
+
+
+def test_the_manuals_examples_train_to_the_commands_score(tmp_path):
+    with_files, by_hand = PYTHON_BLOCK.findall((Path(__file__).parents[2] / "docs/training.md").read_text("utf-8"))[1:3]
+    assert cli.main(["train", "data", "-o", "command", "--steps", "60"]) == 0
+    expected = json.loads((tmp_path / "command/metrics.json").read_text())
+    assert expected["events"]["split"] > 0
+    for example in (with_files, by_hand):
+        names = {"train": train, "dataset": load_dataset("data"), "steps": 60}
+        exec(example, names)
+        assert names["scores"]["psnr"] == pytest.approx(expected["psnr"], abs=1e-4)
 
 
 def test_eval_scores_any_scene_file(tmp_path, capsys):

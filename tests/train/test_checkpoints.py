@@ -1,10 +1,11 @@
-"""Checkpoints by themselves, and the runs that the release with format version 1 and that with version 2 left."""
+"""Checkpoints by themselves, and the runs that were stored in each format version."""
 
 import hashlib
 import json
 import os
 import resource
 import shutil
+import sys
 import zipfile
 from pathlib import Path
 
@@ -120,12 +121,33 @@ def test_a_failed_checkpoint_is_one_line_and_keeps_the_one_before(tmp_path):
         checkpoints.save(1, tree(1), {})
 
 
+def unpacked(name, folder):
+    """See tests/known/README.md."""
+    with zipfile.ZipFile(Path(__file__).parents[1] / "known" / name) as archive:
+        archive.extractall(folder)
+    return folder
+
+
+def assert_same_scene(path, expected_path):
+    found, expected = jaxgs.load(path), jaxgs.load(expected_path)
+    for field in ("means", "opacity_logits", "sh"):  # a round Gaussian's rotation follows rounding errors alone
+        np.testing.assert_allclose(getattr(found, field), getattr(expected, field), rtol=0, atol=1e-4)
+
+
 @pytest.fixture
 def old(tmp_path):
-    """See tests/known/README.md. The folder's name would be a pattern to orbax."""
-    with zipfile.ZipFile(Path(__file__).parents[1] / "known/runs_version_1.zip") as archive:
-        archive.extractall(tmp_path / "old [1]")
-    return tmp_path / "old [1]"
+    """The folder's name would be a pattern to orbax, and an escape in a URL."""
+    return unpacked("runs_version_1.zip", tmp_path / "old [1] 100%20")
+
+
+def test_a_version_1_checkpoint_needs_its_extra_and_shows_damage(old, monkeypatch):
+    for file in old.glob("absgrad/checkpoints/3/arrays/**/d/*"):
+        file.write_bytes(file.read_bytes()[:50])
+    with pytest.raises(ValueError, match=r"3: the checkpoint is damaged \(cannot read its arrays"):
+        train.Run(old / "photos", old / "absgrad", resume=True)
+    monkeypatch.setitem(sys.modules, "tensorstore", None)
+    with pytest.raises(ModuleNotFoundError, match=r"pip install .*\[old-runs\]"):
+        train.Run(old / "photos", old / "mcmc [b]", resume=True)
 
 
 @pytest.mark.parametrize(("folder", "strategy"), [("absgrad", "absgrad"), ("mcmc [b]", "mcmc")])
@@ -150,9 +172,7 @@ def test_a_version_1_run_ends_where_its_release_did_and_keeps_its_old_results(ol
     with pytest.warns(FormatWarning, match="moved the results of the earlier release"):
         run.finish()
     assert (folder / "earlier-results/scene.ply").read_text() == "perhaps edited"
-    found, expected = jaxgs.load(folder / "scene.ply"), jaxgs.load(old / "absgrad-step-6.ply")
-    for field in ("means", "opacity_logits", "sh"):  # a round Gaussian's rotation follows rounding errors alone
-        np.testing.assert_allclose(getattr(found, field), getattr(expected, field), rtol=0, atol=1e-4)
+    assert_same_scene(folder / "scene.ply", old / "absgrad-step-6.ply")
     assert names(folder / "checkpoints") == ["4", "4.damaged", "6"]
     assert json.loads((folder / "checkpoints/6/notes/metadata").read_text())["format_version"] == 2
     assert train.Run(old / "photos", folder, resume=True).finish()["steps"] == 6
@@ -160,19 +180,50 @@ def test_a_version_1_run_ends_where_its_release_did_and_keeps_its_old_results(ol
 
 @pytest.mark.filterwarnings("ignore::jaxgs.io.FormatWarning")
 def test_a_version_2_run_reads_its_capture_as_its_release_did_and_ends_where_that_did(tmp_path):
-    """See tests/known/README.md. A new run would take other masks, depths, transparency and intrinsics from it."""
-    with zipfile.ZipFile(Path(__file__).parents[1] / "known/runs_version_2.zip") as archive:
-        archive.extractall(tmp_path)
+    """A new run would take other masks, depths, transparency and intrinsics from it."""
+    unpacked("runs_version_2.zip", tmp_path)
     run = train.Run(tmp_path / "photos", tmp_path / "run", resume=True)
     assert run.saved == 3
     assert [view.mask is not None for view in run.training.views] == [False, True, False, False]
     assert load_dataset(tmp_path / "photos").views[2].mask is not None
     run.train()
     run.finish()
-    found, expected = jaxgs.load(tmp_path / "run/scene.ply"), jaxgs.load(tmp_path / "step-6.ply")
-    for field in ("means", "opacity_logits", "sh"):
-        np.testing.assert_allclose(getattr(found, field), getattr(expected, field), rtol=0, atol=1e-4)
+    assert_same_scene(tmp_path / "run/scene.ply", tmp_path / "step-6.ply")
     assert train.Run(tmp_path / "photos", tmp_path / "run", resume=True, steps=8).saved == 6
+
+
+def test_an_older_run_that_is_extended_keeps_its_recipe_under_todays_record(old):
+    run = train.Run(old / "photos", old / "absgrad", resume=True, steps=8)
+    run._claim()  # as `train` does first
+    record = json.loads((old / "absgrad/run.json").read_text())
+    assert (record["format_version"], record["first_version"], record["options"]["steps"]) == (3, 1, 8)
+    again = train.Run(old / "photos", old / "absgrad", resume=True)
+    assert again.config == run.config and not again.config.strategy.long_axis and again.config.rates.quats == 2e-3
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+@pytest.mark.parametrize(
+    ("name", "psnr"), [("absgrad-1", 21.66), ("absgrad-2", 24.90), ("classic-2", 21.76), ("mcmc-2", 23.56)]
+)
+@pytest.mark.filterwarnings("ignore::jaxgs.io.FormatWarning")
+def test_each_older_recipe_ends_at_the_score_of_its_release(tmp_path, name, psnr):
+    """These runs densify. The first two differ in nothing but their recipe."""
+    run = train.Run(unpacked("runs_version_2_recipes.zip", tmp_path) / "photos", tmp_path / name, resume=True)
+    run.train()
+    assert run.finish()["psnr"] == pytest.approx(psnr, abs=0.3)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxgs.io.FormatWarning")
+def test_a_version_3_run_ends_where_it_did(tmp_path):
+    unpacked("runs_version_3.zip", tmp_path)
+    own = {"strategy": train.MCMC(6, 20, noise=40.0), "terms": [train.Gain(rate=0.1)]}
+    run = train.Run(tmp_path / "photos", tmp_path / "run", resume=True, **own)
+    assert (run.saved, run.config.ssim_weight) == (3, 0.1)
+    run.train()
+    run.finish()
+    assert_same_scene(tmp_path / "run/scene.ply", tmp_path / "step-6.ply")
 
 
 @pytest.mark.parametrize(

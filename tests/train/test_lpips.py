@@ -22,7 +22,7 @@ def waves(phase):
 
 @needs_the_extra
 @pytest.mark.slow
-@pytest.mark.parametrize(("network", "expected"), [("vgg", 0.0), ("alex", 0.0)])
+@pytest.mark.parametrize(("network", "expected"), [("vgg", 0.271111), ("alex", 0.057492)])
 def test_it_is_what_the_authors_own_package_gives(network, expected):
     """The values are those of lpips 0.1.4, as `LPIPS(net=network)(a, b, normalize=True)`."""
     assert train.lpips(waves(0), waves(1), network) == pytest.approx(expected, abs=1e-5)
@@ -50,18 +50,16 @@ def test_without_the_extra_a_command_says_how_to_get_it_before_it_reads_anything
     assert cli.main(line.split()) == 1 and "[lpips]" in capsys.readouterr().err
 
 
+@needs_the_extra
+@pytest.mark.slow
 @pytest.mark.optimized
-@pytest.mark.parametrize("is_real", [False, pytest.param(True, marks=[needs_the_extra, pytest.mark.slow])])
-def test_both_commands_report_it(tmp_path, monkeypatch, capsys, is_real):
-    if not is_real:
-        monkeypatch.setattr(perceptual, "load", lambda network: None)
-        monkeypatch.setattr(perceptual, "lpips", lambda image, photo: abs(image - photo).mean())
+def test_both_commands_report_it(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     scenes.write(tmp_path / "data")
     assert cli.main(["train", "data", "-o", "run", *scenes.FLAGS, "--lpips"]) == 0
     found, scene = json.loads((tmp_path / "run/metrics.json").read_text()), jaxgs.load("run/scene.ply")
     each = [
-        perceptual.lpips(np.clip(jaxgs.render(scene, view.camera).image, 0, 1), view.photo / 255)
+        train.lpips(np.clip(jaxgs.render(scene, view.camera).image, 0, 1), view.photo / 255)
         for view in scenes.dataset().views[::8]
     ]
     assert [view["lpips"] for view in found["views"]] == pytest.approx(each, abs=1e-4) and min(each) > 1e-3

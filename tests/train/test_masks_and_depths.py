@@ -78,8 +78,8 @@ def test_the_3dgs_codes_maps_serve_every_kind_of_depth_loss(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"remove_background": True, "ignore_masks": True}, "leave out --ignore-masks"),
-        ({"depth_unit": 0.001, "depth": "relative"}, "needs --depth metric"),
+        ({"remove_background": True, "ignore_masks": True}, "leave out `ignore_masks`"),
+        ({"depth_unit": 0.001, "depth": "relative"}, "needs `depth='metric'`"),
         ({"invert_masks": True}, "are for loading: give them to load_dataset"),
     ],
 )

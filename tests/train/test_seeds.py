@@ -9,8 +9,6 @@ import pytest
 
 import jaxgs
 from jaxgs import cli, train
-from jaxgs.io import FormatWarning
-from jaxgs.io.scenes.api import load_with_settings
 from jaxgs.train.run.records import Record
 from tests.io import captures
 from tests.train import scenes
@@ -93,20 +91,21 @@ def test_a_start_that_no_camera_sees_or_that_would_be_deleted_is_refused(photos,
         train.Run(photos, tmp_path, init=tmp_path / "scene.ply", overwrite=True)
 
 
-@pytest.mark.parametrize("name", ["a.ply", "a.compressed.ply", "a.spz", "a.sog"])
-def test_a_file_records_antialiasing_and_the_commands_use_it(tmp_path, monkeypatch, name):
-    monkeypatch.chdir(tmp_path)
-    jaxgs.save("first.ply", jax.device_get(scenes.blobs()), antialias=True)
-    assert cli.main(["convert", "first.ply", name]) == 0 and load_with_settings(name).gaussians.antialias
-    seen = []
-    monkeypatch.setattr(
-        jaxgs,
-        "render",
-        lambda *_, antialias, **__: seen.append(antialias) or jaxgs.Rendering(np.ones((2, 2, 3)), *[None] * 4),
-    )
-    assert cli.main(["render", name]) == 0 and seen == [True]
-    with pytest.warns(FormatWarning, match="cannot record"):
-        jaxgs.save("a.splat", scenes.blobs(), antialias=True)
+@pytest.mark.parametrize(
+    ("stored", "given", "expected"),
+    [
+        ({"antialias": True}, {}, ("gaussian", True)),
+        ({"antialias": True}, {"antialias": False}, ("gaussian", False)),
+        ({"antialias": True}, {"primitive": "surfel"}, ("surfel", False)),
+        ({"primitive": "surfel"}, {}, ("surfel", False)),
+        ({"primitive": "surfel"}, {"antialias": True}, ("gaussian", True)),
+    ],
+)
+def test_a_starting_scene_keeps_how_it_is_drawn_unless_told_otherwise(photos, tmp_path, stored, given, expected):
+    jaxgs.save(tmp_path / "a.ply", scenes.blobs().replace(**stored))
+    run = train.Run(photos, tmp_path / "run", init=tmp_path / "a.ply", **given)
+    for holder in (run.options, run.state.model.gaussians):
+        assert (holder.primitive, holder.antialias) == expected
 
 
 @pytest.mark.optimized
