@@ -93,8 +93,8 @@ def render(
     elif path == "cameras":
         raise ValueError(f"{scene}: --path cameras needs the scene's cameras: give their cameras.json with --cameras")
     else:
-        view = {"azimuth_degrees": azimuth, "elevation_degrees": elevation, "fov_y_degrees": fov, "zoom": zoom}
-        view = {name: value for name, value in view.items() if value is not None}
+        keywords = {"azimuth_degrees": azimuth, "elevation_degrees": elevation, "fov_y_degrees": fov, "zoom": zoom}
+        view = {name: value for name, value in keywords.items() if value is not None}
         width, height = size or _USUAL_SIZE
         count = frames or _ORBIT_FRAMES if path else 1
         flight = framing.orbit(opened.gaussians, count, width=width, height=height, up=opened.up(given_up), **view)

@@ -41,9 +41,10 @@ def test_known_answer(tmp_path, text):
     assert_same(load(tmp_path, text), SCENE)
 
 
-def test_other_columns_get_a_note(tmp_path):
+@pytest.mark.parametrize("label", ['"red, tall"', "#ff0000"])
+def test_other_columns_get_a_note(tmp_path, label):
     with pytest.warns(FormatWarning, match="ignored the columns 'label'"):
-        assert_same(load(tmp_path, f'label,{HEADER}\n"red, tall",{ROWS[0]}\nno. #2,{ROWS[1]}'), SCENE)
+        assert_same(load(tmp_path, f"label,{HEADER}\n{label},{ROWS[0]}\n# a comment\n#2,{ROWS[1]}"), SCENE)
 
 
 @pytest.mark.filterwarnings("error")

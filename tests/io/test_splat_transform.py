@@ -7,6 +7,7 @@ import jaxgs
 from jaxgs.io import FormatWarning
 from tests.io.scenes import (
     FLOAT_ERROR,
+    OPAQUE,
     assert_close,
     assert_same,
     half_turned,
@@ -44,9 +45,12 @@ def test_a_decimated_scene_has_opacities_above_1(tmp_path):
     splat_transform(tmp_path, "source.ply --decimate 10 a.ply")
     splat_transform(tmp_path, "a.ply --ply-inria theirs.ply")
     splat_transform(tmp_path, "a.ply a.csv")
+    theirs = read_ply(tmp_path / "theirs.ply")
+    # For an opacity of 1 it writes a larger logit than the one that jaxgs stands in.
+    theirs = theirs.replace(opacity_logits=np.minimum(theirs.opacity_logits, OPAQUE))
     for name in ("a.ply", "a.csv"):
         with pytest.warns(FormatWarning, match="clamped the opacities"):
-            assert_close(jaxgs.load(tmp_path / name), read_ply(tmp_path / "theirs.ply"), **FLOAT_ERROR)
+            assert_close(jaxgs.load(tmp_path / name), theirs, **FLOAT_ERROR)
 
 
 def test_a_viewer_page_embeds_its_scene_or_links_to_it(tmp_path):
