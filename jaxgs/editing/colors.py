@@ -10,6 +10,7 @@ from jax import Array
 from jaxgs._common import checks
 from jaxgs.editing.weights import totals_and_peaks
 from jaxgs.scene import Camera, Gaussians, harmonics, rotations
+from jaxgs.scene.camera import checked_cameras
 from jaxgs.scene.gaussians import check_gaussians
 
 _UNSEEN = 0.02  # the weight of all directions together, beside that of those from which a Gaussian was seen
@@ -35,7 +36,8 @@ def lower_degree(gaussians: Gaussians, degree: int, cameras: Sequence[Camera] = 
     """
     stored = harmonics.degree_of(check_gaussians(gaussians)["K"])
     size = (checks.static_int("degree", degree, 0, stored) + 1) ** 2
-    if degree == stored or not len(cameras):
+    cameras = checked_cameras(cameras)
+    if degree == stored or not cameras:
         return gaussians.replace(sh=gaussians.sh[:, :size])
     gaussians = jax.device_put(gaussians)
     dtype = gaussians.sh.dtype

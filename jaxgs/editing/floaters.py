@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxgs._common import extras
 from jaxgs.scene import Camera, Gaussians
+from jaxgs.scene.camera import checked_cameras
 from jaxgs.scene.gaussians import check_gaussians, is_drawable
 from jaxgs.scene.viewpoints import subject_distances
 
@@ -27,6 +28,7 @@ def remove_floaters(gaussians: Gaussians, cameras: Sequence[Camera] = ()) -> Gau
         The Gaussians that stay, in their order.
     """
     check_gaussians(gaussians)
+    cameras = checked_cameras(cameras)
     rows = np.flatnonzero(is_drawable(gaussians))
     if len(rows) <= _NEIGHBOURS:
         return gaussians[rows]

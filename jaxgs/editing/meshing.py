@@ -15,7 +15,7 @@ from jaxgs._common import checks, extras
 from jaxgs.editing import fusion
 from jaxgs.editing.fusion import Surface
 from jaxgs.scene import Camera, Gaussians
-from jaxgs.scene.camera import check_camera, without_scale
+from jaxgs.scene.camera import checked_cameras, without_scale
 from jaxgs.scene.gaussians import check_gaussians
 from jaxgs.train.data.frames import thinned
 
@@ -66,7 +66,8 @@ def extract_mesh(
     """
     check_gaussians(gaussians)
     checks.static_int("resolution", resolution, 2)
-    if not len(cameras):
+    cameras = checked_cameras(cameras)
+    if not cameras:
         raise ValueError("a mesh needs at least one camera")
     masks = [None] * len(cameras) if masks is None else masks
     _check_views(cameras, masks)
@@ -106,7 +107,6 @@ def _check_views(cameras: Sequence[Camera], masks: Sequence[np.ndarray | None]) 
     if len(masks) != len(cameras):
         raise ValueError(f"masks must have one entry for each of the {len(cameras)} cameras, got {len(masks)}")
     for number, (camera, mask) in enumerate(zip(cameras, masks, strict=True)):
-        check_camera(camera)
         if camera.viewmat_end is not None:
             raise ValueError("a mesh needs cameras without viewmat_end")
         if mask is not None:

@@ -11,7 +11,7 @@ from jaxgs._common import checks
 from jaxgs.editing.refitting import refitted
 from jaxgs.editing.weights import totals_and_peaks
 from jaxgs.scene import Camera, Gaussians
-from jaxgs.scene.camera import without_scale
+from jaxgs.scene.camera import checked_cameras, without_scale
 from jaxgs.scene.gaussians import check_gaussians
 from jaxgs.splatting import render
 
@@ -36,11 +36,11 @@ def prune(
         The Gaussians that stay, in their order.
     """
     check_gaussians(gaussians)
-    if not len(cameras):
+    cameras = [without_scale(camera) for camera in checked_cameras(cameras)]
+    if not cameras:
         raise ValueError("pruning needs at least one camera")
     if keep is not None and not 0 < checks.static_float("keep", keep) <= 1:
         raise ValueError(f"keep must be above 0 and at most 1, got {keep}")
-    cameras = [without_scale(camera) for camera in cameras]
     scene = jax.device_put(gaussians)
     peak = np.zeros(gaussians.count)
     for camera in cameras:

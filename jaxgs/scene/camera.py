@@ -106,12 +106,11 @@ class Camera:
         Returns:
             One `Camera` whose arrays have a new first axis.
         """
-        cameras = list(cameras)
+        cameras = checked_cameras(cameras)
         if not cameras:
             raise ValueError("cameras must hold at least one Camera, got none")
         static = [field.name for field in dataclasses.fields(Camera) if field.metadata.get("static")]
         for number, camera in enumerate(cameras):
-            check_camera(camera)
             for name in static:
                 if (first := getattr(cameras[0], name)) != (value := getattr(camera, name)):
                     raise ValueError(
@@ -200,6 +199,16 @@ def check_camera(camera: Camera) -> None:
             )
         checks.Shapes().check(name, matrix, f"{side} {side}")
     check_lens(camera)
+
+
+def checked_cameras(cameras: Iterable[Camera] | Camera) -> list[Camera]:
+    """A list of single cameras, from any collection of them or from a stack."""
+    if isinstance(cameras, Camera) and np.ndim(cameras.viewmat) == 2:
+        raise TypeError("cameras must be a list of jaxgs.Camera, got one Camera")
+    listed = list(cameras)  # type: ignore[arg-type]
+    for camera in listed:
+        check_camera(camera)
+    return listed
 
 
 def check_lens(camera: Camera, batch: str = "") -> None:

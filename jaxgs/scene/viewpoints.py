@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxgs._common import checks
 from jaxgs.scene import framing, pinholes, rays, upright
-from jaxgs.scene.camera import Camera
+from jaxgs.scene.camera import Camera, checked_cameras
 from jaxgs.scene.gaussians import Gaussians, check_gaussians, is_drawable
 from jaxgs.scene.upright import Up
 
@@ -75,6 +75,7 @@ class Viewpoints:
     """
 
     def __init__(self, gaussians: Gaussians, cameras: Sequence[Camera], up: Up | None = None) -> None:
+        cameras = checked_cameras(cameras)
         distances = subject_distances(gaussians, cameras)
         if np.isnan(distances).all():
             raise ValueError(f"none of the {len(cameras)} cameras sees the scene")

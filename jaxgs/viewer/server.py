@@ -10,13 +10,13 @@ import warnings
 from collections.abc import Callable, Sequence
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxgs._common import checks, extras
 from jaxgs.io import NamedCamera
 from jaxgs.io.cameras import true_up
-from jaxgs.scene import Gaussians, ground, upright
+from jaxgs.scene import Camera, Gaussians, ground, upright
 from jaxgs.scene.upright import Up
 from jaxgs.viewer import page, standalone, texts
 from jaxgs.viewer.access import GuardedServer
@@ -43,6 +43,7 @@ class Viewer:
         background: An RGB colour, as in `render`.
         name: What the page calls the scene.
         cameras: The training cameras. They are drawn in the scene, and the first view is the central one.
+            Those from `load_cameras` also bring their names and photos.
         to_file: Moves what the crop box exports, such as out of a normalized frame. The cameras move with it.
         origin: What an export's positions are relative to. Unless it is zero, it is sent along in a file.
         up_is_guess: Makes the page say that the `up` that you give is a guess.
@@ -69,25 +70,27 @@ class Viewer:
         size: tuple[int, int] = (1280, 800),
         background: ArrayLike = (0.0, 0.0, 0.0),
         name: str = "Scene",
-        cameras: Sequence[NamedCamera] = (),
+        cameras: Sequence[Camera | NamedCamera] = (),
         to_file: Callable[[Gaussians], Gaussians] = lambda gaussians: gaussians,
         origin: ArrayLike = (0.0, 0.0, 0.0),
         up_is_guess: bool = False,
     ) -> None:
         extras.require("viser", "viewer")
         self._size = [checks.static_int("size", side, MOVING_DIVISOR) for side in size]
-        checks.Shapes().check("background", color := jnp.asarray(background), "3")
+        for argument, values, length in (("size", size, "2"), ("background", background, "3"), ("origin", origin, "3")):
+            checks.Shapes().check(argument, np.asarray(values), length)
+        views = [NamedCamera("camera", each) if isinstance(each, Camera) else each for each in cameras]
         content = Content.copied(gaussians, active)
         if up is None:
-            up = true_up(cameras) if cameras else ground.estimate_up(content.shown())
-            up_is_guess = up_is_guess or not cameras
+            up = true_up(views) if views else ground.estimate_up(content.shown())
+            up_is_guess = up_is_guess or not views
         self._stage = Stage(
             content,
             name=name,
             up=upright.vector(up),
             up_is_guess=up_is_guess,
-            views=cameras,
-            background=color,
+            views=views,
+            background=background,
             to_file=to_file,
             origin=origin,
         )

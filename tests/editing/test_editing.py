@@ -5,6 +5,7 @@ from scipy.spatial import KDTree
 
 import jaxgs
 from jaxgs import editing
+from jaxgs.io import NamedCamera
 from tests.scene.rigs import CENTRE, UP, ball, camera
 from tests.splatting.scenes import psnr
 
@@ -64,6 +65,22 @@ def test_gaussians_that_share_a_position_are_searched_as_one(monkeypatch):
     assert editing.remove_floaters(scene[5000:]).count == 4000
 
 
+@pytest.mark.parametrize(
+    "edit", [editing.prune, editing.remove_floaters, editing.extract_mesh, lambda s, c: editing.lower_degree(s, 0, c)]
+)
+def test_what_is_no_list_of_cameras_is_refused(edit):
+    with pytest.raises(TypeError, match=r"must be a jaxgs\.Camera, got NamedCamera"):
+        edit(ball(), [NamedCamera("a", CAMERAS[0])])
+    with pytest.raises(TypeError, match="cameras must be a list"):
+        edit(ball(), CAMERAS[0])
+
+
+def test_stacked_cameras_count_as_their_list():
+    np.testing.assert_array_equal(
+        *(editing.prune(ball(), each).means for each in (jaxgs.Camera.stack(CAMERAS), CAMERAS))
+    )
+
+
 def test_pruning_takes_the_hidden_and_the_faint_first():
     inside = CENTRE + np.random.default_rng(0).normal(0, 0.1, (100, 3))
     scene = with_more(with_more(ball(), inside + 50), inside + 1.5 * UP, opacity=0.008)
@@ -90,11 +107,14 @@ def test_refitting_closes_the_gaps_in_a_view_between_the_cameras():
     )
 
 
-def test_a_lower_degree_keeps_the_colours_that_the_cameras_saw():
+@pytest.mark.parametrize("primitive", ["gaussian", pytest.param("surfel", marks=pytest.mark.slow)])
+def test_a_lower_degree_keeps_the_colours_that_the_cameras_saw(primitive):
+    scene = shiny().replace(primitive=primitive)
+
     def score(lowered):
         padded = lowered.replace(sh=np.pad(lowered.sh, ((0, 0), (0, 5), (0, 0))))
-        return psnr(*(jaxgs.render(each, camera(15)).image for each in (padded, shiny())))
+        return psnr(*(jaxgs.render(each, camera(15)).image for each in (padded, scene)))
 
-    cut = editing.lower_degree(shiny(), 1)
-    np.testing.assert_array_equal(cut.sh, shiny().sh[:, :4])
-    assert score(jax.device_get(editing.lower_degree(shiny(), 1, CAMERAS))) > score(cut) + 10
+    cut = editing.lower_degree(scene, 1)
+    np.testing.assert_array_equal(cut.sh, scene.sh[:, :4])
+    assert score(jax.device_get(editing.lower_degree(scene, 1, CAMERAS))) > score(cut) + 10

@@ -144,6 +144,8 @@ def test_a_drag_from_a_photo_orbits_level_and_the_photo_can_be_chosen_again(tmp_
 
     Image.new("RGB", (48, 36), (0, 255, 0)).save(tmp_path / "photo.png")
     poses = [camera(azimuth, 10) for azimuth in range(0, 360, 60)] + [camera(90, 40, roll=20)]
+    # A scale and a mirror in a pose move neither the photo's view nor its outline.
+    poses = [each.replace(viewmat=np.diag([-20, 20, 20, 1]) @ each.viewmat) for each in poses]
     views = [NamedCamera(NAME, each, tmp_path / "photo.png") for each in poses]
     with Viewer(ball(), up=UP, cameras=views, port=0, size=SIZE) as viewer:
         page = open_tab(viewer.url, 1000, 480)

@@ -1,11 +1,14 @@
 import socket
 from urllib.parse import urlsplit
 
+import jax
 import numpy as np
 import pytest
 
 import jaxgs
-from jaxgs.viewer import Viewer, frames
+from jaxgs.viewer import Viewer, downloads, frames
+from jaxgs.viewer.stage import Content, Stage
+from tests.scene.rigs import UP, ball, camera
 
 RED, GREEN, BLUE = np.eye(3)
 
@@ -29,6 +32,26 @@ def test_it_listens_on_loopback_moves_off_a_busy_port_and_stops():
     viewer.close()
     viewer.wait()
     socket.create_server((host, int(port))).close()
+
+
+def test_up_comes_from_the_cameras_by_default():
+    with Viewer(ball(), cameras=[camera(azimuth) for azimuth in (0, 120, 240)], port=0) as viewer:
+        np.testing.assert_allclose(viewer._stage.up, UP, atol=1e-6)
+
+
+@pytest.mark.parametrize("argument", ["size", "background", "origin"])
+def test_too_many_numbers_are_refused_at_once(argument):
+    with pytest.raises(ValueError, match=f"{argument} must have shape"):
+        Viewer(three_balls(), port=0, **{argument: (9, 9, 9, 9)})
+
+
+@pytest.mark.parametrize("fields", [{"antialias": True}, {"primitive": "surfel"}])
+def test_a_download_is_drawn_as_its_scene_is(tmp_path, fields):
+    scene = three_balls().replace(**fields)
+    stage = Stage(Content(scene, None), name="a", up=UP, up_is_guess=False, views=[])
+    (content,) = downloads.scene_files(scene, UP, stage).values()
+    (tmp_path / "a.ply").write_bytes(content)
+    assert jax.tree.structure(jaxgs.load(tmp_path / "a.ply")) == jax.tree.structure(scene)
 
 
 def test_an_address_that_cannot_be_bound_is_an_error(monkeypatch):
