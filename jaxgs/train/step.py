@@ -230,7 +230,7 @@ def lower_growth(config: Config, state: State) -> tuple[State, list[jax.stages.L
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _wanted(config: Config, state: State) -> Array:
+def _wanted(config: Config, state: State) -> Array | int:
     return config.strategy.wanted(state.strategy, state.model, state.step)
 
 

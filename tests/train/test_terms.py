@@ -141,7 +141,7 @@ def test_a_run_with_terms_resumes_to_the_same_bits_and_says_what_its_scene_leave
     unbroken.train(score_every=40)
     with pytest.raises(KeyboardInterrupt):
         run("b", **options).train(watch=stop, score_every=40)
-    with pytest.raises(ValueError, match="has other terms: see state-model-extras-everything"):
+    with pytest.raises(ValueError, match="cannot resume with other terms"):
         train.Run(scenes.dataset(), tmp_path / "b", resume=True)
     resumed = run("b", resume=True)
     resumed.train(score_every=40)
