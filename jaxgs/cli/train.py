@@ -1,6 +1,7 @@
 """`jaxgs train`."""
 
 import contextlib
+import dataclasses
 import functools
 import shlex
 import time
@@ -18,7 +19,7 @@ from jaxgs.cli.options import Count, Output, parse_color
 from jaxgs.cli.progress import Bar
 from jaxgs.cli.scenes import scene_file
 from jaxgs.scene.gaussians import Primitive
-from jaxgs.train import Progress, Run, loop
+from jaxgs.train import Options, Progress, Run, loop
 from jaxgs.train.run import hosts, outputs, perceptual
 from jaxgs.train.run.interrupts import Stopped
 from jaxgs.train.run.options import DepthSource, Exposure, StrategyName
@@ -120,6 +121,9 @@ def train(
         ssim_weight: The share of 1 - SSIM in the loss, whose rest is L1 (default: 0.2).
         lpips: Also score LPIPS, with VGG. It needs the extra lpips.
     """
+    arguments = locals()
+    given = {field.name: arguments[field.name] for field in dataclasses.fields(Options)}
+    given = {name: value for name, value in given.items() if value is not None and value is not False}
     if not view and (host is not None or port is not None):
         raise ValueError("--host and --port are the viewer's, so they need --view")
     joins = distributed or any(value is not None for value in (coordinator, processes, process_id))
@@ -140,31 +144,10 @@ def train(
         hosts.connect(coordinator, processes, process_id)
         if not hosts.leads():
             warnings.simplefilter("ignore")
-    options = {
-        "steps": steps,
-        "downscale": downscale,
-        "test_every": test_every,
-        "max_gaussians": max_gaussians,
-        "strategy": strategy,
-        "sh_degree": sh_degree,
-        "refine_poses": refine_poses or None,
-        "background": None if background is None else parse_color(background).tolist(),
-        "seed": seed,
-        "batch": batch,
-        "max_size": max_size,
-        "exposure": exposure,
-        "depth": depth,
-        "antialias": antialias or None,
-        "ignore_masks": ignore_masks or None,
-        "init": init and scene_file(init),
-        "primitive": primitive,
-        "undistort": undistort or None,
-        "invert_masks": invert_masks or None,
-        "remove_background": remove_background or None,
-        "depth_unit": depth_unit,
-        "ssim_weight": ssim_weight,
-    }
-    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    if background is not None:
+        given["background"] = parse_color(background).tolist()
+    if init is not None:
+        given["init"] = scene_file(init)
     given["metrics"] = {"lpips": perceptual.lpips} if lpips else None
     chosen = _devices("all" if joins else devices)
     run = Run(

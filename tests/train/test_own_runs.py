@@ -5,6 +5,7 @@ import json
 import shutil
 
 import chex
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -152,3 +153,19 @@ def test_a_metric_sees_no_masked_pixel_and_may_be_infinite():
 def test_bad_arguments_are_refused_before_the_data_is_read(tmp_path, keywords, error, message):
     with pytest.raises(error, match=message):
         train.Run(tmp_path / "gone", tmp_path / "run", **keywords)
+
+
+class Shift(train.Term):
+    def scene(self, parameters, gaussians, batch):
+        return gaussians.replace(means=gaussians.means + parameters.per_gaussian + parameters.per_view[None])
+
+
+def test_a_held_out_view_gets_the_mean_row_also_where_the_scene_is_padded_over_devices():
+    scene, views = scenes.blobs()[:59], scenes.dataset().views[:1]
+    offsets = np.random.default_rng(0).normal(0, 0.1, (59, 3)).astype(np.float32)
+    parameters = {"shift": train.Parameters(per_view=np.float32([[0.4, 0, 0], [0, 0, 0]]), per_gaussian=offsets)}
+    (found,) = train.evaluate(scene, views, devices=jax.devices()[:2], terms=[Shift()], parameters=parameters)
+    moved = scene.replace(means=scene.means + offsets + np.float32([[0.2, 0, 0]]))
+    np.testing.assert_allclose(found.image, np.clip(jaxgs.render(moved, views[0].camera).image, 0, 1), atol=1e-4)
+    with pytest.raises(ValueError, match="parameters must hold those of the term shift"):
+        next(train.evaluate(scene, views, terms=[Shift()]))

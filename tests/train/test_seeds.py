@@ -108,6 +108,17 @@ def test_a_starting_scene_keeps_how_it_is_drawn_unless_told_otherwise(photos, tm
         assert (holder.primitive, holder.antialias) == expected
 
 
+def test_the_commands_draw_a_file_as_it_says(photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scene, seen = scenes.blobs().replace(antialias=True), []
+    jaxgs.save("first.ply", scene)
+    assert cli.main(["convert", "first.ply", "a.spz"]) == 0
+    monkeypatch.setattr("jaxgs.cli.eval.evaluate", lambda scene, *_, **__: seen.append(scene.antialias) or [])
+    picture = jaxgs.Rendering(np.ones((2, 2, 3)), *[None] * 4)
+    monkeypatch.setattr(jaxgs, "render", lambda scene, *_, **__: seen.append(scene.antialias) or picture)
+    assert cli.main(["render", "a.spz"]) == cli.main(["eval", "a.spz", str(photos)]) == 0 and seen == [True, True]
+
+
 @pytest.mark.optimized
 @pytest.mark.slow
 def test_more_steps_extend_a_finished_run_and_its_logs(photos, tmp_path, capsys):

@@ -38,7 +38,9 @@ def with_pictures(scores: Iterable[Score], paths: Iterable[Path]) -> Iterator[Sc
 def plot(path: Path, losses: np.ndarray, counts: np.ndarray) -> None:
     """Each step's loss, its running mean, and the number of Gaussians."""
     figure = extras.require("matplotlib.figure").Figure((8, 4.5), layout="constrained")
-    axes, steps, window = figure.subplots(), np.arange(1, len(losses) + 1), max(1, len(losses) // 50)
+    axes = figure.subplots()
+    steps = np.arange(1, len(losses) + 1)
+    window = max(1, len(losses) // 50)
     axes.plot(steps, losses, color="C0", alpha=0.25, linewidth=0.5)
     axes.plot(steps[window - 1 :] - (window - 1) / 2, np.convolve(losses, np.ones(window) / window, "valid"), "C0")
     axes.set(xlabel="Step", yscale="log" if losses.min() > 0 else "linear")

@@ -5,7 +5,7 @@ Those runs did not record their recipe, so its values are spelled out here, and 
 
 from __future__ import annotations
 
-import dataclasses
+from dataclasses import replace
 from typing import Any
 
 from jaxgs.io.datasets import Dataset
@@ -31,7 +31,7 @@ def record(stored: dict[str, Any]) -> dict[str, Any]:
 
 def notes(stored: dict[str, Any], current: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
     """An older checkpoint's notes, with the keys of today's. What they lack is taken to be as in the `current` ones."""
-    filled = current | {"scores": [], "budget": None} | stored
+    filled: dict[str, Any] = {**current, "scores": [], "budget": None, **stored}
     if "options" in stored:
         filled["record"] = {"format_version": 2, "options": stored["options"]}
     if "frame" not in stored:
@@ -42,34 +42,23 @@ def notes(stored: dict[str, Any], current: dict[str, Any], dataset: Dataset) -> 
 
 def config(today: Config, strategy: str, first_version: int, views: int) -> Config:
     """`today`, with the recipe that the name `strategy` stood for in version 1 or 2, for that many training views."""
-    steps, budget = today.steps, today.strategy.budget
-    shared: dict[str, Any] = {"split_scale": 0.003, "prune_scale": 0.5}
-    if strategy == "absgrad" and first_version == 2:
-        tuned = Classic(steps, budget, stop=0.7, threshold=6e-4, reset_every=0, long_axis=True, coverage=0.5, **shared)
-        rates = Rates(
-            means=1.6e-4,
-            quats=4e-3,
-            log_scales=1.5e-2,
-            opacity_logits=2.5e-2,
-            color=1.75e-3,
-            sh=3.75e-4 * min(1, views / 30),
-            final=0.2,
-            sh_degree_interval=max(1, min(1000, steps // 20)),
-        )
-        return dataclasses.replace(today, strategy=tuned, rates=rates, coarse=0.6)
-    rates = Rates(
-        means=1.6e-4,
-        quats=2e-3,
-        log_scales=5e-3,
-        opacity_logits=2.5e-2,
-        color=2.5e-3,
-        sh=2.5e-4,
-        final=0.1,
-        sh_degree_interval=max(1, min(1000, steps // 10)),
-    )
+    steps = today.steps
+    budget = today.strategy.budget
+    interval = max(1, min(1000, steps // 10))
+    rates = Rates(means=1.6e-4, quats=2e-3, log_scales=5e-3, opacity_logits=2.5e-2, color=2.5e-3, sh=2.5e-4)
+    config = replace(today, rates=replace(rates, final=0.1, sh_degree_interval=interval), coarse=0.5)
     if strategy == "mcmc":
         mcmc = MCMC(steps, budget, stop=0.75, noise=80.0, opacity_weight=0.01, scale_weight=0.01)
-        return dataclasses.replace(today, strategy=mcmc, rates=rates, coarse=0.5)
-    shared |= {"absolute": True, "threshold": 6e-4} if strategy == "absgrad" else {"absolute": False, "threshold": 2e-4}
-    classic = Classic(steps, budget, stop=0.6, reset_every=None, long_axis=False, coverage=0.0, **shared)
-    return dataclasses.replace(today, strategy=classic, rates=rates, coarse=0.5)
+        return replace(config, strategy=mcmc)
+    classic = Classic(steps, budget, stop=0.6, absolute=True, threshold=6e-4, split_scale=0.003, prune_scale=0.5)
+    classic = replace(classic, reset_every=None, long_axis=False, coverage=0.0)
+    if strategy == "classic":
+        return replace(config, strategy=replace(classic, absolute=False, threshold=2e-4))
+    if first_version == 1:
+        return replace(config, strategy=classic)
+
+    # Version 2 tuned "absgrad", and left the other two as they were.
+    tuned = replace(classic, stop=0.7, reset_every=0, long_axis=True, coverage=0.5)
+    interval = max(1, min(1000, steps // 20))
+    rates = replace(rates, quats=4e-3, log_scales=1.5e-2, color=1.75e-3, sh=3.75e-4 * min(1, views / 30))
+    return replace(today, strategy=tuned, rates=replace(rates, final=0.2, sh_degree_interval=interval), coarse=0.6)

@@ -116,7 +116,8 @@ def ledger(folder: Path) -> Ledger:
 
 def cameras_file(folder: Path) -> Path:
     """Where a run's cameras go. A `cameras.json` that is not as a run wrote it stays, and the scene gets its own."""
-    shared, own = folder / cameras.SHARED, folder / cameras.own_file(folder / SCENE).name
+    shared = folder / cameras.SHARED
+    own = folder / cameras.own_file(folder / SCENE).name
     return own if own.exists() or (shared.exists() and not ledger(folder).owns(shared)) else shared
 
 

@@ -46,8 +46,8 @@ def save(checkpoints: Checkpoints, snapshot: Snapshot, record: Record, fingerpri
     """Writes a checkpoint, with the run's record and the `fingerprint` of its data."""
     state, history, frame, budget, seconds, scores = snapshot
     notes = {"frame": [*frame.origin, frame.unit], "budget": budget, "seconds": seconds, "scores": scores}
-    notes |= {"record": record.to_json(), **fingerprint}
-    checkpoints.save(int(state.step), {"state": state, "history": history}, notes)
+    tree = {"state": state, "history": history}
+    checkpoints.save(int(state.step), tree, {**notes, **fingerprint, "record": record.to_json()})
 
 
 def restore(
