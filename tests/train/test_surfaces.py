@@ -69,8 +69,8 @@ def test_discs_keep_a_gaussians_shape_and_round_ones_face_the_camera():
     scene, camera = random_gaussians(), odd_camera()
     scene.log_scales[:20] = -2
     discs = start.as_discs(scene, [View("a", camera, np.zeros((1, 1, 3), np.uint8))])
-    assert_close(*(jaxgs.render(each, camera).image for each in (discs, scene)))
-    assert (discs.log_scales.min(axis=1) == discs.log_scales[:, 2]).all()
+    assert_close(*(jaxgs.render(each, camera, primitive="gaussian").image for each in (discs, scene)))
+    assert discs.primitive == "surfel" and (discs.log_scales.min(axis=1) == discs.log_scales[:, 2]).all()
     normals = Rotation.from_quat(np.roll(discs.quats[:20], -1, axis=1)).as_matrix()[:, :, 2]
     np.testing.assert_allclose(np.cross(normals, scene.means[:20] - np.asarray(camera.position)[None]), 0, atol=1e-5)
 

@@ -180,15 +180,8 @@ def position(camera: Camera) -> np.ndarray:
 
 def locate(camera: Camera, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The pixel coordinates and depths of `[..., 3]` points in a camera, and which of them it sees."""
-    viewmat = np.asarray(camera.viewmat, points.dtype)
-    K = np.asarray(camera.K, points.dtype)
-    if camera.model != "pinhole" or camera.distortion is not None:
-        return rays.locate(jax.device_get(camera), points @ viewmat[:3, :3].T + viewmat[:3, 3])
-    projected = points @ (K @ viewmat[:3, :3]).T + K @ viewmat[:3, 3]
-    depths = projected[..., 2]
-    pixels = projected[..., :2] / np.where(depths > 0, depths, 1)[..., None]
-    x, y = pixels[..., 0], pixels[..., 1]
-    return pixels, depths, (depths > 0) & (x >= 0) & (x < camera.width) & (y >= 0) & (y < camera.height)
+    camera = jax.tree.map(lambda array: np.asarray(array, points.dtype), camera)
+    return rays.locate(camera, points @ camera.viewmat[:3, :3].T + camera.viewmat[:3, 3])
 
 
 def thinned(items: T, most: int) -> T:

@@ -20,7 +20,6 @@ from jaxgs.io.captures import clouds
 from jaxgs.io.datasets import Dataset
 from jaxgs.io.scenes.api import load_with_settings
 from jaxgs.train import loop, term_optimizer
-from jaxgs.train import step as steps
 from jaxgs.train.data import frames, start
 from jaxgs.train.data.frames import Frame
 from jaxgs.train.run import (
@@ -42,6 +41,7 @@ from jaxgs.train.run.checkpoints import Checkpoints
 from jaxgs.train.run.options import Options, StrategyName, with_strategy
 from jaxgs.train.sampler import Batches
 from jaxgs.train.state import State
+from jaxgs.train.step import init
 from jaxgs.train.strategies.interface import Strategy
 from jaxgs.train.terms.interface import Term, checked_terms
 
@@ -130,9 +130,9 @@ class Run:
         loading.check_options(self.options, options, is_loaded=isinstance(data, Dataset))
 
         has_checkpoint = resume and self._checkpoints.latest is not None
-        init = starting_scene.file(self.options, has_checkpoint)
-        is_cloud = init is not None and clouds.is_cloud(init)
-        loaded = load_with_settings(init) if init and not is_cloud and not has_checkpoint else None
+        init_file = starting_scene.file(self.options, has_checkpoint)
+        is_cloud = init_file is not None and clouds.is_cloud(init_file)
+        loaded = load_with_settings(init_file) if init_file and not is_cloud and not has_checkpoint else None
         if loaded and is_new:
             given = starting_scene.drawing_options(loaded.gaussians, given) | given
             self._record = records.Record.of(given, self._strategy, self._terms)
@@ -142,8 +142,8 @@ class Run:
         loading.check(label, dataset, self.options, report)
         self._fingerprint = fingerprints.of(dataset)
         latest = self._checkpoints.latest if resume else None
-        if init and is_cloud:
-            dataset = starting_scene.with_cloud(dataset, init)
+        if init_file and is_cloud:
+            dataset = starting_scene.with_cloud(dataset, init_file)
         if self.options.remove_background:
             dataset = starting_scene.without_background_points(dataset)
         self._enter(dataset, Frame.of(dataset))
@@ -154,10 +154,10 @@ class Run:
         self.up = true_up(results.named_cameras(self.training.views, self._photos, None))
 
         scene = None
-        if init and loaded:
-            scene = starting_scene.from_file(init, loaded, self.frame, self.training, self.options)
+        if init_file and loaded:
+            scene = starting_scene.from_file(init_file, loaded, self.frame, self.training, self.options)
         if not resume:
-            outputs.check_inputs_survive(self.folder, dataset.files, init)
+            outputs.check_inputs_survive(self.folder, dataset.files, init_file)
             outputs.check_clearable(self.folder, has_origin=bool(self.frame.offset().any()))
         self._configure(fewest=0 if scene is None else scene.count * 5 // 4)
         if Batches(self.training.views, self.config).streams:  # it also raises now what it would in the loop
@@ -171,7 +171,7 @@ class Run:
         with self._locked():
             if latest is None:
                 scene = starting_scene.for_training(scene, self.training, self.options, self.config.strategy.budget)
-                self.state = steps.init(self.config, scene, len(self.training.views))
+                self.state = init(self.config, scene, len(self.training.views))
             else:
                 self._restore(label, dataset)
             if resume:
