@@ -13,7 +13,7 @@ import jax
 import pytest
 
 import jaxgs
-from jaxgs import losses, perception, tiles
+from jaxgs import editing, io, losses, perception, tiles, train
 from tests.test_api import PUBLIC
 
 ROOT = Path(__file__).parents[1]
@@ -33,14 +33,25 @@ def python_of(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE))
 
 
-def public_operators():
-    """Each once, by name. Classes that only hold data are left out, and so are modules."""
-    public = [getattr(module, name) for module in (jaxgs, tiles, perception, losses) for name in module.__all__]
-    called = [each for each in public if ("__call__" in vars(each) if inspect.isclass(each) else callable(each))]
-    return {each.__name__: each for each in called}
+def public_in(*packages):
+    """Each public function and class once, by name."""
+    public = [getattr(package, name) for package in packages for name in package.__all__]
+    return {each.__name__: each for each in public if callable(each)}
 
 
-OPERATORS = public_operators()
+def is_called(value):
+    """False for a class that only holds data."""
+    return not inspect.isclass(value) or "__call__" in vars(value)
+
+
+def sections_of(value):
+    return dict(re.findall(r"^(\w+):\n((?:    .*\n?|\n(?=    ))+)", inspect.getdoc(value) or "", re.MULTILINE))
+
+
+OPERATORS = {name: each for name, each in public_in(jaxgs, tiles, perception, losses).items() if is_called(each)}
+EVERYTHING = public_in(jaxgs, tiles, perception, losses, train, editing, io)
+FUNCTIONS = OPERATORS | {name: each for name, each in EVERYTHING.items() if not inspect.isclass(each)}
+WITH_EXAMPLES = [name for name, each in EVERYTHING.items() if "Example" in sections_of(each)]
 
 
 @pytest.mark.slow
@@ -55,25 +66,33 @@ def test_examples_and_operators_are_found():
     """Otherwise a change of markup or of a module would leave the tests of them with no cases."""
     assert "jaxgs.render(" in python_of(ROOT / "README.md")
     assert {"render", "calc_render", "Voxelization", "grid_sample", "ssim"} <= set(OPERATORS)
+    assert {"fit", "prune", "load_dataset", "photometric_loss"} <= set(FUNCTIONS)
+    assert set(OPERATORS) <= set(WITH_EXAMPLES)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_docstring_has_every_argument_and_the_result(name):
+    sections = sections_of(FUNCTIONS[name])
+    signature = inspect.signature(FUNCTIONS[name])
+    lines = re.findall(r"^    ([\w*][\w*, ]*):", sections.get("Args", ""), re.MULTILINE)
+    assert sorted(re.findall(r"\w+", " ".join(lines))) == sorted(signature.parameters)
+    returns_nothing = inspect.isfunction(FUNCTIONS[name]) and signature.return_annotation in (None, "None")
+    assert returns_nothing or {"Returns", "Yields"} & set(sections)
 
 
 @pytest.mark.parametrize("name", OPERATORS)
-def test_a_docstring_has_arguments_a_result_and_an_example(name):
-    text = inspect.getdoc(OPERATORS[name])
-    sections = dict(re.findall(r"^(\w+):\n((?:    .*\n?)+)", text, re.MULTILINE))
-    assert {"Args", "Returns", "Example"} <= set(sections)
-    described = ", ".join(re.findall(r"^    (\w[\w, ]*):", sections["Args"], re.MULTILINE)).split(", ")
-    assert sorted(described) == sorted(inspect.signature(OPERATORS[name]).parameters)
-    examples = doctest.DocTestParser().get_examples(sections["Example"])
+def test_an_operator_has_an_example(name):
+    examples = doctest.DocTestParser().get_examples(sections_of(OPERATORS[name])["Example"])
     assert any(f".{name}(" in example.source for example in examples), "the example must call the operator"
     assert any(example.want for example in examples), "the example must show a result"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", OPERATORS)
-def test_a_docstring_example_gives_what_it_shows(name):
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
+def test_a_docstring_example_gives_what_it_shows(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     # No globals, so that an example works when it is pasted into a fresh interpreter.
-    examples = doctest.DocTestParser().get_doctest(inspect.getdoc(OPERATORS[name]), {}, name, None, None)
+    examples = doctest.DocTestParser().get_doctest(inspect.getdoc(EVERYTHING[name]), {}, name, None, None)
     failed, attempted = doctest.DocTestRunner(verbose=False).run(examples)
     assert attempted and not failed
 
@@ -83,6 +102,8 @@ def test_links_resolve(page):
     for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         linked = page.parent / target if target else page
         assert linked.exists(), target
+        if page.is_relative_to(ROOT / "docs"):
+            assert linked.resolve().is_relative_to((ROOT / "docs").resolve()), f"the site does not hold {target}"
         if heading:
             titles = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
             assert heading in map(anchor_of, titles)
