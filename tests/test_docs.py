@@ -4,16 +4,18 @@ The site itself is checked by building it: `zensical build --strict --clean`.
 """
 
 import doctest
+import functools
 import importlib
 import inspect
 import re
+import shlex
 from pathlib import Path
 
 import jax
 import pytest
 
 import jaxgs
-from jaxgs import editing, io, losses, perception, tiles, train
+from jaxgs import cli, editing, io, losses, perception, tiles, train
 from tests.test_api import PUBLIC
 
 ROOT = Path(__file__).parents[1]
@@ -29,8 +31,19 @@ def anchor_of(title):
     return re.sub(r"[^\w -]", "", without_links).lower().replace(" ", "-")
 
 
+def code_of(page, language):
+    blocks = re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    return "\n".join(blocks)
+
+
 def python_of(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE))
+    return code_of(page, "python")
+
+
+def commands_of(page):
+    """The arguments of each `jaxgs` command in the page's shell blocks."""
+    lines = re.findall(r"(?:^|&& )jaxgs (.*)", code_of(page, "sh"), re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
 
 
 def public_in(*packages):
@@ -62,9 +75,19 @@ def test_examples_run(page, tmp_path, monkeypatch):
         exec(compile(python_of(page), page.name, "exec"), {"__name__": "example"})
 
 
+@pytest.mark.parametrize("page", [page for page in PAGES if commands_of(page)], ids=name_of)
+def test_commands_parse(page, monkeypatch):
+    for name in cli.COMMANDS:
+        module = importlib.import_module(f"jaxgs.cli.{name}")
+        monkeypatch.setattr(module, name, functools.wraps(getattr(module, name))(lambda *args, **options: None))
+    for arguments in commands_of(page):
+        assert cli.main(arguments) == 0
+
+
 def test_examples_and_operators_are_found():
     """Otherwise a change of markup or of a module would leave the tests of them with no cases."""
     assert "jaxgs.render(" in python_of(ROOT / "README.md")
+    assert ["demo"] in commands_of(ROOT / "README.md")
     assert {"render", "calc_render", "Voxelization", "grid_sample", "ssim"} <= set(OPERATORS)
     assert {"fit", "prune", "load_dataset", "photometric_loss"} <= set(FUNCTIONS)
     assert set(OPERATORS) <= set(WITH_EXAMPLES)
