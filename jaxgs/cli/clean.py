@@ -9,7 +9,7 @@ import tyro
 from jaxgs import editing
 from jaxgs._common import checks
 from jaxgs.cli import belonging, scenes
-from jaxgs.cli.options import Box, Count, File, SceneOutput, ScenePath, SpzAxes, parse_up
+from jaxgs.cli.options import Box, Count, File, SceneOutput, ScenePath, SpzAxes, UpText, parse_up
 from jaxgs.io.cameras import own_file
 from jaxgs.io.ledger import Ledger
 from jaxgs.io.scenes import formats, origins
@@ -25,7 +25,7 @@ def clean(
     keep: Annotated[float | None, tyro.conf.arg(metavar="SHARE", help_behavior_hint="")] = None,
     sh_degree: Count = None,
     level: bool = False,
-    up: Annotated[str | None, tyro.conf.arg(metavar="AXIS|X,Y,Z", help_behavior_hint="")] = None,
+    up: UpText = None,
     cameras: File = None,
     ignore_cameras: bool = False,
     spz_axes: SpzAxes = None,
@@ -47,7 +47,8 @@ def clean(
         overwrite: Replace the output even if this command did not write it, or it has changed since.
         no_refit: After --keep, do not train the rest on pictures of the whole scene. It is faster, and worse.
     """
-    loss, vertical = formats.for_writing(output).rounding, parse_up(up)
+    loss = formats.for_writing(output).rounding
+    vertical = parse_up(up)
     if keep is not None and not 0 < keep <= 1:
         raise ValueError(f"--keep must be above 0 and at most 1, got {keep}")
     if no_refit and keep is None:
@@ -58,25 +59,26 @@ def clean(
         scenes.check_not_input([own_file(output)], cameras)
         ledger.check_unnamed(own_file(output))
     opened = scenes.open_scene(scene, spz_axes, cameras, ignore_cameras)
-    gaussians, degree = opened.gaussians, harmonics.degree_of(opened.gaussians.sh.shape[1])
+    gaussians = opened.gaussians
+    degree = harmonics.degree_of(gaussians.sh.shape[1])
     if sh_degree is not None:
         checks.static_int("--sh-degree", sh_degree, 0, degree)
     if keep is not None and not opened.views:
         raise ValueError(f"{scene}: --keep needs the scene's cameras: give their cameras.json with --cameras")
 
-    def told(step: str, after: Gaussians) -> Gaussians:
+    def reported(step: str, after: Gaussians) -> Gaussians:
         print(f"{step}: removed {gaussians.count - after.count:,} of {gaussians.count:,} Gaussians", flush=True)
         return after
 
     if crop is not None:
-        gaussians = told("Crop", editing.crop(gaussians, *(np.reshape(crop, (2, 3)) - opened.shift)))
+        gaussians = reported("Crop", editing.crop(gaussians, *(np.reshape(crop, (2, 3)) - opened.shift)))
     if opened.views and opened.cameras_file and not cameras:
         belonging.check_for_pruning(opened.file, gaussians, opened.views, opened.cameras_file)
     if not keep_floaters:
-        gaussians = told("Floaters", editing.remove_floaters(gaussians, opened.cameras))
+        gaussians = reported("Floaters", editing.remove_floaters(gaussians, opened.cameras))
     if opened.views:
         pruned = editing.prune(gaussians, opened.cameras, keep=keep, refit=not no_refit)
-        gaussians = told(f"Pruning over the {len(opened.views)} cameras of {opened.cameras_file}", pruned)
+        gaussians = reported(f"Pruning over the {len(opened.views)} cameras of {opened.cameras_file}", pruned)
     else:
         print("Pruning: left out, as the scene has no cameras")
     if sh_degree is not None:
@@ -90,7 +92,8 @@ def clean(
     )
     if level:
         vertical = opened.up(vertical)
-        result, origin = _levelled(result, vertical), upright.level_axes(vertical) @ origin
+        result = _levelled(result, vertical)
+        origin = upright.level_axes(vertical) @ origin
         print(f"Level: up was {np.degrees(np.arccos(np.clip(vertical @ upright.USUAL, -1, 1))):.1f} degrees from -y")
     scenes.write_scene(output, result, origin, ledger, None)
     print(f"Wrote {gaussians.count:,} Gaussians to {output} ({output.stat().st_size:,} bytes)")

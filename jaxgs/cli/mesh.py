@@ -50,14 +50,15 @@ def mesh(
     checks.static_int("--resolution", resolution, 2)
     if ignore_masks and (data or invert_masks):
         raise ValueError("--data and --invert-masks are for the masks, so leave out --ignore-masks")
-    trimesh, ledger = extras.require("trimesh"), Ledger(output.parent, "mesh", overwrite)
+    trimesh = extras.require("trimesh")
+    ledger = Ledger(output.parent, "mesh", overwrite)
     scenes.check_writable(output, ledger, scene, cameras)
     opened = scenes.open_scene(scene, spz_axes, cameras)
     if not opened.views:
         raise ValueError(f"{scene}: a mesh needs the scene's cameras: give their cameras.json with --cameras")
     origin = opened.shift + origins.read_origin(opened.file)
     origins.check_origin(output, origin)
-    if moves := (origins.read_origin(output) != origin).any():
+    if has_new_origin := (origins.read_origin(output) != origin).any():
         ledger.check_unnamed(origins.origin_file(output))
     masks = None if ignore_masks else mesh_masks.find(opened, data, invert_masks)
     found = editing.extract_mesh(
@@ -76,7 +77,7 @@ def mesh(
         colors = np.round(255 * linear).astype(np.uint8)
     with ledger.guarding(), replacing(output) as file:
         file.write(trimesh.Trimesh(vertices, found.faces, vertex_colors=colors, process=False).export(file_type=kind))
-        if moves:
+        if has_new_origin:
             origins.write_origin(output, origin)
     corners = " ".join(f"{value:.9g}" for value in (found.box + opened.shift).ravel().round(4))
     print(f"Meshed --crop {corners}, from {len(opened.views)} cameras")

@@ -31,7 +31,8 @@ def view(
         cameras: The scene's cameras.json (default: the one beside it).
         ignore_cameras: Frame the scene from outside, though it has cameras.
     """
-    color, vertical = parse_color(background), parse_up(up)
+    color = parse_color(background)
+    vertical = parse_up(up)
     extras.require("viser", "viewer")
     checks.static_int("port", port, 0, 65535)
     print(f"Loading {scene}", flush=True)

@@ -11,9 +11,12 @@ from jaxgs.scene.gaussians import check_gaussians, is_drawable
 from jaxgs.scene.viewpoints import subject_distances
 
 _NEIGHBOURS = 8
-_REACH, _SPACINGS = 3.0, 8.0  # Gaussians touch within this many standard deviations, or usual distances to a neighbour
-_CLUMP, _CLUMP_SHARE = 50, 0.001  # a clump that floats has at most this many Gaussians, and this share of all
-_FAR, _BACKDROP = 3.0, 0.01  # so many median distances out, and larger than this share of its own, it is sky
+_REACH = 3.0  # two Gaussians touch if they are within this many standard deviations,
+_SPACINGS = 8.0  # or within this many usual distances to a neighbour
+_CLUMP = 50  # a clump that floats has at most this many Gaussians,
+_CLUMP_SHARE = 0.001  # and at most this share of all
+_FAR = 3.0  # a Gaussian is sky if it lies this many median distances from the middle,
+_BACKDROP = 0.01  # and is larger than this share of its own distance
 _AT_A_CAMERA = 0.1  # in viewing distances
 
 
@@ -45,7 +48,7 @@ def remove_floaters(gaussians: Gaussians, cameras: Sequence[Camera] = ()) -> Gau
 
 def _in_lone_clump(places: np.ndarray, sizes: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Which of the distinct `places`, each of which holds `counts` Gaussians, lie in a clump that floats."""
-    spatial, sparse = extras.require("scipy.spatial"), extras.require("scipy.sparse")
+    spatial, sparse = map(extras.require, ("scipy.spatial", "scipy.sparse"))
     if len(places) <= _NEIGHBOURS:
         return np.zeros(len(places), bool)
     gaps, others = spatial.KDTree(places).query(places, range(2, _NEIGHBOURS + 2), workers=-1)

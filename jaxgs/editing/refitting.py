@@ -19,11 +19,12 @@ _RATES = train.Rates(3e-5, 1e-3, 4e-3, 1e-2, 6e-4, 3e-5, final=0.1, sh_degree_in
 
 
 def refitted(part: Gaussians, whole: Gaussians, cameras: Sequence[Camera]) -> Gaussians:
+    """`part` after a short training on the pictures that the cameras take of `whole`."""
     views = []
     for number, camera in enumerate(thinned(list(cameras), _MOST_VIEWS)):
         drawn = render(whole, camera)
-        image, alpha = np.asarray(drawn.image), np.asarray(drawn.alpha)[..., None]
-        rgba = np.dstack([image / np.maximum(alpha, 1e-6), alpha])
+        alpha = np.asarray(drawn.alpha)[..., None]
+        rgba = np.dstack([np.asarray(drawn.image) / np.maximum(alpha, 1e-6), alpha])
         photo = pictures.to_uint8(np.clip(rgba, 0, 1))
         views.append(View(f"camera {number}", jax.device_get(camera), photo))
     dataset = Dataset(tuple(views), np.asarray(part.means, np.float64))

@@ -18,10 +18,10 @@ _SNAP = np.cos(np.radians(3))  # so near to an axis, the scene has been levelled
 
 def estimate_up(gaussians: Gaussians) -> np.ndarray:
     """The normal of the largest wide plane that has the rest of the scene over it. Without one it is the usual −y."""
-    subject, random = Subject.of(gaussians), np.random.default_rng(0)
+    subject = Subject.of(gaussians)
     if len(subject.offsets) < 4 * _PATCH:
         return upright.USUAL
-    points = random.choice(subject.offsets, _POINTS, p=subject.weights / subject.weights.sum())
+    points = np.random.default_rng(0).choice(subject.offsets, _POINTS, p=subject.weights / subject.weights.sum())
     points = points / (np.quantile(np.linalg.norm(points, axis=1), 0.9) or 1)
     best, most = upright.USUAL, 0.0
     for seed in points[:_TRIALS]:
