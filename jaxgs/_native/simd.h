@@ -14,6 +14,7 @@
 #endif
 
 #define JAXGS_INLINE inline __attribute__((always_inline))
+#define JAXGS_LAMBDA __attribute__((always_inline))  // inlines a lambda, whose captures can then stay in registers
 
 namespace jaxgs {
 

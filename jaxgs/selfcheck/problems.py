@@ -22,7 +22,7 @@ from jaxgs.perception.voxels.backends import BACKENDS as VOXELIZERS
 from jaxgs.scene import Camera, Gaussians, rotations
 from jaxgs.splatting import compositing
 from jaxgs.splatting.backends import BACKENDS as RENDERERS
-from jaxgs.splatting.surfaces.backends import BACKENDS as SURFACES
+from jaxgs.splatting.backends import FOR_SURFACES
 from jaxgs.splatting.weights.backends import BACKENDS as WEIGHERS
 from jaxgs.tiles.render.backends import BACKENDS as COMPOSITORS
 from jaxgs.tiles.sort.backends import BACKENDS as SORTS
@@ -233,7 +233,7 @@ def _adds_to_rasterize(backend: Backend[Any]) -> bool:
 OPERATORS = {
     "render": Operator(RENDERERS, _render, tries_default=True, wanted=_adds_to_rasterize),
     "rasterize": Operator(RENDERERS, _rasterize),
-    "surfaces": Operator(SURFACES, _surfaces),
+    "surfaces": Operator(FOR_SURFACES, _surfaces),
     "contributions": Operator(WEIGHERS, _contributions),
     "calc_render": Operator(COMPOSITORS, _calc_render),
     "gaussian_sort": Operator(SORTS, _gaussian_sort),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import NamedTuple, get_args
 
 from jax import Array
@@ -11,6 +12,7 @@ from jaxgs._dispatch.support import Autodiff
 from jaxgs.scene.camera import Camera
 from jaxgs.scene.gaussians import Primitive
 from jaxgs.splatting.compositing import Thresholds
+from jaxgs.splatting.primitives.table import PRIMITIVES
 
 MAX_SIDE = 2**15  # pixels; tile and pixel indices then fit in int32
 MAX_CAPACITY = 2**28  # pairs; positions in a list then stay far from the int32 limit
@@ -29,12 +31,17 @@ class RenderOptions(NamedTuple):
     autodiff: Autodiff = "reverse"
     primitive: Primitive = "gaussian"
     geometry: bool = False
-    near: float = 0.0  # the camera's, for surfels, which it cuts
+    near: float = 0.0  # the camera's, for the primitives that it cuts
 
     @property
     def has_surfaces(self) -> bool:
-        """Whether the call needs the compositors of `jaxgs.splatting.surfaces`."""
+        """Whether each pixel sees a primitive at a depth of its own, so that depth is summed as `DepthStatistics`."""
         return self.geometry or self.primitive != "gaussian"
+
+    @property
+    def shape(self) -> ModuleType:
+        """The primitive's module."""
+        return PRIMITIVES[self.primitive]
 
     @property
     def thresholds(self) -> Thresholds:
@@ -42,12 +49,11 @@ class RenderOptions(NamedTuple):
 
     def drawing(self, primitive: Primitive, geometry: bool, camera: Camera) -> RenderOptions:
         """These options with a primitive and `geometry`, if the camera and the others allow it."""
-        if primitive == "surfel" and (camera.model != "pinhole" or not camera.is_simple):
-            extra = "distortion" if camera.distortion is not None else "viewmat_end"
-            got = f"one with {extra}" if camera.model == "pinhole" else f'the model "{camera.model}"'
-            raise ValueError(f'primitive="surfel" needs an undistorted pinhole camera, got {got}')
-        near = camera.near if primitive == "surfel" else 0.0
-        return self._replace(primitive=primitive, geometry=checks.flag("geometry", geometry), near=near)
+        options = self._replace(primitive=primitive, geometry=checks.flag("geometry", geometry))
+        if not options.shape.HAS_BOUNDS:
+            return options
+        options.shape.check_camera(camera)
+        return options._replace(near=camera.near)
 
     def checked(self, probe: Array | None) -> RenderOptions:
         """The same options as plain Python values, if they are valid. `sh_degree` is checked with the scene."""

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
-from jax import Array, lax
+from jax import Array
 
 from jaxgs._common import checks
 from jaxgs._common.culling import finite_rows, keep_rows
@@ -15,10 +14,9 @@ from jaxgs._common.symbolic import implementation_for, naming_symbolic_sizes
 from jaxgs._dispatch.meshes import on_any_mesh
 from jaxgs._dispatch.registry import Plan
 from jaxgs._dispatch.support import Autodiff, Implementation
-from jaxgs._dispatch.varying import vary_like
-from jaxgs.splatting import rasterize_vjp, reference
+from jaxgs.splatting import rasterize_vjp
 from jaxgs.splatting.backends import BACKENDS
-from jaxgs.splatting.backends.record import Images, Renderer
+from jaxgs.splatting.backends.record import Layers, Renderer
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives import gaussian
 from jaxgs.splatting.projection import Projection
@@ -100,28 +98,13 @@ def _rasterize(
     kept = (projection.radii > 0).all(axis=1) & (projection.opacities > 0)
     kept &= finite_rows(projection.means2d, projection.conics, projection.depths, projection.opacities, features)
     projection, features = keep_rows(kept, (projection, features))
-    image, alpha, _ = compositing(plan, options, splats_of(plan, projection), projection.depths, [features], probe)()
-    return image, alpha[..., 0]
+    layers = Layers(splats_of(plan, projection), projection.depths, [features])
+    pictures = rasterize_vjp.composite(plan, options, layers, probe)
+    return pictures.images[0], pictures.alpha[..., 0]
 
 
-def splats_of(plan: Plan[Renderer], projection: Projection) -> Array | Projection:
+def splats_of(plan: Plan[Renderer], projection: Projection) -> Any:
     """Splats for a kernel, or the projection itself for the reference, which also draws empty scenes."""
     if plan.is_reference or projection.depths.shape[0] == 0:
         return projection
     return gaussian.splat_columns(projection.means2d, projection.conics, projection.opacities)
-
-
-def compositing(
-    plan: Plan[Renderer],
-    options: RenderOptions,
-    splats: Array | Projection,
-    depths: Array,
-    values: Sequence[Array],
-    probe: Array | None,
-) -> Callable[[], Images]:
-    """The call that draws these Gaussians, among which the culled ones are all zeros already."""
-    splats, depths, values, probe = vary_like((splats, lax.stop_gradient(depths), list(values), probe))
-    if isinstance(splats, Projection):
-        return functools.partial(reference.draw, options, splats, values, probe)
-    draw = rasterize_vjp.draw_reversible if options.autodiff == "reverse" else rasterize_vjp.draw
-    return functools.partial(draw, plan, options, splats, depths, values, probe)

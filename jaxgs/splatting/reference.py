@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxgs.splatting.backends.record import MEDIAN, DepthStatistics, Layers, Pictures
 from jaxgs.splatting.options import RenderOptions
-from jaxgs.splatting.primitives.gaussian import ALPHA_MAX
+from jaxgs.splatting.primitives.gaussian import ALPHA_MAX, capped_alpha
 from jaxgs.splatting.projection import Projection
 
 MAX_ELEMENTS = 2**31  # Gaussians × pixels; each of several arrays then takes 8 GB
@@ -28,7 +29,7 @@ def dense_transmittance(alpha: Array) -> Array:
     return jnp.cumprod(jnp.concatenate([jnp.ones_like(alpha[:1]), 1 - alpha[:-1]]), axis=0)
 
 
-def ordered_offsets(options: RenderOptions, centres: Array, depths: Array, probe: Array | None) -> tuple[Array, Array]:
+def _ordered_offsets(options: RenderOptions, centres: Array, depths: Array, probe: Array | None) -> tuple[Array, Array]:
     """The Gaussians' order from near to far, and in that order the `[N,2,H,W]` pixels minus their centres."""
     if (elements := len(depths) * options.height * options.width) > MAX_ELEMENTS:
         raise ValueError(
@@ -41,27 +42,42 @@ def ordered_offsets(options: RenderOptions, centres: Array, depths: Array, probe
     return order, offsets if probe is None else _probed(offsets, probe[order])
 
 
-def stopped(options: RenderOptions, alpha: Array) -> tuple[Array, Array]:
-    """Each row's alpha under both thresholds, and the transmittance before it."""
+def blend(
+    options: RenderOptions, splats: Array | Projection, depths: Array, probe: Array | None
+) -> tuple[Array, Array, Array, Array]:
+    """The order from near to far, and in that order each one's `[H,W]` alpha, the transmittance before it and depth.
+
+    Plain Gaussians come as their projection, so that the reference shares no formula with their kernels.
+    """
+    centres = splats.means2d if isinstance(splats, Projection) else splats[:, :2]
+    order, offsets = _ordered_offsets(options, centres, depths, probe)
+    dx, dy = offsets[:, 0], offsets[:, 1]
+    depths = depths[order, None, None]
+    if isinstance(splats, Projection):
+        alpha = dense_alpha(dx, dy, list(splats.conics[order].T[..., None, None]), splats.opacities[order, None, None])
+    else:
+        exponent, depths = options.shape.hit(list(splats[order].T[..., None, None]), dx, dy, depths, options.near)
+        alpha = capped_alpha(exponent)
     alpha = jnp.where(alpha >= options.alpha_min, alpha, 0.0)
-    transmittance = dense_transmittance(alpha)
-    return jnp.where(transmittance >= options.transmittance_min, alpha, 0.0), transmittance
+    before = dense_transmittance(alpha)
+    return order, jnp.where(before >= options.transmittance_min, alpha, 0.0), before, depths
 
 
-def layers(options: RenderOptions, projection: Projection, probe: Array | None) -> tuple[Array, Array, Array]:
-    """The Gaussians' order from near to far, and in that order each one's `[H,W]` alpha and weight."""
-    order, offsets = ordered_offsets(options, projection.means2d, projection.depths, probe)
-    conic = list(projection.conics[order].T[..., None, None])
-    alpha = dense_alpha(offsets[:, 0], offsets[:, 1], conic, projection.opacities[order, None, None])
-    alpha, transmittance = stopped(options, alpha)
-    return order, alpha, alpha * transmittance
-
-
-def draw(options: RenderOptions, projection: Projection, values: Sequence[Array], probe: Array | None) -> list[Array]:
-    """An image for each array of values, then alpha and T; all with a channel axis."""
-    order, alpha, weights = layers(options, projection, probe)
-    images = [jnp.einsum("nhw,nc->hwc", weights, part[order], precision=lax.Precision.HIGHEST) for part in values]
-    return [*images, weights.sum(axis=0)[..., None], jnp.prod(1 - alpha, axis=0)[..., None]]
+def draw(options: RenderOptions, layers: Layers, probe: Array | None) -> Pictures:
+    order, alpha, before, depths = blend(options, layers.splats, layers.depths, probe)
+    weights = alpha * before
+    total = weights.sum(axis=0)
+    images = [
+        jnp.einsum("nhw,nc->hwc", weights, part[order], precision=lax.Precision.HIGHEST) for part in layers.values
+    ]
+    pictures = Pictures(images, total[..., None], jnp.prod(1 - alpha, axis=0)[..., None])
+    if not options.has_surfaces:
+        return pictures
+    mean = (weights * depths).sum(axis=0) / jnp.where(total > 0, total, 1.0)
+    spread = (weights * (depths - mean[None]) ** 2).sum(axis=0)
+    early = (alpha > 0) & (before > MEDIAN)
+    median = jnp.where(early & (jnp.cumsum(early[::-1], axis=0)[::-1] == 1), depths, 0.0).sum(axis=0)
+    return pictures._replace(statistics=DepthStatistics(mean[..., None], spread[..., None], median[..., None]))
 
 
 @jax.custom_vjp

@@ -15,15 +15,13 @@ from jaxgs._common.exports import serializable
 from jaxgs._dispatch.registry import Plan
 from jaxgs.scene.camera import Camera
 from jaxgs.scene.gaussians import Gaussians
-from jaxgs.splatting import project_vjp, seam
-from jaxgs.splatting.backends import BACKENDS, plain_projector
+from jaxgs.splatting import project_vjp, rasterize_vjp, seam
+from jaxgs.splatting.backends import BACKENDS, FOR_SURFACES, plain_projector
+from jaxgs.splatting.backends.record import Layers, Renderer
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives import gaussian
 from jaxgs.splatting.projection import Projection
-from jaxgs.splatting.rasterization import compositing, splats_of
-from jaxgs.splatting.surfaces import vjp as surfaces
-from jaxgs.splatting.surfaces.backends import BACKENDS as FOR_SURFACES
-from jaxgs.splatting.surfaces.record import Layers
+from jaxgs.splatting.rasterization import splats_of
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -50,16 +48,16 @@ class Rendering:
 class Screen(NamedTuple):
     """All that compositing reads of each Gaussian. Culled ones are zeros. A panorama has two rows for each."""
 
-    splats: Array | Projection  # the dense reference for plain Gaussians takes the projection itself
+    splats: Any  # an array, but the dense reference for plain Gaussians takes the `Projection` itself
     values: list[Array]  # colours, depths, any features, and with `geometry` normals
-    bounds: Array | None = None  # of surfels
+    bounds: Array | None = None  # if the primitive has them
 
     @property
     def depths(self) -> Array:
         return self.values[1][:, 0]
 
 
-def choose(implementation: str | None, dtype: DTypeLike, options: RenderOptions) -> Plan[Any]:
+def choose(implementation: str | None, dtype: DTypeLike, options: RenderOptions) -> Plan[Renderer]:
     """Checks `implementation`, and returns the plan of a call with these options."""
     if not options.has_surfaces:
         return BACKENDS.choose(implementation, dtype, options.autodiff)
@@ -70,7 +68,7 @@ def choose(implementation: str | None, dtype: DTypeLike, options: RenderOptions)
 
 
 def to_screen(
-    plan: Plan[Any],
+    plan: Plan[Renderer],
     options: RenderOptions,
     gaussians: Gaussians,
     camera: Camera,
@@ -84,8 +82,8 @@ def to_screen(
     # A plan of plain JAX alone needs no `custom_vjp` here, and so keeps every mode of autodiff.
     if gaussians.count and not plan.is_plain_jax:
         splats, colors, depths, *bounds, radii = project_vjp.project(plan, options, gaussians, camera, active)
-    elif options.primitive == "surfel":
-        splats, colors, depths, *bounds, radii = plain_projector.project_surfels(options, gaussians, camera, active)
+    elif options.shape.HAS_BOUNDS:
+        splats, colors, depths, *bounds, radii = plain_projector.project_bounded(options, gaussians, camera, active)
     else:
         projection, colors = plain_projector.project(options, gaussians, camera, active)
         splats, depths, bounds, radii = splats_of(plan, projection), projection.depths, [], projection.radii
@@ -101,24 +99,23 @@ def to_screen(
 
 
 def to_pictures(
-    plan: Plan[Any], options: RenderOptions, screen: Screen, background: Array | None, probe: Array | None
+    plan: Plan[Renderer], options: RenderOptions, screen: Screen, background: Array | None, probe: Array | None
 ) -> Rendering:
     """The half that composites. Its `radii` are None."""
     if probe is not None and probe.shape[0] != screen.depths.shape[0]:
         probe = seam.twice(probe)
+    colors, depths, *others = screen.values
+    values = [colors, *others] if options.has_surfaces else screen.values  # plain Gaussians blend depth as a value
+    layers = Layers(screen.splats, depths[:, 0], values, screen.bounds)
+    (image, *extra), alpha, transmittance, statistics = rasterize_vjp.composite(plan, options, layers, probe)
     geometry: list[Array] = []
-    if options.has_surfaces:
-        assert not isinstance(screen.splats, Projection)
-        bounds = screen.splats if screen.bounds is None else screen.bounds
-        layers = Layers(bounds, screen.splats, screen.depths, [screen.values[0], *screen.values[2:]])
-        (image, *extra), mean, spread, median, alpha, transmittance = surfaces.composite(plan, options, layers, probe)
+    if statistics is None:
+        depth = extra.pop(0) / jnp.maximum(alpha, _MIN_ALPHA_FOR_DEPTH)
+    else:
+        mean, spread, median = statistics
         depth = jnp.where(alpha < _MIN_ALPHA_FOR_DEPTH, mean * (alpha / _MIN_ALPHA_FOR_DEPTH), mean)
         if options.geometry:
             geometry = [extra.pop(), median[..., 0], (spread / jnp.maximum(alpha, _MIN_ALPHA_FOR_DEPTH))[..., 0]]
-    else:
-        images = compositing(plan, options, screen.splats, screen.depths, screen.values, probe)()
-        image, depth, *extra, alpha, transmittance = images
-        depth /= jnp.maximum(alpha, _MIN_ALPHA_FOR_DEPTH)
     if background is not None:
         image += transmittance * jnp.broadcast_to(background, image.shape)
     return Rendering(image, alpha[..., 0], depth[..., 0], extra[0] if extra else None, None, *geometry)  # type: ignore[arg-type]

@@ -154,7 +154,7 @@ CASES = {
     ),
     "surfaces": Case(
         functools.partial(operators.surfaces, "grad", np.float32, 2),
-        ("surfaces_forward", "surfaces_backward"),
+        ("composite_forward", "composite_backward"),
         ("sm_90",),
         "cuda",
     ),

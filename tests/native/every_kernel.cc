@@ -29,6 +29,7 @@ class Caller final : public jaxgs::Call {
   explicit Caller(std::string folder) : folder_(std::move(folder)) { threads = 4; }
 
   double number(std::string_view name) const override { return settings_.at(std::string(name)); }
+  void set(const std::string& name, double value) { settings_.at(name) = value; }
   void schedule(std::function<void()> task) const override { helpers_.emplace_back(std::move(task)); }
   void fail(bool /*out_of_memory*/, const char* message) override { std::puts(message), std::abort(); }
 
@@ -70,14 +71,14 @@ class Caller final : public jaxgs::Call {
     return list;
   }
 
-  const std::map<std::string, double> settings_ = {
+  std::map<std::string, double> settings_ = {
       {"model", 0},        {"width", 100},       {"height", 70},      {"near", 0.01},    {"far", 100},
       {"sh_degree", 1},    {"antialias", 1},     {"alpha_min", 4e-3}, {"capacity", 2e4}, {"strip_alpha_min", 0.01},
       {"tile_stop", 0.01}, {"pixel_stop", 1e-4}, {"float_ids", 0},    {"intervals", 0},  {"reversed", 0},
       {"x_low", 0},        {"x_size", 0.1},      {"x_count", 10},     {"y_low", 0},      {"y_size", 0.1},
       {"y_count", 10},     {"z_low", 0},         {"z_size", 0.01},    {"z_count", 100},  {"c1", 1e-4},
-      {"c2", 9e-4},        {"cutoff", 3},        {"distorted", 0},    {"rolling", 0},    {"surfel", 0},
-      {"absolute", 1}};
+      {"c2", 9e-4},        {"cutoff", 3},        {"distorted", 0},    {"rolling", 0},    {"primitive", 0},
+      {"surfaces", 0}};
   mutable std::vector<std::thread> helpers_;
   std::deque<std::vector<Index>> shapes_;
   std::deque<std::vector<char>> memory_;
@@ -101,38 +102,35 @@ void render(Caller& c) {
   auto flat = c.run(
       "project_forward", scene,
       {{"splats", c.array({n, 6})}, {"colors", c.array({n, 3})}, {"depths", c.array({n})}, {"radii", c.array({n, 2})}});
-  const Buffers splats = {{"splats", flat["splats"]}, {"depths", flat["depths"]}, {"values", flat["colors"]}};
+  const Buffers splats = {{"bounds", flat["splats"]}, {"depths", flat["depths"]}};
   const Buffers saved = {{"ranked", c.array<int>({n, 4})},
                          {"visible", c.array<int>({})},
                          {"taken", c.array<int>({96, 128})},
+                         {"at_median", c.array<int>({96, 128})},
                          {"transmittance", c.array({h, w, 1})}};
-  auto drawn = c.run("rasterize_forward", splats,
-                     saved + Buffers{{"alpha", c.array({h, w, 1})}, {"images", c.array({h, w, 3})}});
-  auto sums = c.run("rasterize_backward",
-                    splats + saved + Buffers{{"d_transmittance", drawn["alpha"]}, {"d_images", drawn["images"]}},
-                    {{"d_splats", c.array({n, 6})}, {"absolute", c.array({n, 2})}, {"d_values", c.array({n, 3})}});
+  std::map<std::string, Buffer> drawn, sums;
+  for (const bool surfaces : {true, false}) {
+    c.set("surfaces", surfaces);
+    Buffers table = splats, pictures = {{"alpha", c.array({h, w, 1})}, {"images", c.array({h, w, 3})}};
+    if (surfaces) table.emplace("columns", c.array({n, 1}, 1, 2));
+    if (surfaces) pictures.emplace("statistics", c.array({h, w, 3}));
+    table.emplace("columns", flat["colors"]);
+    drawn = c.run("rasterize_forward", table, saved + pictures);
+    Buffers cotangents = {{"d_transmittance", drawn["alpha"]}, {"d_images", drawn["images"]}};
+    if (surfaces) cotangents.emplace("d_statistics", c.array({h, w, 4}, 0, 1));
+    sums = c.run("rasterize_backward", table + saved + cotangents,
+                 {{"d_splats", c.array({n, 6})},
+                  {"d_depths", c.array({n})},
+                  {"absolute", c.array({n, 2})},
+                  {"d_values", c.array({n, 3})}});
+  }
   c.run("project_backward",
         scene + Buffers{{"radii", flat["radii"]},
                         {"d_splats", sums["d_splats"]},
                         {"d_colors", sums["d_values"]},
                         {"d_depths", flat["depths"]}},
         fields("d_") + Buffers{{"d_viewmat", c.array({4, 4})}, {"d_intrinsics", c.array({3, 3})}});
-  const Buffers layers = {{"bounds", flat["splats"]},
-                          {"columns", flat["splats"]},
-                          {"columns", c.array({n, 1}, 1, 2)},
-                          {"columns", flat["colors"]}};
-  const Buffers kept = {{"ranked", c.array<int>({n, 4})},
-                        {"visible", c.array<int>({})},
-                        {"taken", c.array<int>({h, w})},
-                        {"at_median", c.array<int>({h, w})},
-                        {"transmittance", c.array({h, w, 1})}};
-  Buffers pictures = {{"images", c.array({h, w, 3})}};
-  for (const char* name : {"alpha", "mean", "spread", "median"}) pictures.emplace(name, c.array({h, w, 1}));
-  c.run("surfaces_forward", layers + Buffers{{"depths", flat["depths"]}}, kept + pictures);
-  c.run("surfaces_backward",
-        layers + kept + Buffers{{"d_transmittance", drawn["alpha"]}, {"d_images", drawn["images"]}},
-        {{"sums", c.array({n, 6})}, {"sums", c.array({n, 1})}, {"sums", c.array({n, 2})}, {"sums", c.array({n, 3})}});
-  c.run("contributions", {{"splats", flat["splats"]}, {"depths", flat["depths"]}, {"values", drawn["images"]}},
+  c.run("contributions", splats + Buffers{{"values", drawn["images"]}},
         {{"total", c.array({n})}, {"peak", c.array({n})}, {"top", c.array<int>({h, w})}, {"lifted", c.array({n, 3})}});
   c.run("ssim", {{"image", drawn["images"]}, {"other", c.array({h, w, 3}, 0, 1)}, {"taps", c.array({11}, 0, 0.2)}},
         {{"sums", c.array({3})}, {"d_image", c.array({h, w, 3})}});

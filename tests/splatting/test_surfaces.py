@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 import jaxgs
 from jaxgs.scene.harmonics import Y00
-from jaxgs.splatting.surfaces.backends import BACKENDS
+from jaxgs.splatting.backends import FOR_SURFACES as BACKENDS
 from tests.present import GPU_KERNEL
 from tests.splatting import rays
 from tests.splatting.scenes import (

@@ -12,7 +12,7 @@ from jaxgs._dispatch.registry import Backend
 from jaxgs._dispatch.support import Support
 from jaxgs.splatting import compositing
 from jaxgs.splatting.backends import BACKENDS, plain_projector
-from jaxgs.splatting.backends.record import Rasterizer, Renderer
+from jaxgs.splatting.backends.record import Gradients, Pictures, Rasterizer, Renderer
 from jaxgs.splatting.primitives import gaussian
 
 
@@ -23,7 +23,9 @@ def offsets_and_alpha(options, row):
     return splat, dx, dy, gaussian.alpha_at(options.thresholds, splat, dx, dy)
 
 
-def forward(on_cpu, options, splats, depths, values):
+def forward(on_cpu, options, layers):
+    splats, depths, values, _ = layers
+
     def step(state, index):
         images, transmittance, taken = state
         alpha = offsets_and_alpha(options, splats[index])[-1]
@@ -38,10 +40,12 @@ def forward(on_cpu, options, splats, depths, values):
     blank = [jnp.zeros_like(splats, shape=(*size, part.shape[1])) for part in values]
     start = blank, jnp.ones_like(splats, shape=size), jnp.zeros_like(splats, jnp.int32, shape=size)
     (images, transmittance, taken), _ = lax.scan(step, start, order)
-    return [*images, transmittance[..., None]], (order, transmittance, taken)
+    return Pictures(images[:-1], images[-1], transmittance[..., None]), (order, transmittance, taken)
 
 
-def backward(on_cpu, options, absolute, saved, splats, values, d_images, d_transmittance):
+def backward(on_cpu, options, absolute, saved, layers, cotangents):
+    splats, _, values, _ = layers
+    d_images, d_transmittance, _ = cotangents
     order, transmittance, taken = saved
 
     def step(state, entry):
@@ -51,7 +55,7 @@ def backward(on_cpu, options, absolute, saved, splats, values, d_images, d_trans
         transmittance = compositing.unblend_transmittance(alpha, transmittance)
         weight = alpha * transmittance
         d_weight = sum((d * part[index][None, None]).sum(axis=2) for d, part in zip(d_images, values, strict=True))
-        terms = gaussian.moments(gaussian.d_log_alpha(alpha, weight, d_weight, behind), dx, dy)
+        terms = gaussian.moments(gaussian.d_log_alpha(alpha, weight, d_weight - behind), dx, dy)
         terms += gaussian.absolute_gradients(splat, *terms[:2]) if absolute else []
         sums = jnp.stack(terms).sum(axis=(1, 2)), [(weight[..., None] * d).sum(axis=(0, 1)) for d in d_images]
         return (transmittance, compositing.unblend_behind(alpha, d_weight, behind)), sums
@@ -61,7 +65,9 @@ def backward(on_cpu, options, absolute, saved, splats, values, d_images, d_trans
     _, (sums, d_values) = lax.scan(step, (transmittance, behind), entries, reverse=True)
     rank = jnp.argsort(order)
     sums = sums[rank]
-    return gaussian.splat_gradient(splats, sums), [part[rank] for part in d_values], sums[:, gaussian.SPLAT :]
+    return Gradients(
+        gaussian.splat_gradient(splats, sums), [part[rank] for part in d_values], sums[:, gaussian.SPLAT :]
+    )
 
 
 BACKENDS.register(Backend(Support(name="toy"), Renderer(plain_projector.PROJECTOR, Rasterizer(forward, backward))))

@@ -13,6 +13,9 @@ BACKENDS: Registry[Renderer] = Registry(
     Backend(MOSAIC_GPU, in_one_pass.renderer(pallas.MOSAIC_GPU), batches_at_once=True),
     cuda.backend(),
     native.BACKEND,
-    Backend(XLA, Renderer(plain_projector.PROJECTOR, in_passes.rasterizer(xla.COMPOSITOR))),
+    Backend(XLA, Renderer(plain_projector.PROJECTOR, xla.RASTERIZER)),
     DENSE_REFERENCE,
 )
+
+# Those that also draw with `geometry=True`, and every primitive. They pass a trial of their own for that.
+FOR_SURFACES: Registry[Renderer] = Registry(*(BACKENDS[name] for name in ("cuda", "native", "xla", "reference")))

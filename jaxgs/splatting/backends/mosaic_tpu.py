@@ -282,7 +282,7 @@ def _backward_kernel(thresholds: Thresholds, unroll: bool, absolute: bool, span:
             d_weight = jnp.where(inside, d_weights.entry(k)[...], 0.0)
             transmittance = compositing.unblend_transmittance(alpha, transmittance)
             weights.entry(k)[...] = weight = alpha * transmittance
-            d_log_alphas.entry(k)[...] = gaussian.d_log_alpha(alpha, weight, d_weight, behind)
+            d_log_alphas.entry(k)[...] = gaussian.d_log_alpha(alpha, weight, d_weight - behind)
             return transmittance, compositing.unblend_behind(alpha, d_weight, behind)
 
         def value_gradients(d_image: Any, total: Array) -> Array:

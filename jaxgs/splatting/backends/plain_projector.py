@@ -18,7 +18,7 @@ from jaxgs.scene.camera import Camera
 from jaxgs.scene.gaussians import Gaussians, sigmoid
 from jaxgs.splatting.backends.record import Projector, projected_shapes
 from jaxgs.splatting.options import RenderOptions
-from jaxgs.splatting.primitives import gaussian, surfel
+from jaxgs.splatting.primitives import gaussian
 from jaxgs.splatting.projection import Columns, Projection, camera_space, project_kept, screen_radii, trial_projection
 
 Fields = tuple[Vector, Vector, Vector, Array]  # means, quaternions, log scales and opacity logits, in columns
@@ -51,25 +51,26 @@ def _shaded(options: RenderOptions, kept: Array, gaussians: Gaussians, camera: C
     return kept, keep_rows(kept, _clamped(unclamped))
 
 
-def project_surfels(options: RenderOptions, gaussians: Gaussians, camera: Camera, active: Array | None) -> list[Array]:
-    """What a `Projector` returns for surfels, for any mode of autodiff."""
-    kept, bounds, radii = surfel.trial_projection(_activated(_fields(gaussians)), camera, options.alpha_min)
+def project_bounded(options: RenderOptions, gaussians: Gaussians, camera: Camera, active: Array | None) -> list[Array]:
+    """What a `Projector` returns for a primitive with bounds, for any mode of autodiff."""
+    kept, bounds, radii = options.shape.trial_projection(_activated(_fields(gaussians)), camera, options.alpha_min)
     kept &= finite_rows(gaussians.sh)
     kept, colors = _shaded(options, kept if active is None else kept & active, gaussians, camera)
-    splats, depths = _kept_surfels(kept, gaussians, camera)
+    splats, depths = _kept_bounded(options, kept, gaussians, camera)
     bounds = [*keep_rows(kept, bounds[:-1]), jnp.where(kept, bounds[-1], -jnp.inf)]
     return [splats, colors, depths, join(bounds), join(keep_rows(kept, radii))]
 
 
-def _kept_surfels(kept: Array, gaussians: Gaussians, camera: Camera) -> tuple[Array, Array]:
+def _kept_bounded(options: RenderOptions, kept: Array, gaussians: Gaussians, camera: Camera) -> tuple[Array, Array]:
     means, quats, log_scales, logits = _fields(gaussians)
-    return surfel.project_kept(kept, _activated(keep_rows(kept, (means, quats, log_scales[:2], logits))), camera)
+    fields = keep_rows(kept, (means, quats, log_scales[: options.shape.SCALES], logits))
+    return options.shape.project_kept(kept, _activated(fields), camera)
 
 
 def normals(options: RenderOptions, gaussians: Gaussians, camera: Camera, kept: Array) -> Array:
     """Unit normals in the frame of `camera.viewmat`, turned towards the camera. Those not `kept` are 0."""
     means, quats, log_scales, _ = _fields(gaussians)
-    axis = 2 if options.primitive == "surfel" else gaussian.normal_axis(log_scales)
+    axis = options.shape.normal_axis(log_scales)
     rows = rotations.rotation_rows(*keep_rows(kept, quats, 1.0))
     in_world = stage(
         [jnp.where(axis == 2, third, jnp.where(axis == 1, second, first)) for first, second, third in rows]
@@ -114,8 +115,8 @@ def project_values(options: RenderOptions, gaussians: Gaussians, camera: Camera,
 
     A harmonic that is not finite shows in the colour, which spares reading all of them a second time.
     """
-    if options.primitive == "surfel":
-        return project_surfels(options, gaussians, camera, active)
+    if options.shape.HAS_BOUNDS:
+        return project_bounded(options, gaussians, camera, active)
     fields = _fields(gaussians)
     kept, trial = trial_projection(_activated(fields), camera, options.antialias, options.alpha_min)
     unclamped = stage(_harmonics(gaussians.sh, fields[0], camera, options.sh_degree))
@@ -132,8 +133,8 @@ def gradients(
 
     def outputs(gaussians: Gaussians, camera: Camera) -> list[Array]:
         _, colors = _shaded(options, radii[:, 0] > 0, gaussians, camera)
-        if options.primitive == "surfel":
-            splats, depths = _kept_surfels(radii[:, 0] > 0, gaussians, camera)
+        if options.shape.HAS_BOUNDS:
+            splats, depths = _kept_bounded(options, radii[:, 0] > 0, gaussians, camera)
             return [splats, colors, depths]
         projection = _project_kept(options, split(radii), _fields(gaussians), camera)
         return [_splats(projection), colors, projection.depths]

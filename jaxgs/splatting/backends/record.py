@@ -8,9 +8,11 @@ argument says whether it is lowered for a CPU.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, get_args
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxgs.scene import lenses
@@ -18,18 +20,85 @@ from jaxgs.scene.camera import Camera, Model
 from jaxgs.scene.gaussians import ARRAYS, Gaussians
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives.gaussian import SPLAT
-from jaxgs.splatting.primitives.surfel import Surfel
+from jaxgs.splatting.primitives.table import PRIMITIVES
 
-Images = list[Array]  # one for each array of values, then alpha and T; all with a channel axis
-Gradients = tuple[Array, list[Array], Array]  # of the splats and the values, then the probe's absolute sums
+MEDIAN = 0.5  # the last contributor with more transmittance than this before it gives the median depth
+
+
+class Layers(NamedTuple):
+    """What is composited, a row for each primitive."""
+
+    splats: Array  # the primitive's columns
+    depths: Array  # of the centres; they get a gradient only where the options have surfaces
+    values: list[Array]
+    bounds: Array | None = None  # if the primitive has them
+
+    @property
+    def binned(self) -> Array:
+        """The Gaussians on the screen by which tiles list the primitives."""
+        return self.splats if self.bounds is None else self.bounds
+
+
+class DepthStatistics(NamedTuple):
+    """The depths at which a pixel meets the primitives. All are 0 where nothing is drawn.
+
+    They are summed as a running mean and a `spread`, the weighted sum of squares about that mean (West 1979). Unlike a
+    mean of squares, that does not cancel for a thin surface far away.
+    """
+
+    mean: Array
+    spread: Array
+    median: Array
+
+
+class Pictures(NamedTuple):
+    """What compositing gives. All arrays have a channel axis."""
+
+    images: list[Array]  # one for each array of values
+    alpha: Array
+    transmittance: Array
+    statistics: DepthStatistics | None = None  # where the options have surfaces
+
+
+class DepthCotangents(NamedTuple):
+    """How the loss depends on a pixel's depths. A contributor with weight w, at δ from the mean, gets
+
+    d w = δ · (by_mean + δ · d_spread),    d depth = w · (by_mean + 2 δ · d_spread),
+
+    and `d_median` too if it is the median.
+    """
+
+    mean: Array
+    by_mean: Array  # the mean's cotangent over alpha
+    d_spread: Array
+    d_median: Array
+
+
+class Cotangents(NamedTuple):
+    """The loss's derivatives by the pictures. None stands for zeros."""
+
+    d_images: list[Array]
+    d_transmittance: Array | None
+    d_statistics: DepthCotangents | None = None
+
+
+class Gradients(NamedTuple):
+    d_splats: Array
+    d_values: list[Array]
+    absolute: Array  # the sums of each pixel's |gradient of x and y|; no columns unless asked for
+    d_depths: Array | None = None  # where the options have surfaces
+
+
+def split_like(parts: Sequence[Array], array: Array, axis: int) -> list[Array]:
+    """Cuts an axis into a piece for the columns of each of `parts`, and the rest."""
+    return jnp.split(array, list(itertools.accumulate(part.shape[1] for part in parts)), axis=axis)
 
 
 def projected_shapes(options: RenderOptions, count: int) -> dict[str, tuple[int, ...]]:
-    """The results of the first half, in their order. Surfels also have bounds: Gaussians that reach as far."""
-    columns, bounds = (
-        (len(Surfel._fields), {"bounds": (count, SPLAT)}) if options.primitive == "surfel" else (SPLAT, {})
-    )
-    return {"splats": (count, columns), "colors": (count, 3), "depths": (count,), **bounds, "radii": (count, 2)}
+    """The results of the first half, in their order."""
+    splats = (count, options.shape.COLUMNS)
+    bounds = {"bounds": (count, SPLAT)} if options.shape.HAS_BOUNDS else {}
+    return {"splats": splats, "colors": (count, 3), "depths": (count,), **bounds, "radii": (count, 2)}
 
 
 def scene_arrays(gaussians: Gaussians, camera: Camera) -> dict[str, Any]:
@@ -44,7 +113,17 @@ def kind_settings(options: RenderOptions, camera: Camera) -> dict[str, int]:
         "model": get_args(Model).index(camera.model),
         "distorted": camera.distortion is not None,
         "rolling": camera.viewmat_end is not None,
-        "surfel": options.primitive == "surfel",
+        "primitive": list(PRIMITIVES).index(options.primitive),
+    }
+
+
+def blend_settings(options: RenderOptions) -> dict[str, float]:
+    """What the C++ and CUDA compositors draw, and where their pixels stop."""
+    return {
+        "primitive": list(PRIMITIVES).index(options.primitive),
+        "surfaces": options.has_surfaces,
+        "near": options.near,
+        "pixel_stop": options.thresholds.pixel_stop,
     }
 
 
@@ -61,11 +140,10 @@ class Projector(NamedTuple):
 class Rasterizer(NamedTuple):
     """The second half."""
 
-    # (on_cpu, options, splats, depths, values) -> images, and whatever the backward pass needs
-    forward: Callable[[bool, RenderOptions, Array, Array, list[Array]], tuple[Images, Any]]
-    # (on_cpu, options, absolute, saved, splats, values, d_images, d_transmittance) -> gradients
-    # It gets only the values whose images the loss uses. The absolute sums have no columns unless asked for.
-    backward: Callable[[bool, RenderOptions, bool, Any, Array, list[Array], list[Array], Array | None], Gradients]
+    # (on_cpu, options, layers) -> pictures, and whatever the backward pass needs
+    forward: Callable[[bool, RenderOptions, Layers], tuple[Pictures, Any]]
+    # (on_cpu, options, absolute, saved, layers, cotangents). It gets only the values whose images the loss uses.
+    backward: Callable[[bool, RenderOptions, bool, Any, Layers, Cotangents], Gradients]
 
 
 class Renderer(NamedTuple):

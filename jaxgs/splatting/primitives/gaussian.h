@@ -16,6 +16,7 @@ struct Hit {
 // One Gaussian in all lanes, or one in each.
 struct Splat {
   static constexpr int kColumns = kSplat;
+  static constexpr bool kHasBounds = false;  // whether a Gaussian of its own stands for it in binning and culling
 
   Floats x, y, xx, xy, yy, log2_opacity;
 
@@ -28,15 +29,22 @@ struct Splat {
     return fma(dx, fma(xx, dx, xy * dy), fma(yy * dy, dy, log2_opacity));
   }
 
-  // The compositors in splatting/surfaces need these two of a primitive.
+  // At pixel − centre = (dx, dy), for a centre at this depth.
   JAXGS_INLINE Hit hit(Floats dx, Floats dy, Floats depth, float /*near*/) const { return {exponent(dx, dy), depth}; }
 
-  // A pixel's gradient of each column and then of the centre's depth, from that of its hit.
-  JAXGS_INLINE Vector<kColumns + 1> gradient(const Hit& /*hit*/, Floats dx, Floats dy, Floats /*depth*/,
-                                             Floats d_exponent, Floats d_depth) const {
+  // A pixel's terms of the gradient, from the gradient of its hit. Here they are moments.
+  JAXGS_INLINE Vector<kColumns + 1> terms(const Hit& /*hit*/, Floats dx, Floats dy, Floats /*depth*/, Floats d_exponent,
+                                          Floats d_depth) const {
     const Floats along_x = d_exponent * dx, along_y = d_exponent * dy;
-    const Floats d_x = -((xx + xx) * along_x + xy * along_y), d_y = -(xy * along_x + (yy + yy) * along_y);
-    return {d_x, d_y, along_x * dx, along_x * dy, along_y * dy, d_exponent, d_depth};
+    return {along_x, along_y, along_x * dx, along_x * dy, along_y * dy, d_exponent, d_depth};
+  }
+
+  // The gradient of each column and then of the centre's depth. It is linear, so the terms may be summed first.
+  JAXGS_INLINE Vector<kColumns + 1> gradient(Vector<kColumns + 1> terms) const {
+    const Floats along_x = terms[0], along_y = terms[1];
+    terms[0] = -((xx + xx) * along_x + xy * along_y);
+    terms[1] = -(xy * along_x + (yy + yy) * along_y);
+    return terms;
   }
 };
 

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 ALPHA_MAX = 0.999
 SPLAT = 6  # the numbers in a `Splat`, which are the first columns of a compositor's table
 LN2 = math.log(2)
+COLUMNS = SPLAT
+HAS_BOUNDS = False
 
 # Culling must keep every pixel that a kernel's own rounding lets through.
 _EXPONENT_SLACK = 1e-3
@@ -86,7 +88,7 @@ def alpha_at(
 
 
 def hit(columns: Sequence[Array], dx: Array, dy: Array, depth: Array, near: float) -> tuple[Array, Array]:
-    """The exponent of 2 that gives alpha, and the depth, for the compositors in `jaxgs.splatting.surfaces`."""
+    """The exponent of 2 that gives alpha, and the depth, at pixel − centre = (dx, dy)."""
     splat = Splat(*columns)
     return dx * (splat.xx * dx + splat.xy * dy) + (splat.yy * dy * dy + splat.log2_opacity), depth
 
@@ -103,9 +105,12 @@ def normal_axis(log_scales: Sequence[Array]) -> Array:
     return jnp.where(third <= jnp.minimum(first, second), 2, jnp.where(second <= first, 1, 0))
 
 
-def d_log_alpha(alpha: Array, weight: Array, d_weight: Array, behind: Array) -> Array:
-    """The loss's derivative by the logarithm of alpha. It is 0 where alpha is capped."""
-    return jnp.where(alpha < ALPHA_MAX, weight * (d_weight - behind), 0.0)
+def d_log_alpha(alpha: Array, weight: Array, contrast: Array) -> Array:
+    """The loss's derivative by the logarithm of alpha, which is 0 where alpha is capped.
+
+    `contrast` is `d_weight` minus `behind`, as `compositing.unblend_behind` names them.
+    """
+    return jnp.where(alpha < ALPHA_MAX, weight * contrast, 0.0)
 
 
 def moments(d_log_alpha: Array, dx: Array, dy: Array) -> list[Array]:

@@ -9,10 +9,11 @@ namespace jaxgs {
 // One surfel on the screen in all lanes.
 struct Surfel {
   static constexpr int kColumns = 10;
+  static constexpr bool kHasBounds = true;
 
   Floats x, y, ux, uy, vx, vy, wx, wy, determinant, log2_opacity;
 
-  struct Meeting : Hit {
+  struct DiscHit : Hit {
     Mask on_disc;  // elsewhere the filter gives the alpha
     Floats u, v, inverse_w;
   };
@@ -24,7 +25,7 @@ struct Surfel {
   }
 
   // The backward pass must round as the forward pass did, so the order of operations is fixed.
-  JAXGS_INLINE Meeting hit(Floats dx, Floats dy, Floats depth, float near) const {
+  JAXGS_INLINE DiscHit hit(Floats dx, Floats dy, Floats depth, float near) const {
     const Floats inverse_w = 1 / fma(wx, dx, fma(wy, dy, determinant));
     const Floats u = fma(ux, dx, uy * dy) * inverse_w, v = fma(vx, dx, vy * dy) * inverse_w;
     const Floats squared = fma(u, u, v * v), filtered = 2 * fma(dx, dx, dy * dy), z = determinant * inverse_w * depth;
@@ -33,10 +34,10 @@ struct Surfel {
     return {{exponent, on_disc ? z : depth}, on_disc, only(on_disc, u), only(on_disc, v), only(on_disc, inverse_w)};
   }
 
-  JAXGS_INLINE Vector<kColumns + 1> gradient(const Meeting& hit, Floats dx, Floats dy, Floats depth, Floats d_exponent,
-                                             Floats d_depth) const {
-    const Floats pull = -kLog2E * d_exponent, by_filter = hit.on_disc ? Floats{} : pull + pull;
-    const Floats d_u = pull * hit.inverse_w * hit.u, d_v = pull * hit.inverse_w * hit.v;
+  JAXGS_INLINE Vector<kColumns + 1> terms(const DiscHit& hit, Floats dx, Floats dy, Floats depth, Floats d_exponent,
+                                          Floats d_depth) const {
+    const Floats by_radius = -kLog2E * d_exponent, by_filter = hit.on_disc ? Floats{} : by_radius + by_radius;
+    const Floats d_u = by_radius * hit.inverse_w * hit.u, d_v = by_radius * hit.inverse_w * hit.v;
     const Floats by_depth = d_depth * hit.inverse_w, d_w = -(d_u * hit.u + d_v * hit.v + by_depth * hit.depth);
     return {-(d_u * ux + d_v * vx + d_w * wx + by_filter * dx),
             -(d_u * uy + d_v * vy + d_w * wy + by_filter * dy),
@@ -50,16 +51,8 @@ struct Surfel {
             d_exponent,
             hit.on_disc ? by_depth * determinant : d_depth};
   }
-};
 
-// Chooses a primitive by a kernel's constant. NVRTC has no `std::conditional`.
-template <bool kIsSurfel>
-struct PrimitiveOf {
-  using Type = Splat;
-};
-template <>
-struct PrimitiveOf<true> {
-  using Type = Surfel;
+  JAXGS_INLINE Vector<kColumns + 1> gradient(const Vector<kColumns + 1>& terms) const { return terms; }
 };
 
 // A surfel in front of a pinhole camera.

@@ -48,6 +48,23 @@ class Surfel(NamedTuple):
     log2_opacity: Array
 
 
+COLUMNS = len(Surfel._fields)
+HAS_BOUNDS = True
+SCALES = 2
+
+
+def check_camera(camera: Camera) -> None:
+    if camera.model != "pinhole" or not camera.is_simple:
+        extra = "distortion" if camera.distortion is not None else "viewmat_end"
+        got = f"one with {extra}" if camera.model == "pinhole" else f'the model "{camera.model}"'
+        raise ValueError(f'primitive="surfel" needs an undistorted pinhole camera, got {got}')
+
+
+def normal_axis(log_scales: Sequence[Array]) -> int:
+    """A disc lies in the plane of its first two axes."""
+    return 2
+
+
 def hit(columns: Sequence[Array], dx: Array, dy: Array, depth: Array, near: float) -> tuple[Array, Array]:
     """The exponent of 2 that gives alpha, and the depth, at pixel − centre = (dx, dy)."""
     surfel = Surfel(*columns)

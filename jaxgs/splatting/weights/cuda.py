@@ -15,7 +15,9 @@ _REGISTERS = 128
 
 
 def weigh(on_cpu: bool, options: RenderOptions, splats: Array, depths: Array, values: Array) -> tuple[Array, ...]:
-    count, (height, width, channels), tuning = len(splats), values.shape, Tuning()
+    count = len(splats)
+    height, width, channels = values.shape
+    tuning = Tuning()
     kernel = rasterize.on_patches(
         Path(__file__).with_name("weigh.cu"),
         tuning.backward,
@@ -23,10 +25,9 @@ def weigh(on_cpu: bool, options: RenderOptions, splats: Array, depths: Array, va
         widths=(),
         groups=max(1, -(-channels // _CHANNELS)),
         values=channels,
-        pixel_stop=options.thresholds.pixel_stop,
     )
     lists = rasterize.make_lists(tuning, on_cpu, options, splats, depths)
-    inputs: dict[str, Any] = lists._asdict() | {"splats": splats, "image": values}
+    inputs: dict[str, Any] = lists._asdict() | {"bounds": splats, "image": values}
     outputs = {
         "total": floats(count),
         "peak": floats(count),

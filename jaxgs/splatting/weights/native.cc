@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "_native/kernels.h"
-#include "splatting/backends/native/binning.h"
+#include "splatting/backends/native/walk.h"
 
 namespace jaxgs {
 namespace {
@@ -19,9 +19,7 @@ struct Weighed {
 };
 
 struct Weighing {
-  Thresholds thresholds;
-  Screen screen;
-  Table table;
+  Walk walk;
   std::vector<Column<const float>> values;
 
   Index channels() const { return static_cast<Index>(values.size()); }
@@ -38,79 +36,53 @@ JAXGS_INLINE float largest_lane(Floats x) {
 // Fills in the pairs that have any weight. Returns whether any pixel is still open to later passes.
 bool weigh_tile(const Weighing& job, Index number, Weighed& pixels, const std::int32_t* ranks, Index count,
                 float* pairs) {
-  const Thresholds thresholds = job.thresholds;
-  const Tile tile(job.screen, number);
+  const Thresholds thresholds = job.walk.thresholds;
+  const Tile tile(job.walk.screen, number);
   const Index channels = job.channels();
   const Scratch<Floats> values(channels * kBlocks);
-  for (Index c = 0; c < channels; ++c) {
-    tile.read(job.values[c], [&](unsigned block) -> Floats& { return values[c * kBlocks + block]; });
-  }
+  for (Index c = 0; c < channels; ++c) tile.read(job.values[c], values[c * kBlocks]);
 
-  Bits open = ~Bits{0};
-  const auto close_opaque = [&](Bits blocks) {
-    each_bit(blocks, [&](unsigned block) {
-      open &= ~(Bits{!any(pixels.transmittance[block] >= thresholds.pixel_stop)} << block);
-    });
-  };
-  close_opaque(open);
-
-  Chunk chunk;
   Floats weights[kBlocks];
-  for (Index begin = 0; begin < count && open != 0; begin += Chunk::kSize) {
-    const Index end = std::min<Index>(begin + Chunk::kSize, count);
-    read_chunk(thresholds, tile, job.table, ranks + begin, end - begin, chunk);
-    job.table.prefetch(ranks + end, ranks + std::min<Index>(end + Chunk::kSize, count));
-    Bits touched = 0;
-    for (Index entry = begin; entry < end; ++entry) {
-      const Bits blocks = chunk.reach(entry - begin) & open;
-      if (blocks == 0) continue;
-      const Splat splat = chunk.splat(entry - begin);
-      const Ints rank = all(ranks[entry]);
-      Floats total{}, peak{};
+  const auto transmittance = [&](unsigned block) { return pixels.transmittance[block]; };
+  return job.walk.front_to_back(tile, ranks, count, transmittance, [&](Index entry, Bits blocks) JAXGS_LAMBDA {
+    const Splat splat = Layer<Splat, false, kAnyChannels>::shape_in(job.walk.table.row(ranks[entry]));
+    const Ints rank = all(ranks[entry]);
+    Floats total{}, peak{};
+    each_bit(blocks, [&](unsigned block) {
+      const Floats exponent = splat.exponent(tile.x(block) - splat.x, tile.y(block) - splat.y);
+      const Floats weight = attenuate(thresholds, exponent, pixels.transmittance[block]);
+      pixels.top[block] = max(pixels.top[block], rank | (bits(pixels.heaviest[block]) >= bits(weight)));
+      pixels.heaviest[block] = max(pixels.heaviest[block], weight);
+      total += weight;
+      peak = max(peak, weight);
+      weights[block] = weight;
+    });
+    float* pair = pairs + entry * job.width();
+    pair[kPeakAt] = largest_lane(peak), pair[kTotalAt] = sum_lanes(total);
+    // Four channels at a time. Past the last channel, that one is summed again and not stored.
+    for (Index first = 0; first < channels; first += 4) {
+      const Floats* from[4];
+      for (int i = 0; i < 4; ++i) from[i] = &values[std::min(first + i, channels - 1) * kBlocks];
+      Floats a{}, b{}, c{}, d{};
       each_bit(blocks, [&](unsigned block) {
-        const Floats exponent = splat.exponent(tile.x(block) - splat.x, tile.y(block) - splat.y);
-        const Floats transmittance = pixels.transmittance[block];
-        const Mask counts = (bits(transmittance) > thresholds.last_opaque) & (exponent >= thresholds.exponent_min);
-        const Floats alpha = alpha_of(exponent, counts), weight = alpha * transmittance;
-        pixels.transmittance[block] = transmittance * (1 - alpha);
-        pixels.top[block] = max(pixels.top[block], rank | (bits(pixels.heaviest[block]) >= bits(weight)));
-        pixels.heaviest[block] = max(pixels.heaviest[block], weight);
-        total += weight, peak = max(peak, weight), weights[block] = weight;
+        a += weights[block] * from[0][block], b += weights[block] * from[1][block];
+        c += weights[block] * from[2][block], d += weights[block] * from[3][block];
       });
-      float* pair = pairs + entry * job.width();
-      pair[kPeakAt] = largest_lane(peak), pair[kTotalAt] = sum_lanes(total);
-      // Four channels at a time. Past the last channel, that one is summed again and not stored.
-      for (Index first = 0; first < channels; first += 4) {
-        const Floats* from[4];
-        for (int i = 0; i < 4; ++i) from[i] = &values[std::min(first + i, channels - 1) * kBlocks];
-        Floats a{}, b{}, c{}, d{};
-        each_bit(blocks, [&](unsigned block) {
-          a += weights[block] * from[0][block], b += weights[block] * from[1][block];
-          c += weights[block] * from[2][block], d += weights[block] * from[3][block];
-        });
-        const Quad sums = sum_lanes(a, b, c, d);
-        for (int i = 0; i < 4 && first + i < channels; ++i) pair[kLiftedAt + first + i] = sums[i];
-      }
-      touched |= blocks;
+      const Quad sums = sum_lanes(a, b, c, d);
+      for (int i = 0; i < 4 && first + i < channels; ++i) pair[kLiftedAt + first + i] = sums[i];
     }
-    close_opaque(touched);
-  }
-  return open != 0;
+  });
 }
 
 }  // namespace
 
 JAXGS_KERNEL(contributions) {
-  const auto splats = call.input<float>("splats");
   const auto top = call.output<std::int32_t>("top");
   const auto total = call.output<float>("total"), peak = call.output<float>("peak");
   const auto lifted = call.output<float>("lifted");
-  const Thresholds thresholds(call);
   const Screen screen(top.shape[1], top.shape[0]);
-  const Scratch<Visible> ranked(splats.shape[0]);
-  const Index count = rank_by_depth(call, screen, thresholds, splats, call.input<float>("depths").data, ranked.data());
-  const Weighing job{thresholds, screen, Table(call, ranked.data(), count, splats, {}),
-                     columns_of<const float>(call.inputs, "values", 2)};
+  const Scratch<Visible> ranked(total.size);
+  const Weighing job{Walk(call, screen, ranked.data()), columns_of<const float>(call.inputs, "values", 2)};
   for (const auto& output : {total, peak, lifted}) parallel_fill(call, output, 0.0F);
 
   const Scratch<Weighed> pixels(screen.tiles());
@@ -122,10 +94,7 @@ JAXGS_KERNEL(contributions) {
     }
   });
 
-  std::vector<std::int32_t> limits(screen.tiles(), INT32_MAX);
-  for (Pass pass{0, 0}; pass.end < count && *std::max_element(limits.begin(), limits.end()) > 0;) {
-    pass = pass_from(thresholds, job.table, ranked.data(), pass.end, count, call.integer("capacity"));
-    const Lists lists = list_pass(call, screen, thresholds, job.table, ranked.data(), pass, limits.data());
+  job.walk.each_pass(call, [&](const Lists& lists, std::vector<std::int32_t>& limits) {
     const Scratch<float> pairs(lists.bins.total() * job.width());
     lists.bins.each(call, [&](Index tile) {
       const Index begin = lists.bins.begin(tile), size = lists.bins.size(tile);
@@ -145,14 +114,14 @@ JAXGS_KERNEL(contributions) {
         }
       }
     });
-  }
+  });
 
   parallel(call, screen.tiles(), [&](Index number) {
     Ints* ids = pixels[number].top;
     for (unsigned block = 0; block < kBlocks; ++block) {
       ids[block] = by_lane<Ints>([&](int lane) { return ids[block][lane] < 0 ? -1 : ranked[ids[block][lane]].id; });
     }
-    Tile(screen, number).write([&](unsigned block) { return ids[block]; }, Column<std::int32_t>{top.data, 1});
+    Tile(screen, number).write(Column<std::int32_t>{top.data, 1}, *ids);
   });
 }
 

@@ -9,8 +9,9 @@ from jaxgs.splatting.options import RenderOptions
 
 
 def weigh(on_cpu: bool, options: RenderOptions, splats: Array, depths: Array, values: Array) -> tuple[Array, ...]:
-    count, (height, width, channels) = len(splats), values.shape
-    inputs = {"splats": splats, "depths": depths, "values": values}
+    count = len(splats)
+    height, width, channels = values.shape
+    inputs = {"bounds": splats, "depths": depths, "values": values}
     outputs = {
         "total": floats(count),
         "peak": floats(count),

@@ -9,7 +9,8 @@ from jaxgs.splatting.projection import Projection
 
 
 def weigh(options: RenderOptions, projection: Projection, values: Array) -> tuple[Array, ...]:
-    order, _, weights = reference.layers(options, projection, None)
+    order, alpha, before, _ = reference.blend(options, projection, projection.depths, None)
+    weights = alpha * before
     # A layer of zeros in front wins where no Gaussian has any weight.
     top = jnp.append(jnp.int32(-1), order.astype(jnp.int32))[jnp.pad(weights, ((1, 0), (0, 0), (0, 0))).argmax(axis=0)]
     weights = weights[jnp.argsort(order)]

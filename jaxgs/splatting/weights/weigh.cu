@@ -3,7 +3,7 @@
 // As in the backward pass, a batch goes through two steps. First a lane is its pixels, and leaves each Gaussian's
 // weights in shared memory. Then a lane is one Gaussian, and sums over a part of the patch.
 //
-// Constants: those of the headers, kPixelStop, and kValues, the channels to lift, which are split among the groups.
+// Constants: those of the headers, and kValues, the channels to lift, which are split among the groups.
 #include "splatting/backends/cuda/patch.h"
 // It needs `Patch`.
 #include "splatting/backends/cuda/walk.h"
@@ -12,7 +12,7 @@ namespace jaxgs {
 
 struct Arrays {
   const int *ids, *boxes, *starts, *ends, *order;
-  const float *splats, *values[3];  // `walk` asks for values of the Gaussians, and there are none
+  const float *bounds, *values[3];  // `walk` asks for values of the Gaussians, and there are none
   const float* image;               // the values to lift
   float *total, *peak;              // these and `lifted` start as zeros
   int* top;
@@ -71,7 +71,7 @@ __forceinline__ void run(int block, const Arrays& arrays) {
   int top[kPixels];
 #pragma unroll
   for (int k = 0; k < kPixels; ++k) {
-    transmittance[k] = patch.has_pixel(k) ? 1 : 0, top[k] = -1;
+    top[k] = -1;
 #pragma unroll
     for (int c = 0; c < kLifted; ++c) {
       const bool exists = patch.has_pixel(k) && first_value + c < kValues;
@@ -79,28 +79,16 @@ __forceinline__ void run(int block, const Arrays& arrays) {
     }
   }
 
-  walk<false>(patch, patch.end, arrays, [&](const Entry* batch) {
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const Entry entry = batch[i];
-      float exponents[kPixels];
-      entry.find_exponents(patch, exponents);
-#pragma unroll
-      for (int k = 0; k < kPixels; ++k) {
-        const bool counts = (exponents[k] >= kExponentMin) & (transmittance[k] >= kPixelStop);
-        const float alpha = only(counts, min(exp2f(exponents[k]), kAlphaMax)), weight = alpha * transmittance[k];
-        transmittance[k] = fmaf(-alpha, transmittance[k], transmittance[k]);
-        top[k] = weight > heaviest[k] ? entry.id : top[k], heaviest[k] = max(heaviest[k], weight);
-        exchange.weights[k][i][lane()] = weight;
-      }
-    }
+  const auto weigh = [&](const Entry& entry, const Step& step) {
+    const int k = step.pixel;
+    top[k] = step.weight > heaviest[k] ? entry.id : top[k];
+    heaviest[k] = max(heaviest[k], step.weight);
+    exchange.weights[k][step.slot][lane()] = step.weight;
+  };
+  front_to_back(patch, arrays, transmittance, weigh, [&](const Entry* batch) {
     __syncwarp();  // the weights are complete
     add_up(exchange, batch[lane() % kBatch].id, first_value, arrays);
     __syncwarp();  // the weights are no longer read
-    bool open = false;
-#pragma unroll
-    for (int k = 0; k < kPixels; ++k) open |= transmittance[k] >= kPixelStop;
-    return ballot(open) != 0;
   });
 
 #pragma unroll

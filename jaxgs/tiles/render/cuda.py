@@ -29,7 +29,7 @@ def forward(on_cpu: bool, thresholds: Thresholds, tiles: Tiles, table: Array) ->
 def backward(
     on_cpu: bool, thresholds: Thresholds, tiles: Tiles, table: Array, transmittance: Array, taken: Array, d_image: Array
 ) -> Array:
-    kernel = _kernel("strips_backward.cu", thresholds, tiles, table, absolute=False)
+    kernel = _kernel("strips_backward.cu", thresholds, tiles, table, absolute=False, uses_depth=False, pixel_stop=0.0)
     inputs = _inputs(tiles, table) | {
         "d_images": d_image.swapaxes(1, 2),
         "transmittance": transmittance,
@@ -62,7 +62,7 @@ def _blend(on_cpu: bool, thresholds: Thresholds, tiles: Tiles, table: Array, sto
 
 def _inputs(tiles: Tiles, table: Array) -> dict[str, Any]:
     lists = {name: getattr(tiles, name) for name in ("ids", "starts", "ends", "order", "coords")}
-    return lists | {"splats": table[:, :SPLAT], "values": table[:, SPLAT:]}
+    return lists | {"bounds": table[:, :SPLAT], "values": table[:, SPLAT:]}
 
 
 def _kernel(file: str, thresholds: Thresholds, tiles: Tiles, table: Array, **more: float) -> Kernel:
@@ -70,7 +70,8 @@ def _kernel(file: str, thresholds: Thresholds, tiles: Tiles, table: Array, **mor
     warps = min(strips, _WARPS)
     layout = {"pixels": STRIP // 32, "batch": _BATCH, "warps": warps, "strips": strips, "groups": 1}
     channels = {"channels0": table.shape[1] - SPLAT, "channels1": 0, "channels2": 0}
-    constants = {**layout, **channels, **more, "exponent_min": math.log2(thresholds.strip_alpha_min)}
+    plain = {"primitive": 0, "surfaces": False, "near": 0.0}
+    constants = {**layout, **channels, **plain, **more, "exponent_min": math.log2(thresholds.strip_alpha_min)}
     return Kernel(
         Path(__file__).with_name(file), len(tiles.coords) * strips // warps, 32 * warps, constants, _REGISTERS
     )

@@ -12,6 +12,9 @@ namespace {
 constexpr int kStrip = 64, kStripVectors = kStrip / kLanes, kMaxStrips = 64;
 constexpr int kGroup = 4;
 
+template <int kChannels = kAnyChannels>
+using SplatLayer = Layer<Splat, false, kChannels>;
+
 // The inputs that both directions start with.
 struct Work {
   Thresholds thresholds;
@@ -118,7 +121,7 @@ void draw(const Work& work, Index tile, float tile_stop, const Canvas<kChannels>
   const Strips strips(work, tile);
   const Index start = work.start(tile), length = work.length(tile), vectors = work.pixels / kLanes;
   Chunk chunk;
-  PerChannel<kChannels> values(work.channels);
+  SplatLayer<kChannels> layer(work.channels);
   Index first_open = 0;  // T only falls, so no vector before this one can keep the tile going
   for (Index first = 0; first < length; first += Chunk::kSize) {
     const Index count = std::min<Index>(Chunk::kSize, length - first);
@@ -130,9 +133,9 @@ void draw(const Work& work, Index tile, float tile_stop, const Canvas<kChannels>
         if (first_open == vectors) return;
       }
       const Ints next = all(static_cast<std::int32_t>(entry + 1));
-      for (Index c = 0; c < canvas.channels(); ++c) values[c] = all(work.row(start + entry)[kSplat + c]);
-      strips.each_vector(chunk.reach(i), chunk.splat(i), [&](Index vector, Floats, Floats, Floats exponent) {
-        blend(thresholds, exponent, values, next, canvas[vector]);
+      layer.read(work.row(start + entry));
+      strips.each_vector(chunk.reach(i), layer.shape, [&](Index vector, Floats, Floats, Floats exponent) {
+        blend(thresholds, exponent, layer.values, next, canvas[vector]);
       });
     }
   }
@@ -140,14 +143,14 @@ void draw(const Work& work, Index tile, float tile_stop, const Canvas<kChannels>
 
 // Writes the sums of the first `length` entries, each with its id, or with -1 if it has none.
 template <int kChannels, bool kAbsolute>
-void undraw(const Work& work, Index tile, Index length, const Canvas<kChannels>& canvas, std::int32_t* ids,
-            Quad* entry_sums) {
+void backward_strips(const Work& work, Index tile, Index length, const Canvas<kChannels>& canvas, std::int32_t* ids,
+                     Quad* entry_sums) {
   const Thresholds thresholds = work.thresholds;
   const Strips strips(work, tile);
   const Index start = work.start(tile);
   Chunk chunk;
-  PerChannel<kChannels> values(work.channels);
-  Sums<kChannels, kAbsolute> sums(work.channels);
+  SplatLayer<kChannels> layer(work.channels);
+  Sums<SplatLayer<kChannels>, kAbsolute> sums(work.channels);
   for (Index end = length; end > 0; end -= Chunk::kSize) {
     const Index first = std::max<Index>(end - Chunk::kSize, 0);
     chunk.read(
@@ -157,14 +160,13 @@ void undraw(const Work& work, Index tile, Index length, const Canvas<kChannels>&
       const Bits reach = chunk.reach(entry - first);
       ids[entry] = reach == 0 ? -1 : static_cast<std::int32_t>(work.id(start + entry));
       if (reach == 0) continue;
-      const Splat splat = chunk.splat(entry - first);
       const Ints number = all(static_cast<std::int32_t>(entry));
-      for (Index c = 0; c < canvas.channels(); ++c) values[c] = all(work.row(start + entry)[kSplat + c]);
+      layer.read(work.row(start + entry));
       sums.clear();
-      strips.each_vector(reach, splat, [&](Index vector, Floats dx, Floats dy, Floats exponent) {
-        sums.unblend(thresholds, splat, dx, dy, exponent, values, number, canvas[vector]);
+      strips.each_vector(reach, layer.shape, [&](Index vector, Floats dx, Floats dy, Floats exponent) {
+        sums.unblend(thresholds, layer, dx, dy, Hit{exponent, {}}, number, canvas[vector], nullptr);
       });
-      sums.write(entry_sums + entry * sum_quads(canvas.channels()));
+      sums.write(entry_sums + entry * SplatLayer<>::sum_quads(canvas.channels()));
     }
   }
 }
@@ -183,11 +185,11 @@ void add_up(const Work& work, Index entries, const std::int32_t* ids, const Quad
             Index begin, Index end) {
   for (Index entry = 0; entry < entries; ++entry) {
     if (ids[entry] < begin || ids[entry] >= end) continue;
-    const auto* sums = reinterpret_cast<const float*>(entry_sums + entry * sum_quads(work.channels));
+    const auto* sums = reinterpret_cast<const float*>(entry_sums + entry * SplatLayer<>::sum_quads(work.channels));
     float* total = &totals[ids[entry] * totals.shape[1]];
     for (Index i = 0; i < kSplat; ++i) total[i] += sums[i];
-    for (Index c = 0; c < work.channels; ++c) total[kSplat + c] += sums[kValueSums + c];
-    for (Index i = work.width; i < totals.shape[1]; ++i) total[i] += sums[kAbsoluteSums + i - work.width];
+    for (Index c = 0; c < work.channels; ++c) total[kSplat + c] += sums[SplatLayer<>::kValueSums + c];
+    for (Index i = work.width; i < totals.shape[1]; ++i) total[i] += sums[SplatLayer<>::kAbsoluteSums + i - work.width];
   }
 }
 
@@ -199,7 +201,7 @@ JAXGS_KERNEL(composite_forward) {
   const auto image_before = call.input<float>("image"), transmittance_before = call.input<float>("transmittance");
   const auto image = call.output<float>("image"), transmittance = call.output<float>("transmittance");
   const auto taken = call.output<std::int32_t>("taken");
-  with_channels(work.channels, [&](auto channels) {
+  with_channels<4>(work.channels, [&](auto channels) {
     largest_first(
         call, work.tiles, [&](Index tile) { return work.length(tile); },
         [&](Index tile) {
@@ -236,12 +238,12 @@ JAXGS_KERNEL(composite_backward) {
     firsts[tile + 1] = firsts[tile] + std::min<Index>(furthest, work.length(tile));
   }
   const auto length = [&](Index tile) { return firsts[tile + 1] - firsts[tile]; };
-  const Index quads = sum_quads(work.channels);
+  const Index quads = SplatLayer<>::sum_quads(work.channels);
   const Scratch<std::int32_t> ids(firsts.back());
   const Scratch<Quad> entry_sums(firsts.back() * quads);
 
-  with_channels(work.channels, [&](auto channels) {
-    const auto run = totals.shape[1] > work.width ? undraw<channels, true> : undraw<channels, false>;
+  with_channels<4>(work.channels, [&](auto channels) {
+    const auto run = totals.shape[1] > work.width ? backward_strips<channels, true> : backward_strips<channels, false>;
     largest_first(call, work.tiles, length, [&](Index tile) {
       const Canvas<channels> canvas(work.pixels / kLanes, work.channels);
       for (Index vector = 0, at = tile * work.pixels; vector < work.pixels / kLanes; ++vector, at += kLanes) {

@@ -3,8 +3,10 @@
 // A batch goes through two steps. First a lane is its pixels, and leaves in shared memory each Gaussian's weight there
 // and the loss's derivative by the logarithm of its alpha. Then a lane is one Gaussian, and sums over a part of the
 // patch. Summing across lanes instead would take five shuffles for each Gaussian and each of its nine or more sums.
+// Only the second step of a Gaussian can be written in moments, so surfaces do sum their columns' terms across lanes.
 //
-// Constants: those of the headers, and kAbsolute, which asks for the sums of each pixel's |gradient of x and y|.
+// Constants: those of the headers; kAbsolute, which asks for the sums of each pixel's |gradient of x and y|; and
+// kUsesDepth, which says that the loss depends on the statistics of depth.
 #pragma once
 
 #include "walk.h"
@@ -14,11 +16,14 @@ namespace jaxgs {
 struct Arrays {
   const int *ids, *boxes, *starts, *ends, *order;
   const float* coords;  // only `calc_render` has these, and only `render` has boxes
-  const float *splats, *values[3], *d_images[3];
+  const float *bounds, *values[3];
+  const float *splats, *depths;  // only surfaces have these
+  const float* d_images[3];
   const float* d_transmittance;  // null if it is zero
+  const float* d_statistics[4];  // the floats of `DepthCotangents`
   const float* transmittance;
-  const int* taken;
-  float *d_splats, *d_values[3], *absolute;  // they start as zeros
+  const int *taken, *at_median;
+  float *d_splats, *d_values[3], *absolute, *d_depths;  // they start as zeros
 };
 
 static_assert(Patch::kIsGrid || !kAbsolute);
@@ -43,6 +48,10 @@ class Pixels {
       if (taken_[k] == 0) continue;
       transmittance_[k] = arrays.transmittance[patch.pixel(k)];
       if (arrays.d_transmittance != nullptr) behind_[k] = arrays.d_transmittance[patch.pixel(k)];
+      if (kUsesDepth) {
+        const auto read = [&](int i) { return arrays.d_statistics[i][patch.pixel(k)]; };
+        depths_[k] = {read(0), read(1), read(2), read(3), arrays.at_median[patch.pixel(k)]};
+      }
 #pragma unroll
       for (int c = 0; c < kHeld; ++c) {
         if (patch.has_channel(c)) cotangent_[k][c] = *channel(arrays.d_images, patch.pixel(k), patch.first_channel + c);
@@ -76,17 +85,19 @@ class Pixels {
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       const Entry entry = batch[i];
-      float exponents[kPixels], weight[kPixels], d_log_alpha[kPixels];
-      entry.find_exponents(patch_, exponents);
-      const float least = patch_.least_exponent(exponents);
+      const Layer layer(entry, patch_, arrays_);
+      const float least = patch_.least_exponent(layer.exponents);
+      float weight[kPixels], d_log_alpha[kPixels];
 #pragma unroll
       for (int k = 0; k < kPixels; ++k) {
-        const float alpha =
-            only((exponents[k] >= least) & (entry.position < taken_[k]), min(exp2f(exponents[k]), kAlphaMax));
+        const bool counts = (layer.exponents[k] >= least) & (entry.position < taken_[k]);
+        const float alpha = only(counts, min(exp2f(layer.exponents[k]), kAlphaMax));
         float contrast = kGroups > 1 ? d_weight[i][k] - behind_[k] : -behind_[k];
 #pragma unroll
         for (int c = 0; c < kHeld; ++c) contrast = fmaf(entry.values[c], cotangent_[k][c], contrast);
-        transmittance_[k] = __fdividef(transmittance_[k], 1 - alpha), weight[k] = alpha * transmittance_[k];
+        if (kUsesDepth) contrast += only(counts, depths_[k].d_weight(layer.hits[k].depth));
+        transmittance_[k] = __fdividef(transmittance_[k], 1 - alpha);
+        weight[k] = alpha * transmittance_[k];
         d_log_alpha[k] = only(alpha < kAlphaMax, weight[k] * contrast);
         behind_[k] = fmaf(alpha, contrast, behind_[k]);
       }
@@ -94,10 +105,45 @@ class Pixels {
       for (int k = 0; k < kPixels; k += 2) {
         exchange.terms[i][k / 2][lane()] = {weight[k], d_log_alpha[k], weight[k + 1], d_log_alpha[k + 1]};
       }
+      if (kSurfaces && patch_.leads()) add_to_shape(entry, layer, weight, d_log_alpha);
     }
   }
 
  private:
+  // Adds the patch's share to the gradient of a surface's columns and depth. Lane i adds the total of sum i, so that
+  // the atomic additions travel to memory together.
+  __forceinline__ void add_to_shape(const Entry& entry, const Layer& layer, const float (&weight)[kPixels],
+                                    const float (&d_log_alpha)[kPixels]) const {
+    constexpr int kDepth = Primitive::kColumns, kCount = kDepth + 1 + 2 * kAbsolute;
+    float sums[kDepth + 3] = {};  // the columns, the depth and the two absolute gradients
+    bool counts = false;
+#pragma unroll
+    for (int k = 0; k < kPixels; ++k) {
+      if (weight[k] == 0) continue;
+      counts = true;
+      const float dx = patch_.centre(k).x - layer.shape.x, dy = patch_.centre(k).y - layer.shape.y;
+      const float d_depth = kUsesDepth ? depths_[k].d_depth(layer.hits[k].depth, weight[k], entry.position + 1) : 0;
+      const auto terms = layer.shape.terms(layer.hits[k], dx, dy, layer.depth, kLn2 * d_log_alpha[k], d_depth);
+      const auto gradient = layer.shape.gradient(terms);
+#pragma unroll
+      for (int i = 0; i <= kDepth; ++i) sums[i] += gradient[i];
+      for (int i = 0; i < 2; ++i) sums[kDepth + 1 + i] += abs(gradient[i]);
+    }
+    if (ballot(counts) == 0) return;
+    float own = 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const float total = sum_lanes(sums[i]);
+      own = lane() == i ? total : own;
+    }
+    if (own == 0) return;
+    const Index id = entry.id;
+    float* const address = lane() < kDepth    ? arrays_.d_splats + id * kDepth + lane()
+                           : lane() == kDepth ? arrays_.d_depths + id
+                                              : arrays_.absolute + id * 2 + (lane() - kDepth - 1);
+    atomicAdd(address, own);
+  }
+
   // A splat's gradient depends on all channels, so the leading group reads the others' from global memory.
   __forceinline__ void add_other_groups(const Entry* batch, float (&d_weight)[kBatch][kPixels]) const {
 #pragma unroll 1
@@ -117,6 +163,7 @@ class Pixels {
   const Patch& patch_;
   const Arrays& arrays_;
   int taken_[kPixels];
+  DepthCotangents<int> depths_[kPixels] = {};
   float transmittance_[kPixels] = {}, behind_[kPixels] = {}, cotangent_[kPixels][4 * kHeldQuads] = {};
 };
 
@@ -177,7 +224,7 @@ class Sums {
 
   __forceinline__ void add_to_gradients(const Patch& patch, const Arrays& arrays) const {
     add<kHeld>(d_values_, 1, [&](int c) { return channel(arrays.d_values, id_, patch.first_channel + c); });
-    if (!patch.leads()) return;
+    if (kSurfaces || !patch.leads()) return;
     add<kSplat>(d_splat_, kLn2, [&](int i) { return arrays.d_splats + Index{id_} * kSplat + i; });
     if (kAbsolute) add<2>(absolute_, kLn2, [&](int i) { return arrays.absolute + Index{id_} * 2 + i; });
   }

@@ -1,6 +1,4 @@
 // Blends front to back. A warp stops as soon as its own pixels are opaque.
-//
-// Constants: those of the headers, and kPixelStop, the transmittance under which a pixel stops.
 #pragma once
 
 #include "walk.h"
@@ -10,9 +8,12 @@ namespace jaxgs {
 struct Arrays {
   const int *ids, *boxes, *starts, *ends, *order;
   const float* coords;  // only `calc_render` has these, and only `render` has boxes
-  const float *splats, *values[3];
+  const float *bounds, *values[3];
+  const float *splats, *depths;  // only surfaces have these
   float *images[3], *alpha, *transmittance;
-  int* taken;  // one more than the position of each pixel's last contributor; 0 if it has none
+  int* taken;            // one more than the position of each pixel's last contributor; 0 if it has none
+  float* statistics[3];  // of depth: the mean, the spread and the median. Only surfaces have these and `at_median`
+  int* at_median;
 };
 
 __forceinline__ void run(int block, const Arrays& arrays) {
@@ -21,31 +22,19 @@ __forceinline__ void run(int block, const Arrays& arrays) {
   // Alpha is summed: 1 − T would lose faint pixels, and their depth with them.
   float transmittance[kPixels], alpha_sum[kPixels] = {}, image[kPixels][4 * kHeldQuads] = {};
   int last[kPixels];
+  DepthStatistics<int> depths[kPixels] = {};
 #pragma unroll
-  for (int k = 0; k < kPixels; ++k) transmittance[k] = patch.has_pixel(k) ? 1 : 0, last[k] = -1;
+  for (int k = 0; k < kPixels; ++k) last[k] = -1;
 
-  walk<false>(patch, patch.end, arrays, [&](const Entry* batch) {
+  const auto blend = [&](const Entry& entry, const Step& step) {
+    const int k = step.pixel;
+    if (kSurfaces) depths[k].add(alpha_sum[k], step.transmittance, step.weight, step.depth, entry.position + 1);
+    alpha_sum[k] += step.weight;
+    last[k] = step.counts ? entry.position : last[k];
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const Entry entry = batch[i];
-      float exponents[kPixels];
-      entry.find_exponents(patch, exponents);
-      const float least = patch.least_exponent(exponents);
-#pragma unroll
-      for (int k = 0; k < kPixels; ++k) {
-        const bool counts = (exponents[k] >= least) & (transmittance[k] >= kPixelStop);
-        const float alpha = only(counts, min(exp2f(exponents[k]), kAlphaMax)), weight = alpha * transmittance[k];
-        transmittance[k] = fmaf(-alpha, transmittance[k], transmittance[k]);
-        alpha_sum[k] += weight, last[k] = counts ? entry.position : last[k];
-#pragma unroll
-        for (int c = 0; c < kHeld; ++c) image[k][c] = fmaf(weight, entry.values[c], image[k][c]);
-      }
-    }
-    bool open = false;
-#pragma unroll
-    for (int k = 0; k < kPixels; ++k) open |= transmittance[k] >= kPixelStop;
-    return ballot(open) != 0;
-  });
+    for (int c = 0; c < kHeld; ++c) image[k][c] = fmaf(step.weight, entry.values[c], image[k][c]);
+  };
+  front_to_back(patch, arrays, transmittance, blend, [](const Entry* /*batch*/) {});
 
 #pragma unroll
   for (int k = 0; k < kPixels; ++k) {
@@ -58,6 +47,11 @@ __forceinline__ void run(int block, const Arrays& arrays) {
     if (!patch.leads()) continue;
     arrays.alpha[pixel] = alpha_sum[k], arrays.transmittance[pixel] = transmittance[k];
     arrays.taken[pixel] = last[k] + 1;
+    if (!kSurfaces) continue;
+    arrays.statistics[0][pixel] = depths[k].mean;
+    arrays.statistics[1][pixel] = depths[k].spread;
+    arrays.statistics[2][pixel] = depths[k].median;
+    arrays.at_median[pixel] = depths[k].at_median;
   }
 }
 

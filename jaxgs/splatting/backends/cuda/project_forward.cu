@@ -9,7 +9,7 @@ struct Arrays {
   const float *means, *quats, *log_scales, *opacity_logits, *sh, *viewmat, *intrinsics;
   const float* optics;                               // null for a simple camera
   const bool* active;                                // null if all are
-  float *splats, *colors, *depths, *bounds, *radii;  // only surfels have bounds
+  float *splats, *colors, *depths, *bounds, *radii;  // not all primitives have bounds
 };
 
 __forceinline__ void run(int block, const Arrays& arrays) {
@@ -28,7 +28,7 @@ __forceinline__ void run(int block, const Arrays& arrays) {
   projected.clear_culled();
   write_row(arrays.splats, n, projected.splat), write_row(arrays.colors, n, color);
   write_row(arrays.radii, n, projected.radii), arrays.depths[n] = projected.depth;
-  if (kSurfel) write_row(arrays.bounds, n, projected.bounds);
+  if (Primitive::kHasBounds) write_row(arrays.bounds, n, projected.bounds);
 }
 
 }  // namespace jaxgs

@@ -13,24 +13,25 @@ from jaxgs._cuda.launch import floats, launch
 from jaxgs._cuda.source import Kernel
 from jaxgs.splatting.backends.cuda import bin_steps
 from jaxgs.splatting.backends.cuda.tuning import Shape, Tuning
-from jaxgs.splatting.backends.record import Gradients, Images
+from jaxgs.splatting.backends.record import Cotangents, DepthStatistics, Gradients, Layers, Pictures, blend_settings
 from jaxgs.splatting.binning import bins
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.tiling import TileGrid
 
 _TILE = 32  # as in patch.h
-_ARRAYS = 3  # the most arrays of values in one call: colours, depths and features
+_ARRAYS = 3  # the most arrays of values in one call: colours, depths or normals, and features
 # More channels are split into groups, each with warps of its own. Registers bound the first number, and shared
 # memory the second.
 _FORWARD_CHANNELS, _BACKWARD_CHANNELS = 16, 8
 # Registers of a thread. Left to itself, the assembler spills in order to fit one more block on a multiprocessor.
-_FORWARD_REGISTERS, _WIDE_FORWARD_REGISTERS, _BACKWARD_REGISTERS = 80, 168, 128
+_FORWARD_REGISTERS, _BACKWARD_REGISTERS, _WIDE_REGISTERS = 80, 128, 168
 
 
 class Residuals(NamedTuple):
     lists: bins.Lists
     transmittance: Array
     taken: Array  # one more than the position in the lists of each pixel's last contributor
+    at_median: Array | None  # the same for its median depth, if the options have surfaces
 
 
 def make_lists(tuning: Tuning, on_cpu: bool, options: RenderOptions, splats: Array, depths: Array) -> bins.Lists:
@@ -46,30 +47,26 @@ def make_lists(tuning: Tuning, on_cpu: bool, options: RenderOptions, splats: Arr
     )
 
 
-def forward(
-    tuning: Tuning, on_cpu: bool, options: RenderOptions, splats: Array, depths: Array, values: list[Array]
-) -> tuple[Images, Residuals]:
-    lists = make_lists(tuning, on_cpu, options, splats, depths)
-    kernel = _kernel(
-        "composite_forward.cu",
-        tuning.forward,
-        options,
-        values,
-        _FORWARD_CHANNELS,
-        pixel_stop=options.thresholds.pixel_stop,
-    )
-    wide = tuning.forward.pixels * sum(part.shape[1] for part in values) > 8  # more than colour and depth of two pixels
-    kernel = kernel._replace(registers=_WIDE_FORWARD_REGISTERS if wide else _FORWARD_REGISTERS)
+def forward(tuning: Tuning, on_cpu: bool, options: RenderOptions, layers: Layers) -> tuple[Pictures, Residuals]:
+    lists = make_lists(tuning, on_cpu, options, layers.binned, layers.depths)
+    kernel = _kernel("composite_forward.cu", tuning.forward, options, layers.values, _FORWARD_CHANNELS)
+    held = tuning.forward.pixels * sum(part.shape[1] for part in layers.values)
+    wide = options.has_surfaces or held > 8  # more than colour and depth of two pixels
+    kernel = kernel._replace(registers=_WIDE_REGISTERS if wide else _FORWARD_REGISTERS)
     size = options.height, options.width
+    plane = floats(*size, 1)
+    positions = ShapeDtypeStruct(size, jnp.int32)
     outputs: dict[str, Any] = {
-        "images": [floats(*size, part.shape[1]) for part in values],
-        "alpha": floats(*size, 1),
-        "transmittance": floats(*size, 1),
-        "taken": ShapeDtypeStruct(size, jnp.int32),
+        "images": [floats(*size, part.shape[1]) for part in layers.values],
+        "alpha": plane,
+        "transmittance": plane,
+        "taken": positions,
+        "statistics": DepthStatistics(plane, plane, plane) if options.has_surfaces else None,  # type: ignore[arg-type]
+        "at_median": positions if options.has_surfaces else None,
     }
-    inputs: dict[str, Any] = lists._asdict() | {"splats": splats, "values": values}
-    images, alpha, transmittance, taken = launch(kernel, inputs, outputs, emulate=on_cpu).values()
-    return [*images, alpha, transmittance], Residuals(lists, transmittance, taken)
+    results = launch(kernel, _inputs(options, lists, layers), outputs, emulate=on_cpu)
+    pictures = Pictures(*(results[name] for name in Pictures._fields))
+    return pictures, Residuals(lists, pictures.transmittance, results["taken"], results["at_median"])
 
 
 def backward(
@@ -78,28 +75,26 @@ def backward(
     options: RenderOptions,
     absolute: bool,
     saved: Residuals,
-    splats: Array,
-    values: list[Array],
-    d_images: list[Array],
-    d_transmittance: Array | None,
+    layers: Layers,
+    cotangents: Cotangents,
 ) -> Gradients:
-    kernel = _kernel("composite_backward.cu", tuning.backward, options, values, _BACKWARD_CHANNELS, absolute=absolute)
-    kernel = kernel._replace(registers=_BACKWARD_REGISTERS)
-    inputs = saved.lists._asdict() | {
-        "splats": splats,
-        "values": values,
-        "d_images": d_images,
-        "d_transmittance": d_transmittance,
-        "transmittance": saved.transmittance,
-        "taken": saved.taken,
-    }
+    more = {"absolute": absolute, "uses_depth": cotangents.d_statistics is not None}
+    kernel = _kernel("composite_backward.cu", tuning.backward, options, layers.values, _BACKWARD_CHANNELS, **more)
+    kernel = kernel._replace(registers=_WIDE_REGISTERS if options.has_surfaces else _BACKWARD_REGISTERS)
+    inputs = _inputs(options, saved.lists, layers) | cotangents._asdict()
+    inputs |= {"transmittance": saved.transmittance, "taken": saved.taken, "at_median": saved.at_median}
     outputs: dict[str, Any] = {
-        "d_splats": floats(*splats.shape),
-        "d_values": [floats(*part.shape) for part in values],
-        "absolute": floats(len(splats), 2 * absolute),
+        "d_splats": floats(*layers.splats.shape),
+        "d_values": [floats(*part.shape) for part in layers.values],
+        "absolute": floats(len(layers.depths), 2 * absolute),
+        "d_depths": floats(len(layers.depths)) if options.has_surfaces else None,
     }
-    d_splats, d_values, sums = launch(kernel, inputs, outputs, emulate=on_cpu, accumulate=True).values()
-    return d_splats, d_values, sums
+    return Gradients(**launch(kernel, inputs, outputs, emulate=on_cpu, accumulate=True))
+
+
+def _inputs(options: RenderOptions, lists: bins.Lists, layers: Layers) -> dict[str, Any]:
+    own = {"splats": layers.splats, "depths": layers.depths} if options.has_surfaces else {}
+    return lists._asdict() | {"bounds": layers.binned, "values": layers.values} | own
 
 
 def _kernel(
@@ -117,6 +112,7 @@ def on_patches(
     constants = {
         **shape._asdict(),
         **{f"channels{i}": width for i, width in enumerate([*widths, *[0] * (_ARRAYS - len(widths))])},
+        **blend_settings(options),
         "groups": groups,
         "width": options.width,
         "height": options.height,

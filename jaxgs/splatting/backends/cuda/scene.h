@@ -1,17 +1,17 @@
 // What both directions of the projection read, with a Gaussian in each thread.
 //
-// Constants: kModel, kDistorted, kRolling, kWidth, kHeight, kNear and kFar of the camera, and kSurfel.
+// Constants: kModel, kDistorted, kRolling, kWidth, kHeight, kNear and kFar of the camera, and kPrimitive.
 #pragma once
 
 #define JAXGS_MAY_ROLL kRolling
 #define JAXGS_MAY_BEND (kDistorted || static_cast<Model>(kModel) == Model::kEquirect)
 
 #include "harmonic_rows.h"
-#include "splatting/primitives/surfel.h"
+#include "splatting/primitives/table.h"
 
 namespace jaxgs {
 
-using Primitive = PrimitiveOf<kSurfel>::Type;
+using Primitive = PrimitiveOf<kPrimitive>::Type;
 
 // A row of an array, aligned so that it moves in as few loads or stores as its size allows.
 template <int kSize>

@@ -4,15 +4,20 @@
 //   2. It loads the splats at 32 of those positions, and queues those whose ellipse meets the patch.
 //   3. It hands those on in batches of kBatch, in the order of the list.
 //
-// A `Patch` must be defined first. Constants: those of its header, and kBatch.
+// A `Patch` must be defined first. Constants: those of its header; kBatch; kPixelStop, the transmittance under which
+// a pixel stops; kSurfaces, which asks for the statistics of depth; kPrimitive, its number; and kNear of the camera.
 #pragma once
 
 #include "share.h"
-#include "splatting/primitives/gaussian.h"
+#include "splatting/depth_statistics.h"
+#include "splatting/primitives/table.h"
 
 namespace jaxgs {
 
-// A splat of primitives/gaussian.py, with the values of the warp's channels.
+using Primitive = PrimitiveOf<kPrimitive>::Type;
+
+// A splat of primitives/gaussian.py, which may be the bounds of another primitive, with the values of the warp's
+// channels.
 struct alignas(16) Entry {
   float x, y, xx, xy, yy, log2_opacity;
   int position, id;  // in the list and in the scene; an id of -1 marks padding
@@ -40,6 +45,31 @@ struct alignas(16) Entry {
                            at(clamp(-0.5F * xy * near_y / xx, left, right), near_y));
     const bool concave = xx < 0 && 4 * xx * yy > xy * xy;
     return !(concave && peak + log2_opacity < kExponentMin - kSlack);
+  }
+};
+
+// What a lane's pixels see of an entry. Plain Gaussians need only the entry itself. For surfaces, all lanes also read
+// the primitive's row and depth.
+struct Layer {
+  Primitive shape{};
+  float depth = 0;
+  float exponents[kPixels];
+  decltype(shape.hit(0, 0, 0, 0)) hits[kPixels] = {};  // only for surfaces
+
+  template <typename Arrays>
+  __forceinline__ Layer(const Entry& entry, const Patch& patch, const Arrays& arrays) {
+    if constexpr (kSurfaces) {
+      const Index id = max(entry.id, 0);
+      shape = Primitive::from([&](int column) { return arrays.splats[id * Primitive::kColumns + column]; });
+      depth = arrays.depths[id];
+#pragma unroll
+      for (int k = 0; k < kPixels; ++k) {
+        hits[k] = shape.hit(patch.centre(k).x - shape.x, patch.centre(k).y - shape.y, depth, kNear);
+        exponents[k] = entry.id < 0 ? -infinity() : hits[k].exponent;
+      }
+    } else {
+      entry.find_exponents(patch, exponents);
+    }
   }
 };
 
@@ -81,7 +111,7 @@ __forceinline__ void walk(const Patch& patch, int end, const Arrays& arrays, con
     bool touches = tested + lane() < found;
     if (touches) {
       entry.position = found_ring[(tested + lane()) % kFoundSize], entry.id = arrays.ids[entry.position];
-      const float2* splat = reinterpret_cast<const float2*>(arrays.splats + Index{entry.id} * kSplat);
+      const float2* splat = reinterpret_cast<const float2*>(arrays.bounds + Index{entry.id} * kSplat);
       const float2 a = splat[0], b = splat[1], c = splat[2];
       entry.x = a.x, entry.y = a.y, entry.xx = b.x, entry.xy = b.y, entry.yy = c.x, entry.log2_opacity = c.y;
 #pragma unroll
@@ -105,6 +135,42 @@ __forceinline__ void walk(const Patch& patch, int end, const Arrays& arrays, con
       if (!use(ready_ring + used % kReadySize)) return;
     }
   }
+}
+
+// One entry's step front to back, at one of a lane's pixels.
+struct Step {
+  int slot, pixel;                     // in the batch, and among the lane's pixels
+  bool counts;                         // otherwise the weight is 0
+  float transmittance, weight, depth;  // the first is that before the entry
+};
+
+// Calls blend(entry, step) for each entry and pixel, and finish(batch) after each batch, until the patch is opaque.
+template <typename Arrays, typename Blend, typename Finish>
+__forceinline__ void front_to_back(const Patch& patch, const Arrays& arrays, float (&transmittance)[kPixels],
+                                   const Blend& blend, const Finish& finish) {
+#pragma unroll
+  for (int k = 0; k < kPixels; ++k) transmittance[k] = patch.has_pixel(k) ? 1 : 0;
+  walk<false>(patch, patch.end, arrays, [&](const Entry* batch) {
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const Entry entry = batch[i];
+      const Layer layer(entry, patch, arrays);
+      const float least = patch.least_exponent(layer.exponents);
+#pragma unroll
+      for (int k = 0; k < kPixels; ++k) {
+        const float before = transmittance[k];
+        const bool counts = (layer.exponents[k] >= least) & (before >= kPixelStop);
+        const float alpha = only(counts, min(exp2f(layer.exponents[k]), kAlphaMax));
+        transmittance[k] = fmaf(-alpha, before, before);
+        blend(entry, Step{i, k, counts, before, alpha * before, layer.hits[k].depth});
+      }
+    }
+    finish(batch);
+    bool open = false;
+#pragma unroll
+    for (int k = 0; k < kPixels; ++k) open |= transmittance[k] >= kPixelStop;
+    return ballot(open) != 0;
+  });
 }
 
 }  // namespace jaxgs

@@ -271,7 +271,7 @@ def unblender(
         d_weight = add_to_d_weight(threads.pin(jnp.zeros_like(alpha)), 0, held)
         if rounds:
             d_weight = lax.fori_loop(0, rounds, more_channels, d_weight)
-        moments = gaussian.moments(gaussian.d_log_alpha(alpha, weight, d_weight, behind), dx, dy)
+        moments = gaussian.moments(gaussian.d_log_alpha(alpha, weight, d_weight - behind), dx, dy)
         terms = moments + [weight * d_layer for d_layer in held]
         absolute = gaussian.absolute_gradients(splat, *moments[:2]) if compositing.wants_absolute(table, sums) else []
         if rounds and absolute:  # their columns are not next to the others

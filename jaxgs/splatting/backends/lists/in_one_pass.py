@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxgs._cuda import device
@@ -20,7 +19,16 @@ from jaxgs._dispatch.deferred import deferred
 from jaxgs.splatting.backends import plain_projector
 from jaxgs.splatting.backends.cuda import bin_steps, project
 from jaxgs.splatting.backends.lists.pallas import PallasKernels
-from jaxgs.splatting.backends.record import Projector, Rasterizer, Renderer
+from jaxgs.splatting.backends.record import (
+    Cotangents,
+    Gradients,
+    Layers,
+    Pictures,
+    Projector,
+    Rasterizer,
+    Renderer,
+    split_like,
+)
 from jaxgs.splatting.binning import bins
 from jaxgs.splatting.compositing import BLOCK, PixelState
 from jaxgs.splatting.options import RenderOptions
@@ -75,11 +83,9 @@ def _forward(
     fuses: Callable[[bool], bool],
     on_cpu: bool,
     options: RenderOptions,
-    splats: Float[Array, "n 6"],
-    depths: Float[Array, "n"],
-    values: list[Array],
-) -> tuple[list[Array], Residuals]:
-    """An image `[H, W, c]` for each array of values, then alpha and T as `[H, W, 1]`."""
+    layers: Layers,
+) -> tuple[Pictures, Residuals]:
+    splats, depths, values, _ = layers
     grid = TileGrid(options.width, options.height, _TILE)
     capacity = bins.choose_capacity(options.capacity, len(splats), grid)
     plain = functools.partial(
@@ -88,11 +94,10 @@ def _forward(
     fused = functools.partial(plain, steps=bin_steps.on(on_cpu))
     lists = _fused_or_plain(fuses(on_cpu), fused, plain, splats, depths)
     # Alpha is summed as a channel of ones: 1 − T would lose faint pixels, and their depth with them.
-    values = [*values, jnp.ones_like(splats[:, :1])]
-    table = jnp.concatenate([splats, *values], axis=1)
+    table = jnp.concatenate([splats, *values, jnp.ones_like(splats[:, :1])], axis=1)
     image, transmittance, taken = kernels.forward_boxed(on_cpu, options.thresholds, grid, lists, table)
-    images = [from_blocks(grid, part) for part in (*_split(image, values)[:-1], transmittance[:, None])]
-    return images, Residuals(lists, transmittance, taken)
+    *images, alpha = (from_blocks(grid, part) for part in split_like(values, image, axis=1))
+    return Pictures(images, alpha, from_blocks(grid, transmittance[:, None])), Residuals(lists, transmittance, taken)
 
 
 def _backward(
@@ -101,15 +106,11 @@ def _backward(
     options: RenderOptions,
     absolute: bool,
     saved: Residuals,
-    splats: Float[Array, "n 6"],
-    values: list[Array],
-    d_images: list[Array],
-    d_transmittance: Float[Array, "h w 1"] | None,
-) -> tuple[Array, list[Array], Array]:
-    """The gradients of the splats and of `values`, and the sums of absolute gradients, `[N, 2]` or `[N, 0]`.
-
-    `values` may be any of the arrays that `_forward` had, or none.
-    """
+    layers: Layers,
+    cotangents: Cotangents,
+) -> Gradients:
+    splats, _, values, _ = layers
+    d_images, d_transmittance, _ = cotangents
     grid = TileGrid(options.width, options.height, _TILE)
     table = jnp.concatenate([splats, *values], axis=1)
     no_channels = jnp.zeros((options.height, options.width, 0), table.dtype)
@@ -118,8 +119,8 @@ def _backward(
     after = PixelState(saved.transmittance, behind, saved.taken)
     sums = jnp.zeros((len(table), table.shape[1] + 2 * absolute), table.dtype)
     sums = kernels.backward_boxed(on_cpu, options.thresholds, grid, saved.lists, table, d_image, after, sums)
-    *d_values, absolute_sums = _split(sums[:, SPLAT:], values)
-    return gaussian.splat_gradient(splats, sums), d_values, absolute_sums
+    *d_values, absolute_sums = split_like(values, sums[:, SPLAT:], axis=1)
+    return Gradients(gaussian.splat_gradient(splats, sums), d_values, absolute_sums)
 
 
 def to_blocks(grid: TileGrid, image: Float[Array, "h w c"]) -> Float[Array, "tiles c pixels"]:
@@ -134,8 +135,3 @@ def from_blocks(grid: TileGrid, tiles: Float[Array, "tiles c pixels"]) -> Float[
 def _swap_order(tiles: Array, axes: tuple[int, int, int]) -> Array:
     """Between pixels in the order (block row, y, block column, x) and (block row, block column, y, x)."""
     return tiles.reshape(*tiles.shape[:2], *axes, BLOCK).swapaxes(3, 4).reshape(tiles.shape)
-
-
-def _split(array: Array, values: list[Array]) -> list[Array]:
-    """Cuts axis 1 into a part for each array of values, and the rest."""
-    return jnp.split(array, np.cumsum([part.shape[1] for part in values], dtype=int).tolist(), axis=1)

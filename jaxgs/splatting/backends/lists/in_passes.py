@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -13,7 +12,7 @@ from jax import Array, lax
 from jaxgs._common.ordering import depth_order
 from jaxgs._common.symbolic import known_or
 from jaxgs._dispatch.varying import vary_like
-from jaxgs.splatting.backends.record import Gradients, Images, Rasterizer
+from jaxgs.splatting.backends.record import Cotangents, Gradients, Layers, Pictures, Rasterizer, split_like
 from jaxgs.splatting.binning import passes
 from jaxgs.splatting.binning.passes import NEVER, Boxes
 from jaxgs.splatting.compositing import Compositor, PixelState, Tiles
@@ -51,18 +50,18 @@ def rasterizer(compositor: Compositor) -> Rasterizer:
 
 
 def _forward(
-    compositor: Compositor, on_cpu: bool, options: RenderOptions, splats: Array, depths: Array, values: list[Array]
-) -> tuple[Images, Residuals]:
-    table = jnp.concatenate([splats, *values], axis=1)
+    compositor: Compositor, on_cpu: bool, options: RenderOptions, layers: Layers
+) -> tuple[Pictures, Residuals]:
+    table = jnp.concatenate([layers.splats, *layers.values], axis=1)
     grid = TileGrid(options.width, options.height, compositor.tile_size)
     capacity = choose_capacity(on_cpu, options, grid, *table.shape)
     # Alpha is summed as a channel of ones: 1 − T would lose faint pixels, and their depth with them.
     table = jnp.pad(table, ((0, 0), (0, 1)), constant_values=1)
     image = jnp.zeros((grid.tiles, table.shape[1] - SPLAT, grid.tile_size**2), table.dtype)
     draw = functools.partial(compositor.forward, on_cpu, options.thresholds)
-    _, image, saved = lax.while_loop(*front_to_back(options, grid, capacity, table, depths, draw, image))
-    image = grid.join(jnp.concatenate([image, saved.transmittance[:, None]], axis=1))
-    return jnp.split(image, [*ends(values), image.shape[2] - 1], axis=2), saved
+    image, saved = front_to_back(options, grid, capacity, table, layers.depths, draw, image)
+    *images, alpha = split_like(layers.values, grid.join(image), axis=2)
+    return Pictures(images, alpha, grid.join(saved.transmittance[:, None])), saved
 
 
 def front_to_back(
@@ -73,16 +72,18 @@ def front_to_back(
     depths: Array,
     draw: Callable[[Tiles, Array, T, Array], tuple[T, Array, Array]],
     image: T,
-) -> tuple[Callable[..., Array], Callable[..., tuple[Array, T, Residuals]], tuple[Array, T, Residuals]]:
-    """The arguments of a `while_loop` over passes, whose state is the pass's number, the image and the residuals.
+) -> tuple[T, Residuals]:
+    """Bins the splats that begin the table's rows, and has `draw` add each pass to `image`, as a compositor does.
 
-    It bins the splats that begin the table's rows, and has `draw` add each pass to `image`, as a compositor does.
+    `draw` gets the table in the order of depth.
     """
-    splats, thresholds = lax.stop_gradient(table[:, :SPLAT]), options.thresholds
+    splats = lax.stop_gradient(table[:, :SPLAT])
+    thresholds = options.thresholds
     boxes = gaussian.tile_boxes(splats, grid, thresholds.alpha_min)
     order = depth_order(depths, boxes[:, 2] * boxes[:, 3] > 0)
-    numbered, splats = passes.number_pairs(boxes[order], capacity), splats[order]
-    table, coords = table[order], grid.coords(table.dtype) + 0.5
+    numbered = passes.number_pairs(boxes[order], capacity)
+    splats, table = splats[order], table[order]
+    coords = grid.coords(table.dtype) + 0.5
 
     def unfinished(state: tuple[Array, T, Residuals]) -> Array:
         index, _, saved = state
@@ -91,7 +92,7 @@ def front_to_back(
     def one_pass(state: tuple[Array, T, Residuals]) -> tuple[Array, T, Residuals]:
         index, image, saved = state
         ids, offsets = passes.list_pass(index, splats, numbered, grid, thresholds.alpha_min, capacity)
-        tiles = longest_first(coords, ids, offsets)
+        tiles = _longest_first(coords, ids, offsets)
         image, transmittance, taken = draw(tiles, table, image, saved.transmittance)
         entered = saved.transmittance >= thresholds.pixel_stop
         saved = saved._replace(
@@ -116,7 +117,8 @@ def front_to_back(
         last_pass=jnp.full(in_image.shape, -1, jnp.int32),
         taken=jnp.zeros(in_image.shape, jnp.int32),
     )
-    return unfinished, one_pass, vary_like((jnp.int32(0), image, start), table)
+    _, image, saved = lax.while_loop(unfinished, one_pass, vary_like((jnp.int32(0), image, start), table))
+    return image, saved
 
 
 def _backward(
@@ -125,30 +127,15 @@ def _backward(
     options: RenderOptions,
     absolute: bool,
     saved: Residuals,
-    splats: Array,
-    values: list[Array],
-    d_images: list[Array],
-    d_transmittance: Array | None,
+    layers: Layers,
+    cotangents: Cotangents,
 ) -> Gradients:
-    if d_transmittance is None:
-        d_transmittance = jnp.zeros_like(splats, shape=(options.height, options.width, 1))
-    table, grid = (
-        jnp.concatenate([splats, *values], axis=1),
-        TileGrid(options.width, options.height, compositor.tile_size),
-    )
-    d_image = grid.split(jnp.concatenate([*d_images, d_transmittance[..., :0]], axis=2))
-
-    def undraw(tiles: Tiles, table: Array, after: PixelState, sums: Array) -> tuple[PixelState, Array]:
-        return compositor.backward(on_cpu, options.thresholds, tiles, table, d_image, after, sums)
-
-    sums = back_to_front(options, grid, table, saved, undraw, d_transmittance, table.shape[1] + 2 * absolute)
-    *d_values, absolute_sums = jnp.split(sums[:, SPLAT:], ends(values), axis=1)
-    return gaussian.splat_gradient(splats, sums), d_values, absolute_sums
-
-
-def ends(values: list[Array]) -> list[int]:
-    """Where each array's channels end, when they stand side by side."""
-    return list(itertools.accumulate(part.shape[1] for part in values))
+    table = jnp.concatenate([layers.splats, *layers.values], axis=1)
+    grid = TileGrid(options.width, options.height, compositor.tile_size)
+    undo = functools.partial(compositor.backward, on_cpu, options.thresholds)
+    sums = back_to_front(options, grid, table, saved, undo, cotangents, table.shape[1] + 2 * absolute)
+    *d_values, absolute_sums = split_like(layers.values, sums[:, SPLAT:], axis=1)
+    return Gradients(gaussian.splat_gradient(layers.splats, sums), d_values, absolute_sums)
 
 
 def back_to_front(
@@ -156,13 +143,22 @@ def back_to_front(
     grid: TileGrid,
     table: Array,
     saved: Residuals,
-    undraw: Callable[[Tiles, Array, PixelState, Array], tuple[PixelState, Array]],
-    d_transmittance: Array,
+    undo: Callable[[Tiles, Array, Array, PixelState, Array], tuple[PixelState, Array]],
+    cotangents: Cotangents,
     columns: int,
 ) -> Array:
-    """The `[N, columns]` sums that `undraw` adds to in each pass. The table may have lost channels on the way here."""
-    capacity, table = saved.ids.shape[1], table[saved.order]
-    splats, coords = lax.stop_gradient(table[:, :SPLAT]), grid.coords(table.dtype) + 0.5
+    """The `[N, columns]` sums that `undo` adds to in each pass, as a compositor's `backward` does.
+
+    The table may have lost channels on the way here.
+    """
+    capacity = saved.ids.shape[1]
+    table = table[saved.order]
+    splats = lax.stop_gradient(table[:, :SPLAT])
+    coords = grid.coords(table.dtype) + 0.5
+    d_transmittance = cotangents.d_transmittance
+    if d_transmittance is None:
+        d_transmittance = jnp.zeros_like(table, shape=(options.height, options.width, 1))
+    d_image = grid.split(jnp.concatenate([*cotangents.d_images, d_transmittance[..., :0]], axis=2))
 
     def one_pass(state: tuple[Array, ...]) -> tuple[Array, ...]:
         index, transmittance, behind, sums = state
@@ -171,19 +167,20 @@ def back_to_front(
             lambda: (saved.ids[index], saved.offsets[index]),
             lambda: passes.list_pass(index, splats, saved.boxes, grid, options.alpha_min, capacity),
         )
-        tiles = longest_first(coords, ids, offsets)
+        tiles = _longest_first(coords, ids, offsets)
         taken = jnp.where(index < saved.last_pass, NEVER, jnp.where(index == saved.last_pass, saved.taken, 0))
         after = PixelState(transmittance, behind, jnp.minimum(taken, (tiles.ends - tiles.starts)[:, None]))
-        after, sums = undraw(tiles, table, after, sums)
+        after, sums = undo(tiles, table, d_image, after, sums)
         return index - 1, after.transmittance, after.behind, sums
 
-    sums, behind = jnp.zeros((table.shape[0], columns), table.dtype), grid.split(d_transmittance)[:, 0]
+    sums = jnp.zeros((table.shape[0], columns), table.dtype)
+    behind = grid.split(d_transmittance)[:, 0]
     start: tuple[Array, ...] = vary_like((saved.last_pass.max(), saved.transmittance, behind, sums), table)
     sums = lax.while_loop(lambda state: state[0] >= 0, one_pass, start)[-1]
     return jnp.zeros_like(sums).at[saved.order].set(sums, unique_indices=True)
 
 
-def longest_first(coords: Array, ids: Array, offsets: Array) -> Tiles:
+def _longest_first(coords: Array, ids: Array, offsets: Array) -> Tiles:
     """The longest lists start first, so that none of them is left to run alone at the end."""
     starts, ends = offsets[:-1], offsets[1:]
     return Tiles(coords, ids, starts, ends, lax.sort_key_val(starts - ends, lax.iota(jnp.int32, len(starts)))[1])

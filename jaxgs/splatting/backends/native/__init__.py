@@ -10,11 +10,15 @@ from jaxgs._native.library import floats, integers
 from jaxgs.scene.camera import Camera
 from jaxgs.scene.gaussians import ARRAYS, Gaussians
 from jaxgs.splatting.backends.record import (
+    Cotangents,
+    DepthStatistics,
     Gradients,
-    Images,
+    Layers,
+    Pictures,
     Projector,
     Rasterizer,
     Renderer,
+    blend_settings,
     kind_settings,
     projected_shapes,
     scene_arrays,
@@ -31,6 +35,7 @@ class Residuals(NamedTuple):
     ranked: Array  # the Gaussians that may show, near to far, with their boxes
     visible: Array  # how many of them there are
     taken: Array  # one more than the rank of the last Gaussian that each pixel took, tile by tile
+    at_median: Array  # the same for the Gaussian that gave its median depth; empty unless the options have surfaces
     transmittance: Array
 
 
@@ -66,53 +71,53 @@ def _projection_settings(options: RenderOptions, camera: Camera) -> dict[str, fl
     return settings | kind_settings(options, camera)
 
 
-def _rasterize(
-    on_cpu: bool, options: RenderOptions, splats: Array, depths: Array, values: list[Array]
-) -> tuple[Images, Residuals]:
-    width, height = options.width, options.height
+def _rasterize(on_cpu: bool, options: RenderOptions, layers: Layers) -> tuple[Pictures, Residuals]:
+    height, width = options.height, options.width
+    plane = floats(height, width, 1)
+    by_tile = integers(height + -height % _TILE, width + -width % _TILE)
     outputs: dict[str, Any] = {
-        "images": [floats(height, width, part.shape[1]) for part in values],
-        "alpha": floats(height, width, 1),
-        "transmittance": floats(height, width, 1),
-        "ranked": integers(len(splats), 4),
+        "images": [floats(height, width, part.shape[1]) for part in layers.values],
+        "alpha": plane,
+        "transmittance": plane,
+        "statistics": DepthStatistics(plane, plane, plane) if options.has_surfaces else None,  # type: ignore[arg-type]
+        "ranked": integers(len(layers.depths), 4),
         "visible": integers(),
-        "taken": integers(height + -height % _TILE, width + -width % _TILE),
+        "taken": by_tile,
+        "at_median": by_tile if options.has_surfaces else integers(0),
     }
-    inputs: dict[str, Any] = {"splats": splats, "depths": depths, "values": values}
+    inputs = _table(options, layers) | {"depths": layers.depths}
     results = library.call("rasterize_forward", inputs, outputs, **rasterizer_settings(options, pair_bytes=4))
-    saved = Residuals(**{name: results[name] for name in Residuals._fields})
-    return [*results["images"], results["alpha"], saved.transmittance], saved
+    pictures = Pictures(*(results[name] for name in Pictures._fields))
+    return pictures, Residuals(*(results[name] for name in Residuals._fields))
 
 
 def _rasterize_backward(
-    on_cpu: bool,
-    options: RenderOptions,
-    absolute: bool,
-    saved: Residuals,
-    splats: Array,
-    values: list[Array],
-    d_images: list[Array],
-    d_transmittance: Array | None,
+    on_cpu: bool, options: RenderOptions, absolute: bool, saved: Residuals, layers: Layers, cotangents: Cotangents
 ) -> Gradients:
-    inputs = saved._asdict() | {
-        "splats": splats,
-        "values": values,
-        "d_images": d_images,
-        "d_transmittance": d_transmittance,
-    }
+    count, columns = layers.splats.shape
+    inputs = _table(options, layers) | saved._asdict() | cotangents._asdict()
     outputs: dict[str, Any] = {
-        "d_splats": floats(*splats.shape),
-        "d_values": [floats(*part.shape) for part in values],
-        "absolute": floats(len(splats), 2 * absolute),
+        "d_splats": floats(count, columns),
+        "d_values": [floats(*part.shape) for part in layers.values],
+        "absolute": floats(count, 2 * absolute),
+        "d_depths": floats(count if options.has_surfaces else 0),
     }
-    settings = rasterizer_settings(options, pair_bytes=40 + 4 * sum(part.shape[1] for part in values))
-    results = library.call("rasterize_backward", inputs, outputs, **settings)
-    return results["d_splats"], results["d_values"], results["absolute"]
+    pair_bytes = 16 + 4 * (columns + options.has_surfaces + sum(part.shape[1] for part in layers.values))
+    results = library.call("rasterize_backward", inputs, outputs, **rasterizer_settings(options, pair_bytes))
+    d_depths = results["d_depths"] if options.has_surfaces else None
+    return Gradients(results["d_splats"], results["d_values"], results["absolute"], d_depths)
+
+
+def _table(options: RenderOptions, layers: Layers) -> dict[str, Any]:
+    """The arrays that make up the rows which a `Layer` in blend.h reads."""
+    own = [] if layers.bounds is None else [layers.splats]
+    depths = [layers.depths[:, None]] if options.has_surfaces else []
+    return {"bounds": layers.binned, "columns": [*own, *depths, *layers.values]}
 
 
 def rasterizer_settings(options: RenderOptions, pair_bytes: int) -> dict[str, float]:
     capacity = options.capacity or _PASS_BYTES // pair_bytes
-    return {"alpha_min": options.alpha_min, "pixel_stop": options.thresholds.pixel_stop, "capacity": capacity}
+    return blend_settings(options) | {"alpha_min": options.alpha_min, "capacity": capacity}
 
 
 BACKEND = Backend(

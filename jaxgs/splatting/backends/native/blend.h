@@ -9,6 +9,7 @@
 #include "_native/call.h"
 #include "_native/scratch.h"
 #include "_native/simd.h"
+#include "splatting/depth_statistics.h"
 #include "splatting/primitives/gaussian.h"
 
 namespace jaxgs {
@@ -37,11 +38,11 @@ JAXGS_INLINE Floats alpha_of(Floats exponent, Mask counts) {
   return only(counts, at_most(exp2_in_range(at_most(exponent, 0)), kAlphaMax));
 }
 
-// Calls run(channels) with the usual numbers of channels as constants, which keeps their vectors in registers.
-template <typename Run>
+// Calls run(channels) with 3 and `kUsual` as constants, which keeps the vectors of so many channels in registers.
+template <int kUsual, typename Run>
 void with_channels(Index channels, const Run& run) {
   if (channels == 3) return run(std::integral_constant<int, 3>());
-  if (channels == 4) return run(std::integral_constant<int, 4>());
+  if (channels == kUsual) return run(std::integral_constant<int, kUsual>());
   run(std::integral_constant<int, kAnyChannels>());
 }
 
@@ -53,6 +54,36 @@ struct PerChannel : std::array<Floats, kChannels> {
 template <>
 struct PerChannel<kAnyChannels> : std::vector<Floats> {
   explicit PerChannel(Index channels) : std::vector<Floats>(channels) {}
+};
+
+// One row of a table, in all lanes. A row has the primitive's bounds if it needs any, then its columns, then with
+// `kDepth` the depth of its centre, and then the values.
+template <typename Primitive, bool kDepth, int kValues>
+struct Layer {
+  static constexpr bool kHasDepth = kDepth;
+  static constexpr int kChannels = kValues, kColumns = Primitive::kColumns;
+  static constexpr int kFirstColumn = Primitive::kHasBounds ? kSplat : 0;
+  // The layout of its sums, in floats. The terms of the columns come first.
+  static constexpr int kAbsoluteSums = kColumns, kDepthSum = kColumns + 2, kValueSums = kDepthSum + int{kDepth};
+
+  Primitive shape{};
+  Floats depth{};
+  PerChannel<kChannels> values;
+
+  explicit Layer(Index channels) : values(channels) {}
+
+  static constexpr Index sum_quads(Index channels) { return (kValueSums + channels + 3) / 4; }
+
+  static JAXGS_INLINE Primitive shape_in(const float* row) {
+    return Primitive::from([row](int column) { return all(row[kFirstColumn + column]); });
+  }
+
+  JAXGS_INLINE void read(const float* row) {
+    shape = shape_in(row);
+    const float* rest = row + kFirstColumn + kColumns;
+    if constexpr (kDepth) depth = all(*rest++);
+    for (std::size_t c = 0; c < values.size(); ++c) values[c] = all(rest[c]);
+  }
 };
 
 // The state of a vector of pixels. A vector for each channel follows it in memory: the image on the way forward,
@@ -71,6 +102,9 @@ struct Pixels {
   }
 };
 
+template <typename Struct>
+constexpr Index kVectorsIn = sizeof(Struct) / sizeof(Floats);
+
 // The pixels of one tile.
 template <int kChannels>
 class Canvas {
@@ -78,82 +112,97 @@ class Canvas {
   Canvas(Index vectors, Index channels) : channels_(channels), memory_(vectors * stride()) {}
 
   JAXGS_INLINE Index channels() const { return kChannels == kAnyChannels ? channels_ : kChannels; }
+  JAXGS_INLINE Index stride() const { return kVectorsIn<Pixels> + channels(); }
   JAXGS_INLINE Pixels& operator[](Index vector) const {
     return *reinterpret_cast<Pixels*>(memory_.data() + vector * stride());
   }
 
  private:
-  JAXGS_INLINE Index stride() const { return Index{sizeof(Pixels) / sizeof(Floats)} + channels(); }
-
   Index channels_;
   Scratch<Floats> memory_;
 };
 
-// One step front to back. `next` is one more than the Gaussian's number.
-template <int kChannels>
-JAXGS_INLINE void blend(const Thresholds& thresholds, Floats exponent, const PerChannel<kChannels>& values, Ints next,
-                        Pixels& pixels) {
-  const Floats transmittance = pixels.transmittance;
-  const Mask live = bits(transmittance) > thresholds.last_opaque;
-  const Floats alpha = alpha_of(exponent, live & (exponent >= thresholds.exponent_min));
-  const Floats weight = alpha * transmittance;
-  pixels.transmittance = transmittance * (1 - alpha);
-  pixels.taken = max(pixels.taken, live & next);
-  pixels.alpha += weight;
-  for (std::size_t c = 0; c < values.size(); ++c) pixels.channel(c) += weight * values[c];
+JAXGS_INLINE Mask is_open(const Thresholds& thresholds, Floats transmittance) {
+  return bits(transmittance) > thresholds.last_opaque;
 }
 
-// The sums of one Gaussian over a tile: its moments, the two absolute gradients, and a gradient for each value.
-template <int kChannels, bool kAbsolute>
+// One step front to back. It lowers the transmittance, and returns the weight.
+JAXGS_INLINE Floats attenuate(const Thresholds& thresholds, Floats exponent, Floats& transmittance) {
+  const Floats before = transmittance;
+  const Floats alpha = alpha_of(exponent, is_open(thresholds, before) & (exponent >= thresholds.exponent_min));
+  transmittance = before * (1 - alpha);
+  return alpha * before;
+}
+
+// That step, with the values added to the image. `next` is one more than the primitive's number.
+template <int kChannels>
+JAXGS_INLINE Floats blend(const Thresholds& thresholds, Floats exponent, const PerChannel<kChannels>& values, Ints next,
+                          Pixels& pixels) {
+  const Mask open = is_open(thresholds, pixels.transmittance);
+  const Floats weight = attenuate(thresholds, exponent, pixels.transmittance);
+  pixels.taken = max(pixels.taken, open & next);
+  pixels.alpha += weight;
+  for (std::size_t c = 0; c < values.size(); ++c) pixels.channel(c) += weight * values[c];
+  return weight;
+}
+
+// The sums of one primitive over a tile, in the layout that `Layer` gives. Its terms lack a factor of ln 2, which
+// saves a product at each pixel.
+template <typename Layer, bool kAbsolute>
 class Sums {
  public:
   explicit Sums(Index channels) : d_values_(channels) {}
 
   JAXGS_INLINE void clear() {
-    x_ = y_ = xx_ = xy_ = yy_ = log2_opacity_ = absolute_x_ = absolute_y_ = Floats{};
+    for (Floats& sum : own_) sum = Floats{};
     for (Floats& sum : d_values_) sum = Floats{};
   }
 
-  // One step back to front, for the Gaussian with this number.
-  JAXGS_INLINE void unblend(const Thresholds& thresholds, const Splat& splat, Floats dx, Floats dy, Floats exponent,
-                            const PerChannel<kChannels>& values, Ints number, Pixels& pixels) {
-    const Floats alpha = alpha_of(exponent, (number < pixels.taken) & (exponent >= thresholds.exponent_min));
+  // One step back to front, for the primitive with this number. `depths` is null if the loss ignores depth.
+  template <typename Hit>
+  JAXGS_INLINE void unblend(const Thresholds& thresholds, const Layer& layer, Floats dx, Floats dy, const Hit& hit,
+                            Ints number, Pixels& pixels, const DepthCotangents<Ints>* depths) {
+    const Floats alpha = alpha_of(hit.exponent, (number < pixels.taken) & (hit.exponent >= thresholds.exponent_min));
     pixels.transmittance /= 1 - alpha;
     const Floats weight = alpha * pixels.transmittance;
-    Floats contrast = -pixels.behind;
-    for (std::size_t c = 0; c < values.size(); ++c) {
-      contrast += values[c] * pixels.channel(c);
+    Floats contrast = -pixels.behind, d_depth{};
+    for (std::size_t c = 0; c < layer.values.size(); ++c) {
+      contrast += layer.values[c] * pixels.channel(c);
       d_values_[c] += weight * pixels.channel(c);
+    }
+    if (depths != nullptr) {
+      contrast += depths->d_weight(hit.depth);
+      d_depth = kLog2E * depths->d_depth(hit.depth, weight, number + 1);
     }
     pixels.behind += alpha * contrast;
 
     const Floats d_log_alpha = only(bits(alpha) < bits(all(kAlphaMax)), weight * contrast);
-    const Floats along_x = d_log_alpha * dx, along_y = d_log_alpha * dy;
-    x_ += along_x, y_ += along_y, log2_opacity_ += d_log_alpha;
-    xx_ += along_x * dx, xy_ += along_x * dy, yy_ += along_y * dy;
+    const auto terms = layer.shape.terms(hit, dx, dy, layer.depth, d_log_alpha, d_depth);
+    for (int column = 0; column < Layer::kColumns; ++column) own_[column] += terms[column];
+    if constexpr (Layer::kHasDepth) own_[Layer::kDepthSum] += terms[Layer::kColumns];
     if constexpr (kAbsolute) {
-      absolute_x_ += abs((splat.xx + splat.xx) * along_x + splat.xy * along_y);
-      absolute_y_ += abs(splat.xy * along_x + (splat.yy + splat.yy) * along_y);
+      const auto gradient = layer.shape.gradient(terms);
+      for (int i = 0; i < 2; ++i) own_[Layer::kAbsoluteSums + i] += kLn2 * abs(gradient[i]);
     }
   }
 
-  // Writes `sum_quads(channels)` quads.
+  // Writes `Layer::sum_quads(channels)` quads.
   JAXGS_INLINE void write(Quad* quads) const {
-    quads[0] = sum_lanes(x_, y_, xx_, xy_);
-    quads[1] = sum_lanes(yy_, log2_opacity_, absolute_x_ * kLn2, absolute_y_ * kLn2);
     const auto value = [this](std::size_t c) { return c < d_values_.size() ? d_values_[c] : Floats{}; };
-    for (std::size_t c = 0; c < d_values_.size(); c += 4) {
-      quads[2 + c / 4] = sum_lanes(value(c), value(c + 1), value(c + 2), value(c + 3));
+    const auto sum = [&](std::size_t i) JAXGS_LAMBDA { return i < kOwn ? own_[i] : value(i - kOwn); };
+    std::size_t i = 0;
+#pragma GCC unroll 8  // `own_` stays in registers only if all its indices are constants
+    for (; i < kOwn; i += 4) quads[i / 4] = sum_lanes(sum(i), sum(i + 1), sum(i + 2), sum(i + 3));
+    for (std::size_t c = i - kOwn; c < d_values_.size(); c += 4) {
+      quads[(kOwn + c) / 4] = sum_lanes(value(c), value(c + 1), value(c + 2), value(c + 3));
     }
   }
 
  private:
-  Floats x_{}, y_{}, xx_{}, xy_{}, yy_{}, log2_opacity_{}, absolute_x_{}, absolute_y_{};
-  PerChannel<kChannels> d_values_;
-};
+  static constexpr std::size_t kOwn = Layer::kValueSums;
 
-// The layout of written sums, in floats.
-constexpr int kAbsoluteSums = 6, kValueSums = 8;
-constexpr Index sum_quads(Index channels) { return (kValueSums + channels + 3) / 4; }
+  Floats own_[kOwn] = {};
+  PerChannel<Layer::kChannels> d_values_;
+};
 
 }  // namespace jaxgs

@@ -37,9 +37,6 @@ class Chunk {
   }
 
   JAXGS_INLINE Bits reach(Index entry) const { return Bits{halves_[1][entry]} << 32 | halves_[0][entry]; }
-  JAXGS_INLINE Splat splat(Index entry) const {
-    return Splat::from([&](int column) { return all(columns_[column][entry]); });
-  }
 
  private:
   alignas(Floats) float columns_[kSplat][kSize] = {};

@@ -4,16 +4,21 @@
 #include <algorithm>
 
 #include "_native/rows.h"
-#include "splatting/primitives/surfel.h"
+#include "splatting/primitives/table.h"
 
 namespace jaxgs {
 
 constexpr Index kGaussiansPerTask = 2048;  // fixed, because the camera's gradient is summed task by task
 
 // Calls run(primitive) with an instance of the call's primitive, which only stands for its type.
-template <typename Run>
+template <int kNumber = 0, typename Run>
 void with_primitive(const Call& call, const Run& run) {
-  call.integer("surfel") != 0 ? run(Surfel{}) : run(Splat{});
+  if (call.integer("primitive") == kNumber) return run(typename PrimitiveOf<kNumber>::Type{});
+  if constexpr (PrimitiveOf<kNumber>::kIsLast) {
+    throw std::invalid_argument("there is no such primitive");
+  } else {
+    with_primitive<kNumber + 1>(call, run);
+  }
 }
 
 // The inputs and settings that both directions start with.

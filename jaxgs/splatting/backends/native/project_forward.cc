@@ -29,7 +29,7 @@ void project_rows(const Scene& scene, const Rows& rows, const Projecting& job) {
   rows.write(rows.present(), projected.splat, job.splats), rows.write(rows.present(), color, job.colors);
   rows.write(rows.present(), Vector<1>{projected.depth}, job.depths);
   rows.write(rows.present(), projected.radii, job.radii);
-  if constexpr (!std::is_same_v<Primitive, Splat>) rows.write(rows.present(), projected.bounds, job.bounds);
+  if constexpr (Primitive::kHasBounds) rows.write(rows.present(), projected.bounds, job.bounds);
 }
 
 }  // namespace
@@ -37,14 +37,14 @@ void project_rows(const Scene& scene, const Rows& rows, const Projecting& job) {
 JAXGS_KERNEL(project_forward) {
   const Scene scene(call);
   const auto out = [&](const char* name) { return call.output<float>(name).data; };
-  const Projecting job{call.optional_input<bool>("active"),
-                       static_cast<float>(call.number("alpha_min")),
-                       out("splats"),
-                       out("colors"),
-                       out("depths"),
-                       out("radii"),
-                       call.integer("surfel") != 0 ? out("bounds") : nullptr};
   with_primitive(call, [&](auto primitive) {
+    const Projecting job{call.optional_input<bool>("active"),
+                         static_cast<float>(call.number("alpha_min")),
+                         out("splats"),
+                         out("colors"),
+                         out("depths"),
+                         out("radii"),
+                         decltype(primitive)::kHasBounds ? out("bounds") : nullptr};
     parallel_ranges(call, scene.count, kGaussiansPerTask, [&](Index begin, Index end) {
       for (Index at = begin; at < end; at += kLanes) project_rows<decltype(primitive)>(scene, Rows(at, end), job);
     });

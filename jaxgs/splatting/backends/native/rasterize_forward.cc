@@ -1,116 +1,100 @@
-// Sorts, bins and composites Gaussians, a pass at a time, until they run out or every pixel is opaque.
-#include <algorithm>
+// Sorts, bins and composites primitives, a pass at a time, until they run out or every pixel is opaque.
 #include <vector>
 
 #include "_native/kernels.h"
-#include "binning.h"
+#include "walk.h"
 
 namespace jaxgs {
 namespace {
 
 struct Forward {
-  Thresholds thresholds;
-  Screen screen;
-  Table table;
+  Walk walk;
+  float near;
   std::vector<Column<float>> images;
+  std::vector<Column<float>> statistics;  // of depth: the mean, the spread and the median, or none
   Column<float> alpha, transmittance;
-  std::int32_t* taken;  // [tiles, blocks, lanes]
+  std::int32_t *taken, *at_median;  // [tiles, blocks, lanes]
 };
 
-// Returns whether any pixel of the tile is still open to later passes.
+// Writes a tile's pixels to the outputs, or reads them back for another pass. `depths` is null for plain Gaussians.
 template <int kChannels>
-bool draw_tile(const Forward& job, Index number, bool fresh, const std::int32_t* ranks, const std::int32_t* end) {
-  const Thresholds thresholds = job.thresholds;
-  const Tile tile(job.screen, number);
-  const Canvas<kChannels> canvas(kBlocks, job.table.channels());
-  const auto offset = [number](unsigned block) { return (number * kBlocks + block) * kLanes; };
-  const auto alpha = [&](unsigned block) -> Floats& { return canvas[block].alpha; };
-  const auto transmittance = [&](unsigned block) -> Floats& { return canvas[block].transmittance; };
-  const auto channel = [&](Index c) { return [&, c](unsigned block) -> Floats& { return canvas[block].channel(c); }; };
-
-  for (unsigned block = 0; block < kBlocks; ++block) {
-    Pixels& pixels = canvas[block];
-    // Pixels past the image's edge start opaque, so that they hold up no block.
-    pixels.transmittance = only(tile.in_image(block), all(1.0F));
-    pixels.taken = fresh ? Ints{} : load<Ints>(job.taken + offset(block));
-    pixels.alpha = Floats{};
-    for (Index c = 0; c < canvas.channels(); ++c) pixels.channel(c) = Floats{};
-  }
-  if (!fresh) {
-    tile.read(job.alpha, alpha);
-    tile.read(job.transmittance, transmittance);
-    for (Index c = 0; c < canvas.channels(); ++c) tile.read(job.images[c], channel(c));
-  }
-
-  Bits open = ~Bits{0};
-  const auto close_opaque = [&](Bits blocks) {
-    each_bit(blocks, [&](unsigned block) {
-      open &= ~(Bits{!any(canvas[block].transmittance >= thresholds.pixel_stop)} << block);
-    });
+void transfer(const Forward& job, const Tile& tile, bool writes, const Canvas<kChannels>& canvas,
+              DepthStatistics<Ints>* depths) {
+  const auto image = [&](Column<float> column, Floats& first, Index stride) {
+    writes ? tile.write(column, first, stride) : tile.read(column, first, stride);
   };
-  close_opaque(open);
+  const auto integers = [&](std::int32_t* array, unsigned block, Ints& vector) {
+    writes ? store(vector, array + tile.offset(block)) : void(vector = load<Ints>(array + tile.offset(block)));
+  };
+  image(job.alpha, canvas[0].alpha, canvas.stride());
+  image(job.transmittance, canvas[0].transmittance, canvas.stride());
+  for (Index c = 0; c < canvas.channels(); ++c) image(job.images[c], canvas[0].channel(c), canvas.stride());
+  for (unsigned block = 0; block < kBlocks; ++block) integers(job.taken, block, canvas[block].taken);
+  if (depths == nullptr) return;
+  Floats* const statistics[] = {&depths->mean, &depths->spread, &depths->median};
+  for (int i = 0; i < 3; ++i) image(job.statistics[i], *statistics[i], kVectorsIn<DepthStatistics<Ints>>);
+  for (unsigned block = 0; block < kBlocks; ++block) integers(job.at_median, block, depths[block].at_median);
+}
 
-  Chunk chunk;
-  PerChannel<kChannels> values(canvas.channels());
-  while (ranks < end && open != 0) {
-    const Index count = std::min<Index>(Chunk::kSize, end - ranks);
-    read_chunk(thresholds, tile, job.table, ranks, count, chunk);
-    job.table.prefetch(ranks + count, ranks + std::min<Index>(count + Chunk::kSize, end - ranks));
-    Bits touched = 0;
-    for (Index entry = 0; entry < count; ++entry) {
-      const Bits blocks = chunk.reach(entry) & open;
-      if (blocks == 0) continue;
-      const Splat splat = chunk.splat(entry);
-      const Ints next = all(ranks[entry] + 1);
-      for (Index c = 0; c < canvas.channels(); ++c) values[c] = all(job.table.row(ranks[entry])[kSplat + c]);
-      each_bit(blocks, [&](unsigned block) {
-        blend(thresholds, splat.exponent(tile.x(block) - splat.x, tile.y(block) - splat.y), values, next,
-              canvas[block]);
-      });
-      touched |= blocks;
-    }
-    close_opaque(touched);
-    ranks += count;
+// Returns whether any pixel of the tile is still open to later passes.
+template <typename Layer>
+bool draw_tile(const Forward& job, Index number, bool fresh, const std::int32_t* ranks, Index length) {
+  const Thresholds thresholds = job.walk.thresholds;
+  const float near = job.near;
+  const Tile tile(job.walk.screen, number);
+  const Canvas<Layer::kChannels> canvas(kBlocks, static_cast<Index>(job.images.size()));
+  DepthStatistics<Ints> depths[Layer::kHasDepth ? kBlocks : 1] = {};
+  for (unsigned block = 0; block < kBlocks; ++block) {
+    // Pixels past the image's edge start opaque, so that they hold up no block.
+    canvas[block] = {only(tile.in_image(block), all(1.0F)), Ints{}, {Floats{}}};
+    for (Index c = 0; c < canvas.channels(); ++c) canvas[block].channel(c) = Floats{};
   }
+  if (!fresh) transfer(job, tile, false, canvas, Layer::kHasDepth ? depths : nullptr);
 
-  for (unsigned block = 0; block < kBlocks; ++block) store(canvas[block].taken, job.taken + offset(block));
-  tile.write(transmittance, job.transmittance);
-  tile.write(alpha, job.alpha);
-  for (Index c = 0; c < canvas.channels(); ++c) tile.write(channel(c), job.images[c]);
-  return open != 0;
+  Layer layer(canvas.channels());
+  const auto transmittance = [&](unsigned block) { return canvas[block].transmittance; };
+  const bool open =
+      job.walk.front_to_back(tile, ranks, length, transmittance, [&](Index entry, Bits blocks) JAXGS_LAMBDA {
+        layer.read(job.walk.table.row(ranks[entry]));
+        const Ints next = all(ranks[entry] + 1);
+        each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA {
+          const auto hit =
+              layer.shape.hit(tile.x(block) - layer.shape.x, tile.y(block) - layer.shape.y, layer.depth, near);
+          const Pixels before = canvas[block];
+          const Floats weight = blend(thresholds, hit.exponent, layer.values, next, canvas[block]);
+          if constexpr (Layer::kHasDepth)
+            depths[block].add(before.alpha, before.transmittance, weight, hit.depth, next);
+        });
+      });
+  transfer(job, tile, true, canvas, Layer::kHasDepth ? depths : nullptr);
+  return open;
 }
 
 }  // namespace
 
 JAXGS_KERNEL(rasterize_forward) {
-  const auto splats = call.input<float>("splats");
   const auto alpha = call.output<float>("alpha");
-  const Thresholds thresholds(call);
   const Screen screen(alpha.shape[1], alpha.shape[0]);
-  auto* ranked = reinterpret_cast<Visible*>(call.output<std::int32_t>("ranked").data);
-  const Index count = rank_by_depth(call, screen, thresholds, splats, call.input<float>("depths").data, ranked);
-  call.output<std::int32_t>("visible")[0] = static_cast<std::int32_t>(count);
-  const Forward job{thresholds,
-                    screen,
-                    Table(call, ranked, count, splats, columns_of<const float>(call.inputs, "values", 1)),
+  const Forward job{Walk(call, screen, reinterpret_cast<Visible*>(call.output<std::int32_t>("ranked").data)),
+                    static_cast<float>(call.number("near")),
                     columns_of<float>(call.outputs, "images", 2),
+                    columns_of<float>(call.outputs, "statistics", 2),
                     {alpha.data, 1},
                     {call.output<float>("transmittance").data, 1},
-                    call.output<std::int32_t>("taken").data};
+                    call.output<std::int32_t>("taken").data,
+                    call.output<std::int32_t>("at_median").data};
+  call.output<std::int32_t>("visible")[0] = static_cast<std::int32_t>(job.walk.count);
 
-  std::vector<std::int32_t> limits(job.screen.tiles(), INT32_MAX);
-  Pass pass{0, 0};
-  do {
-    pass = pass_from(job.thresholds, job.table, ranked, pass.end, count, call.integer("capacity"));
-    const Lists lists = list_pass(call, job.screen, job.thresholds, job.table, ranked, pass, limits.data());
-    with_channels(job.table.channels(), [&](auto channels) {
-      lists.bins.each(call, [&](Index tile) {
-        const bool fresh = pass.begin == 0;
-        const std::int32_t *begin = lists.ranks.data() + lists.bins.begin(tile), *end = begin + lists.bins.size(tile);
-        if ((fresh || begin < end) && !draw_tile<channels>(job, tile, fresh, begin, end)) limits[tile] = 0;
-      });
+  decltype(&draw_tile<Layer<Splat, false, 3>>) draw = nullptr;
+  with_layer(call, static_cast<Index>(job.images.size()), [&](auto layer) { draw = draw_tile<decltype(layer)>; });
+  job.walk.each_pass(call, [&](const Lists& lists, std::vector<std::int32_t>& limits) {
+    const bool fresh = lists.pass.begin == 0;
+    lists.bins.each(call, [&](Index tile) {
+      const Index length = lists.bins.size(tile);
+      if (!fresh && length == 0) return;
+      if (!draw(job, tile, fresh, lists.ranks.data() + lists.bins.begin(tile), length)) limits[tile] = 0;
     });
-  } while (pass.end < count && *std::max_element(limits.begin(), limits.end()) > 0);
+  });
 }
 
 }  // namespace jaxgs

@@ -46,10 +46,13 @@ std::vector<Column<T>> columns_of(const std::vector<Buffer>& buffers, std::strin
 
 class Tile {
  public:
-  const Index left, top;
+  const Index number, left, top;
 
   Tile(const Screen& screen, Index number)
-      : left(number % screen.columns * kTileWidth), top(number / screen.columns * kTileHeight), screen_(screen) {
+      : number(number),
+        left(number % screen.columns * kTileWidth),
+        top(number / screen.columns * kTileHeight),
+        screen_(screen) {
     const Floats across = by_lane([](int lane) { return static_cast<float>(lane % kBlockWidth); });
     const Floats down = by_lane([](int lane) { return static_cast<float>(lane - lane % kBlockWidth) / kBlockWidth; });
     for (Index i = 0; i < kSide; ++i) {
@@ -62,20 +65,26 @@ class Tile {
   JAXGS_INLINE Floats x(unsigned block) const { return x_[block % kSide]; }
   JAXGS_INLINE Floats y(unsigned block) const { return y_[block / kSide]; }
 
+  // Where a block begins in an array of [tiles, blocks, lanes].
+  Index offset(unsigned block) const { return (number * kBlocks + block) * kLanes; }
+
   Mask in_image(unsigned block) const {
     return (x(block) < static_cast<float>(screen_.width)) & (y(block) < static_cast<float>(screen_.height));
   }
 
-  // Copies a channel of an image to vector(block), with zeros past the image's edge.
+  // Copies a channel of an image to a vector for each block, with zeros past the image's edge. The first block's is
+  // `first`, and the others follow at distances of `stride` vectors.
   template <typename T, typename Vector>
-  void read(Column<T> image, const Vector& vector) const {
-    if (!whole()) each_bit(~Bits{0}, [&](unsigned block) { vector(block) = std::decay_t<decltype(vector(block))>{}; });
-    each_pixel([&](unsigned block, int lane, Index pixel) { vector(block)[lane] = image[pixel]; });
+  void read(Column<T> image, Vector& first, Index stride = 1) const {
+    Vector* const vectors = &first;
+    if (!whole()) each_bit(~Bits{0}, [&](unsigned block) { vectors[block * stride] = Vector{}; });
+    each_pixel([=](unsigned block, int lane, Index pixel) { vectors[block * stride][lane] = image[pixel]; });
   }
 
-  template <typename Vector, typename T>
-  void write(const Vector& vector, Column<T> image) const {
-    each_pixel([&](unsigned block, int lane, Index pixel) { image[pixel] = vector(block)[lane]; });
+  template <typename T, typename Vector>
+  void write(Column<T> image, const Vector& first, Index stride = 1) const {
+    const Vector* const vectors = &first;
+    each_pixel([=](unsigned block, int lane, Index pixel) { image[pixel] = vectors[block * stride][lane]; });
   }
 
  private:

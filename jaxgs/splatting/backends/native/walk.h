@@ -1,0 +1,112 @@
+// The walks through passes and through a tile's list, which all native compositors of splats share.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "binning.h"
+#include "project.h"
+
+namespace jaxgs {
+
+constexpr std::int32_t kUnused = -1;  // in place of the rank of a pair that reached no pixel, and so has no sums
+
+// What a walk reads. A row of the table is the call's `bounds`, and then its `columns`.
+struct Walk {
+  Thresholds thresholds;
+  Screen screen;
+  const Visible* ranked;
+  Index count;  // of the ranks
+  Table table;
+
+  Walk(const Call& call, const Screen& screen, const Visible* ranked, Index count)
+      : thresholds(call),
+        screen(screen),
+        ranked(ranked),
+        count(count),
+        table(call, ranked, count, call.input<float>("bounds"), columns_of<const float>(call.inputs, "columns", 1)) {}
+
+  // Ranks all that may show, into `ranked`.
+  Walk(const Call& call, const Screen& screen, Visible* ranked)
+      : Walk(call, screen, ranked,
+             rank_by_depth(call, screen, Thresholds(call), call.input<float>("bounds"),
+                           call.input<float>("depths").data, ranked)) {}
+
+  // Calls draw(lists, limits) for one pass after another, until the ranks run out or `draw` has set each tile's limit
+  // to 0. There is at least one pass, which may be empty.
+  template <typename Draw>
+  void each_pass(const Call& call, const Draw& draw) const {
+    std::vector<std::int32_t> limits(screen.tiles(), INT32_MAX);
+    Pass pass{0, 0};
+    do {
+      pass = pass_from(thresholds, table, ranked, pass.end, count, call.integer("capacity"));
+      draw(list_pass(call, screen, thresholds, table, ranked, pass, limits.data()), limits);
+    } while (pass.end < count && *std::max_element(limits.begin(), limits.end()) > 0);
+  }
+
+  // Calls visit(entry, blocks) for each entry of a tile's list that reaches any blocks which are not yet opaque.
+  // `transmittance(block)` tells which are. Returns whether any pixel is still open to later passes.
+  template <typename Transmittance, typename Visit>
+  JAXGS_INLINE bool front_to_back(const Tile& tile, const std::int32_t* ranks, Index length,
+                                  const Transmittance& transmittance, const Visit& visit) const {
+    Bits open = ~Bits{0};
+    const auto close_opaque = [&](Bits blocks) {
+      each_bit(blocks,
+               [&](unsigned block) { open &= ~(Bits{!any(transmittance(block) >= thresholds.pixel_stop)} << block); });
+    };
+    close_opaque(open);
+
+    Chunk chunk;
+    for (Index begin = 0; begin < length && open != 0; begin += Chunk::kSize) {
+      const Index end = std::min<Index>(begin + Chunk::kSize, length);
+      read_chunk(thresholds, tile, table, ranks + begin, end - begin, chunk);
+      table.prefetch(ranks + end, ranks + std::min<Index>(end + Chunk::kSize, length));
+      Bits touched = 0;
+      for (Index entry = begin; entry < end; ++entry) {
+        const Bits blocks = chunk.reach(entry - begin) & open;
+        if (blocks == 0) continue;
+        visit(entry, blocks);
+        touched |= blocks;
+      }
+      close_opaque(touched);
+    }
+    return open != 0;
+  }
+
+  // Calls visit(entry, blocks), from the last entry to the first, with the blocks that may have taken it. An entry
+  // with none becomes `kUnused`. `taken(block)` is one more than the last rank that each pixel took.
+  template <typename Taken, typename Visit>
+  JAXGS_INLINE void back_to_front(const Tile& tile, std::int32_t* ranks, Index length, const Taken& taken,
+                                  const Visit& visit) const {
+    Chunk chunk;
+    Bits begun = 0;
+    for (Index end = length; end > 0; end -= Chunk::kSize) {
+      const Index begin = std::max<Index>(end - Chunk::kSize, 0);
+      read_chunk(thresholds, tile, table, ranks + begin, end - begin, chunk);
+      table.prefetch(ranks + std::max<Index>(begin - Chunk::kSize, 0), ranks + begin);
+      each_bit(~begun, [&](unsigned block) { begun |= Bits{any(ranks[begin] < taken(block))} << block; });
+      for (Index entry = end - 1; entry >= begin; --entry) {
+        const Bits blocks = chunk.reach(entry - begin) & begun;
+        if (blocks == 0) {
+          ranks[entry] = kUnused;
+        } else {
+          visit(entry, blocks);
+        }
+      }
+    }
+  }
+};
+
+// Calls run(layer) with a `Layer` that suits the call, and only stands for its type. Besides colours, the usual
+// channels are a depth for plain Gaussians, and normals for surfaces.
+template <typename Run>
+void with_layer(const Call& call, Index channels, const Run& run) {
+  if (call.integer("surfaces") == 0) {
+    return with_channels<4>(channels, [&](auto count) { run(Layer<Splat, false, count>(0)); });
+  }
+  with_primitive(call, [&](auto primitive) {
+    with_channels<6>(channels, [&](auto count) { run(Layer<decltype(primitive), true, count>(0)); });
+  });
+}
+
+}  // namespace jaxgs
