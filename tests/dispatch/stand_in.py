@@ -19,7 +19,7 @@ from jaxgs._cuda import emulator, nvrtc
 from jaxgs._dispatch import cards
 from jaxgs._dispatch.registry import Choice, Plan, Registry
 from jaxgs.selfcheck import child, isolation, trial
-from jaxgs.splatting.backends.lists import gpu, gpu_boxed
+from jaxgs.splatting.backends.pallas import gpu, gpu_boxed
 
 # Each is a line at the start of the kernel.
 FAULTS = {

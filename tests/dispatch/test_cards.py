@@ -14,7 +14,7 @@ from jaxgs._native import library
 from jaxgs.selfcheck import verdicts
 from jaxgs.selfcheck.trial import PROBE, Verdict
 from jaxgs.splatting.backends import BACKENDS
-from jaxgs.splatting.backends.lists import in_one_pass
+from jaxgs.splatting.backends.pallas import in_one_pass
 from jaxgs.tiles.sort.backends import BACKENDS as SORT
 from tests.splatting.scenes import odd_camera, random_gaussians
 

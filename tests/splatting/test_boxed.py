@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxgs.splatting.backends.lists import warp
+from jaxgs.splatting.backends.pallas import warp
 from jaxgs.splatting.binning.bins import Lists
 from jaxgs.splatting.compositing import PixelState, Thresholds
 from jaxgs.splatting.tiling import TileGrid

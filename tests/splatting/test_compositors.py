@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax.experimental.pallas import tpu as pltpu
 
-from jaxgs.splatting.backends.lists import tpu_chunks as chunks
+from jaxgs.splatting.backends.pallas import tpu_chunks as chunks
 from jaxgs.splatting.compositing import PixelState, Thresholds
 from tests.splatting.lists import make_work, there_and_back
 

@@ -9,7 +9,7 @@ import pytest
 import jaxgs
 from jaxgs._cuda import device, nvrtc
 from jaxgs.splatting.backends import BACKENDS
-from jaxgs.splatting.backends.lists import batching, in_one_pass, pallas
+from jaxgs.splatting.backends.pallas import batching, in_one_pass
 from jaxgs.splatting.compositing import Tiles
 from tests.present import GPU_KERNEL
 from tests.splatting.scenes import all_arguments, assert_close, odd_camera, random_gaussians, render_and_grad

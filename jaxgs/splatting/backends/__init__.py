@@ -2,15 +2,15 @@
 
 from jaxgs._dispatch.registry import DENSE_REFERENCE, Backend, Registry
 from jaxgs._dispatch.support import MOSAIC_GPU, MOSAIC_TPU, TRITON, XLA
-from jaxgs.splatting.backends import cuda, native, plain_projector, xla
-from jaxgs.splatting.backends.lists import in_one_pass, in_passes, pallas
+from jaxgs.splatting.backends import cuda, in_passes, native, plain_projector, xla
+from jaxgs.splatting.backends.pallas import compositors, in_one_pass
 from jaxgs.splatting.backends.record import Renderer
 
 # No GPU has timed them yet. Until one has, Pallas comes before "cuda" wherever JAX supports it.
 BACKENDS: Registry[Renderer] = Registry(
-    Backend(MOSAIC_TPU, Renderer(plain_projector.PROJECTOR, in_passes.rasterizer(pallas.MOSAIC_TPU.compositor))),
-    Backend(TRITON, in_one_pass.renderer(pallas.TRITON), batches_at_once=True),
-    Backend(MOSAIC_GPU, in_one_pass.renderer(pallas.MOSAIC_GPU), batches_at_once=True),
+    Backend(MOSAIC_TPU, Renderer(plain_projector.PROJECTOR, in_passes.rasterizer(compositors.MOSAIC_TPU.compositor))),
+    Backend(TRITON, in_one_pass.renderer(compositors.TRITON), batches_at_once=True),
+    Backend(MOSAIC_GPU, in_one_pass.renderer(compositors.MOSAIC_GPU), batches_at_once=True),
     cuda.backend(),
     native.BACKEND,
     Backend(XLA, Renderer(plain_projector.PROJECTOR, xla.RASTERIZER)),

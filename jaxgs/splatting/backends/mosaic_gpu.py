@@ -26,7 +26,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, llvm, vector
 
-from jaxgs.splatting.backends.lists import gpu, gpu_boxed, warp
+from jaxgs.splatting.backends.pallas import gpu, gpu_boxed, warp
 from jaxgs.splatting.compositing import PixelState, Thresholds, Tiles
 
 _PAIR = 2

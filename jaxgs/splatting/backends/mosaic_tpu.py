@@ -25,7 +25,7 @@ from jax.experimental.pallas import tpu as pltpu
 
 from jaxgs._dispatch.varying import shape_like
 from jaxgs.splatting import compositing
-from jaxgs.splatting.backends.lists.tpu_chunks import HEAD, LANES, SUBLANES, Sheet, Stream, Window, block
+from jaxgs.splatting.backends.pallas.tpu_chunks import HEAD, LANES, SUBLANES, Sheet, Stream, Window, block
 from jaxgs.splatting.compositing import GROUP, STRIP, PixelState, Thresholds, Tiles
 from jaxgs.splatting.primitives import gaussian
 from jaxgs.splatting.primitives.gaussian import SPLAT, Splat

@@ -16,8 +16,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import pallas as pl
 
-from jaxgs.splatting.backends.lists import gpu, gpu_boxed
-from jaxgs.splatting.backends.lists.gpu_boxed import BLOCK_PIXELS, TILE_PIXELS
+from jaxgs.splatting.backends.pallas import gpu, gpu_boxed
+from jaxgs.splatting.backends.pallas.gpu_boxed import BLOCK_PIXELS, TILE_PIXELS
 
 _FORWARD_WARP_PIXELS, _BACKWARD_WARP_PIXELS = 128, 256
 

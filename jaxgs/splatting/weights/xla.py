@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgs.splatting.backends.lists import in_passes
+from jaxgs.splatting.backends import in_passes
 from jaxgs.splatting.backends.xla import walk
 from jaxgs.splatting.backends.xla.splats import Splats
 from jaxgs.splatting.compositing import Tiles

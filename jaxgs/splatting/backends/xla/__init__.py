@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxgs.splatting.backends.lists import in_passes
+from jaxgs.splatting.backends import in_passes
 from jaxgs.splatting.backends.record import Rasterizer
 from jaxgs.splatting.backends.xla import surfaces
 from jaxgs.splatting.backends.xla.splats import COMPOSITOR

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgs._dispatch.varying import vary_like
-from jaxgs.splatting.backends.lists import in_passes
+from jaxgs.splatting.backends import in_passes
 from jaxgs.splatting.backends.record import MEDIAN, Cotangents, DepthStatistics, Gradients, Layers, Pictures, split_like
 from jaxgs.splatting.backends.xla import walk
 from jaxgs.splatting.compositing import PixelState, Tiles

@@ -18,9 +18,9 @@ from jax import Array, lax
 from jax.experimental import pallas as pl
 
 from jaxgs.splatting import compositing
-from jaxgs.splatting.backends.lists import gpu
-from jaxgs.splatting.backends.lists.gpu import Launch, Place, Threads
-from jaxgs.splatting.backends.lists.warp import LANES
+from jaxgs.splatting.backends.pallas import gpu
+from jaxgs.splatting.backends.pallas.gpu import Launch, Place, Threads
+from jaxgs.splatting.backends.pallas.warp import LANES
 from jaxgs.splatting.compositing import BLOCK, PixelState, Thresholds
 from jaxgs.splatting.primitives.gaussian import SPLAT
 from jaxgs.splatting.tiling import TileGrid

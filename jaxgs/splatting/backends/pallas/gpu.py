@@ -20,7 +20,7 @@ from jax.experimental import pallas as pl
 
 from jaxgs._dispatch.varying import shape_like
 from jaxgs.splatting import compositing
-from jaxgs.splatting.backends.lists.warp import LANES
+from jaxgs.splatting.backends.pallas.warp import LANES
 from jaxgs.splatting.compositing import GROUP, PixelState, Thresholds, Tiles
 from jaxgs.splatting.primitives import gaussian
 from jaxgs.splatting.primitives.gaussian import SPLAT, Splat

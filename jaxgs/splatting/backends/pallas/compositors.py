@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxgs._dispatch.deferred import deferred
 from jaxgs._dispatch.registry import imported_on_use
-from jaxgs.splatting.backends.lists.batching import in_one_launch
+from jaxgs.splatting.backends.pallas.batching import in_one_launch
 from jaxgs.splatting.binning.bins import Lists
 from jaxgs.splatting.compositing import Compositor, PixelState, Thresholds, Tiles
 from jaxgs.splatting.primitives.gaussian import SPLAT

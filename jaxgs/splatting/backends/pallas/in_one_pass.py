@@ -18,7 +18,7 @@ from jaxgs._cuda import device
 from jaxgs._dispatch.deferred import deferred
 from jaxgs.splatting.backends import plain_projector
 from jaxgs.splatting.backends.cuda import bin_steps, project
-from jaxgs.splatting.backends.lists.pallas import PallasKernels
+from jaxgs.splatting.backends.pallas.compositors import PallasKernels
 from jaxgs.splatting.backends.record import (
     Cotangents,
     Gradients,
