@@ -9,7 +9,7 @@ import pytest
 import jaxgs
 from jaxgs._cuda import device, nvrtc
 from jaxgs.splatting.backends import BACKENDS
-from jaxgs.splatting.backends.pallas import batching, in_one_pass
+from jaxgs.splatting.backends.pallas import batching, compositors, in_one_pass
 from jaxgs.splatting.compositing import Tiles
 from tests.present import GPU_KERNEL
 from tests.splatting.scenes import all_arguments, assert_close, odd_camera, random_gaussians, render_and_grad
@@ -21,7 +21,7 @@ def two_cameras():
 
 @pytest.mark.slow
 def test_a_batch_of_views_matches_the_reference(emulated, monkeypatch):
-    renderer = in_one_pass.renderer(getattr(pallas, GPU_KERNEL.upper()), fuses=lambda on_cpu: True)
+    renderer = in_one_pass.renderer(getattr(compositors, GPU_KERNEL.upper()), fuses=lambda on_cpu: True)
     monkeypatch.setitem(BACKENDS._backends, "fused", dataclasses.replace(BACKENDS[GPU_KERNEL], functions=renderer))
     got, wanted = (
         jax.vmap(lambda camera, name=name: render_and_grad(name)(all_arguments(camera=camera)))(two_cameras())

@@ -151,9 +151,11 @@ __forceinline__ void front_to_back(const Patch& patch, const Arrays& arrays, flo
 #pragma unroll
   for (int k = 0; k < kPixels; ++k) transmittance[k] = patch.has_pixel(k) ? 1 : 0;
   walk<false>(patch, patch.end, arrays, [&](const Entry* batch) {
-#pragma unroll
+  // Unrolled, a batch of surfaces would take nearly twice the registers.
+#pragma unroll(kSurfaces ? 1 : kBatch)
     for (int i = 0; i < kBatch; ++i) {
       const Entry entry = batch[i];
+      if (kSurfaces && entry.id < 0) break;
       const Layer layer(entry, patch, arrays);
       const float least = patch.least_exponent(layer.exponents);
 #pragma unroll

@@ -172,8 +172,8 @@ JAXGS_KERNEL(rasterize_backward) {
   for (Index tile = 0; several && tile < tiles; ++tile) states[tile].begun = false;
   for (auto pass = passes.rbegin(); pass != passes.rend(); ++pass) {
     const Lists lists = list_pass(call, screen, walk.thresholds, walk.table, ranked, *pass, limits.data());
-    with_layer(call, job.channels(), [&](auto layer) {
-      using Layer = decltype(layer);
+    with_layer(call, job.channels(), [&](auto* layer) {
+      using Layer = std::remove_pointer_t<decltype(layer)>;
       const Index quads = Layer::sum_quads(job.channels());
       const Scratch<Quad> pair_sums(lists.bins.total() * quads);
       const auto run = job.absolute.size > 0 ? backward_tile<Layer, true> : backward_tile<Layer, false>;

@@ -86,7 +86,8 @@ JAXGS_KERNEL(rasterize_forward) {
   call.output<std::int32_t>("visible")[0] = static_cast<std::int32_t>(job.walk.count);
 
   decltype(&draw_tile<Layer<Splat, false, 3>>) draw = nullptr;
-  with_layer(call, static_cast<Index>(job.images.size()), [&](auto layer) { draw = draw_tile<decltype(layer)>; });
+  with_layer(call, static_cast<Index>(job.images.size()),
+             [&](auto* layer) { draw = draw_tile<std::remove_pointer_t<decltype(layer)>>; });
   job.walk.each_pass(call, [&](const Lists& lists, std::vector<std::int32_t>& limits) {
     const bool fresh = lists.pass.begin == 0;
     lists.bins.each(call, [&](Index tile) {

@@ -97,15 +97,16 @@ struct Walk {
   }
 };
 
-// Calls run(layer) with a `Layer` that suits the call, and only stands for its type. Besides colours, the usual
+// Calls run(layer) with a null pointer to the type of `Layer` that suits the call. Besides colours, the usual
 // channels are a depth for plain Gaussians, and normals for surfaces.
 template <typename Run>
 void with_layer(const Call& call, Index channels, const Run& run) {
   if (call.integer("surfaces") == 0) {
-    return with_channels<4>(channels, [&](auto count) { run(Layer<Splat, false, count>(0)); });
+    return with_channels<4>(channels, [&](auto count) { run(static_cast<Layer<Splat, false, count>*>(nullptr)); });
   }
   with_primitive(call, [&](auto primitive) {
-    with_channels<6>(channels, [&](auto count) { run(Layer<decltype(primitive), true, count>(0)); });
+    with_channels<6>(channels,
+                     [&](auto count) { run(static_cast<Layer<decltype(primitive), true, count>*>(nullptr)); });
   });
 }
 
