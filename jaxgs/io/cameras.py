@@ -89,7 +89,8 @@ def save_cameras(path: str | os.PathLike[str], cameras: Iterable[NamedCamera]) -
         ValueError: A camera is orthographic, has a rolling shutter, or has a pose that mirrors or stretches the world.
 
     Example:
-        >>> import jaxgs, tempfile
+        >>> import tempfile
+        >>> from jaxgs.io import NamedCamera, load_cameras, save_cameras
         >>> from jaxgs.scene import framing, synthetic
         >>> camera = framing.frame(synthetic.knot(100), width=64, height=48)
         >>> with tempfile.TemporaryDirectory() as folder:
