@@ -1,6 +1,6 @@
 """Differentiable Gaussian splatting and bird's-eye-view perception operators for JAX."""
 
-from jaxgs import editing, io, perception, tiles, train
+from jaxgs import editing, io, losses, perception, tiles, train
 from jaxgs.io import load, save
 from jaxgs.perception import Voxelization, bev_pool_v2, bilinear_interpolation, dynamic_scatter, voxelization
 from jaxgs.scene import Camera, Gaussians, depth_to_normals, depth_to_points, spherical_harmonics
@@ -37,6 +37,7 @@ __all__ = [
     "get_render_schedule_cpp",
     "io",
     "load",
+    "losses",
     "make_mesh",
     "perception",
     "project",

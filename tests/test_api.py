@@ -11,7 +11,16 @@ from pathlib import Path
 
 from jaxgs import cli
 
-PACKAGES = ["jaxgs", "jaxgs.tiles", "jaxgs.perception", "jaxgs.io", "jaxgs.train", "jaxgs.editing", "jaxgs.viewer"]
+PACKAGES = [
+    "jaxgs",
+    "jaxgs.tiles",
+    "jaxgs.perception",
+    "jaxgs.losses",
+    "jaxgs.io",
+    "jaxgs.train",
+    "jaxgs.editing",
+    "jaxgs.viewer",
+]
 PUBLIC = {name: importlib.import_module(name).__all__ for name in PACKAGES} | {
     "jaxgs.io.pictures": ["save_animation", "save_picture", "side_by_side", "to_uint8"],
     "jaxgs.scene.framing": ["frame", "orbit"],

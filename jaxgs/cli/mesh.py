@@ -10,6 +10,7 @@ from jaxgs import editing
 from jaxgs._common import checks, extras
 from jaxgs.cli import mesh_masks, scenes
 from jaxgs.cli.options import Box, File, Output, SpzAxes
+from jaxgs.io.captures import srgb
 from jaxgs.io.files import replacing
 from jaxgs.io.ledger import Ledger
 from jaxgs.io.scenes import origins
@@ -72,9 +73,7 @@ def mesh(
     vertices, colors = found.vertices, found.colors
     if kind == "glb":  # glTF has y up, and its vertex colours are in linear light
         vertices = vertices @ upright.level_axes(opened.up()).T * (1, -1, -1)
-        encoded = colors / 255
-        linear = np.where(encoded > 0.04045, ((encoded + 0.055) / 1.055) ** 2.4, encoded / 12.92)
-        colors = np.round(255 * linear).astype(np.uint8)
+        colors = np.round(255 * srgb.to_linear(colors / 255)).astype(np.uint8)
     with ledger.guarding(), replacing(output) as file:
         file.write(trimesh.Trimesh(vertices, found.faces, vertex_colors=colors, process=False).export(file_type=kind))
         if has_new_origin:

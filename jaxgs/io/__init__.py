@@ -6,6 +6,7 @@ from jaxgs.io.captures.reconstruction import reconstruct
 from jaxgs.io.datasets import Dataset, View, has_poses, load_dataset
 from jaxgs.io.files import FormatWarning
 from jaxgs.io.scenes import load, save
+from jaxgs.io.scenes.origins import read_origin
 
 __all__ = [
     "CameraPath",
@@ -18,6 +19,7 @@ __all__ = [
     "load_camera_path",
     "load_cameras",
     "load_dataset",
+    "read_origin",
     "reconstruct",
     "save",
     "save_cameras",

@@ -49,6 +49,11 @@ class TextTable:
     def __init__(self, file: BinaryIO) -> None:
         # Only labels and comments can hold letters beyond ASCII, and those are not used.
         self._text = io.TextIOWrapper(file, "utf-8-sig", errors="replace")
+        self._has_labels = False
+        self._read_top()
+
+    def _read_top(self) -> None:
+        """Finds the delimiter, the header and the first row."""
         top = [line for _, line in itertools.islice(self._lines(), _TOP_LINES)]
         if "\0" in "".join(top[:1]):
             raise ValueError("it is not UTF-8 text: save it as UTF-8")
@@ -73,6 +78,9 @@ class TextTable:
         Returns:
             float64 `[rows, len(columns)]`.
         """
+        if self.names and 0 not in columns:  # a row may then start with a label such as #2, which is no comment
+            self._has_labels = True
+            self._read_top()
         if next(self._rows(), None) is None:
             return np.zeros((0, len(columns)))
         layout = np.dtype([(str(index), "f8" if index in columns else "U1") for index in range(self._most_cells)])
@@ -94,6 +102,8 @@ class TextTable:
         for number, line in enumerate(iter(lambda: self._text.readline(MAX_LINE + 1), ""), 1):
             if len(line) > MAX_LINE:
                 raise ValueError(f"line {number} is longer than the limit of {MAX_LINE:,} characters")
+            if self._has_labels and re.match(r"#\w", line) and sum(map(str.isdigit, line)) > 1:
+                line = line[1:]
             yield number, line.removesuffix("\n")
 
     def _rows(self) -> Iterator[tuple[int, str]]:

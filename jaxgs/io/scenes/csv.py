@@ -1,7 +1,5 @@
 """A scene as a table in text: a line of the PLY's property names, then a line for each Gaussian."""
 
-import io
-import re
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +20,6 @@ def read(path: Path, notes: list[str]) -> Contents:
             raise ValueError(f"no scene: its line of names lacks {', '.join(missing)}")
         if twice := [name for name in needed if names.count(name) > 1]:
             raise ValueError(f"its line of names has {twice[0]} twice")
-        if names[0] not in needed:  # a row may then start with a label such as #2, which is no comment
-            table = TextTable(io.BytesIO(re.sub(rb"(?<=[\r\n])#(?=\w)", b"", path.read_bytes())))
         values = table.read([names.index(name) for name in needed], allow_empty=False)
     if others := [name for name in names if name and name not in [*needed, *properties.SPARE]]:
         notes.append(f"ignored the columns {', '.join(others)!r:.200}")

@@ -5,6 +5,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from jaxgs.io.captures import srgb
 from jaxgs.io.scenes import axes, comments, gltf_files, gltf_nodes, packing
 from jaxgs.io.scenes.comments import Contents
 from jaxgs.io.scenes.gltf_files import Document
@@ -114,8 +115,7 @@ def write(file: BinaryIO, contents: Contents, notes: list[str], *, binary: bool)
         raise ValueError("a glTF file cannot hold an empty scene")
     means, quats, log_scales, logits, sh = packing.fields_of(axes.convert(scene, axes.PLY, _AXES))
     opacities = 1 / (1 + np.exp(-logits[:, None].astype(np.float64)))
-    srgb = np.clip(0.5 + harmonics.Y00 * sh[:, 0], 0, 1)
-    linear = np.where(srgb <= 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4)  # as glTF defines COLOR_0
+    linear = srgb.to_linear(np.clip(0.5 + harmonics.Y00 * sh[:, 0], 0, 1))  # as glTF defines COLOR_0
     xyzw = np.roll(packing.normalized(quats), -1, axis=1)
     arrays = [means, xyzw, np.exp(log_scales), opacities, *sh.transpose(1, 0, 2), np.c_[linear, opacities]]
     names = [*_SHAPE, *_sh_names(harmonics.degree_of(sh.shape[1])), _FALLBACK_COLOR]

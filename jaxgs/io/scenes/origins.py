@@ -22,7 +22,14 @@ def origin_file(scene: str | os.PathLike[str]) -> Path:
 
 
 def read_origin(scene: str | os.PathLike[str]) -> np.ndarray:
-    """What to add to a scene file's positions to get the data's coordinates: zeros unless one is recorded."""
+    """Reads where a scene lies on its map.
+
+    Args:
+        scene: The scene's file.
+
+    Returns:
+        What to add to its positions to get the data's coordinates, as float64 `[3]`. It is zero unless one is recorded.
+    """
     file = origin_file(scene)
     if not file.exists():
         return np.zeros(3)
