@@ -59,6 +59,7 @@ def clean(
         scenes.check_not_input([own_file(output)], cameras)
         ledger.check_unnamed(own_file(output))
     opened = scenes.open_scene(scene, spz_axes, cameras, ignore_cameras)
+    scenes.check_format(output, opened)
     gaussians = opened.gaussians
     degree = harmonics.degree_of(gaussians.sh.shape[1])
     if sh_degree is not None:
