@@ -29,7 +29,8 @@ class Library:
     """The loaded kernels. Compiled programs do not name a variant, so it can change between two of them."""
 
     def __init__(self, folder: Path, built: Sequence[str]) -> None:
-        self._folder, self._bridge = folder, ctypes.CDLL(str(folder / "bridge.so"))
+        self._folder = folder
+        self._bridge = ctypes.CDLL(str(folder / "bridge.so"))
         self._bridge.jaxgs_supports.restype = ctypes.c_bool
         self.variants = tuple(name for name in built if self._bridge.jaxgs_supports(name.encode()))
         wanted = os.environ.get("JAXGS_NATIVE_VARIANT") or self.variants[-1]
@@ -102,7 +103,8 @@ def call(
     """
     if isinstance(reason := load(), str):
         raise RuntimeError(f'implementation="native" {reason}')
-    arrays, (shapes, structure) = jax.tree.leaves(inputs), jax.tree.flatten(outputs)
+    arrays = jax.tree.leaves(inputs)
+    shapes, structure = jax.tree.flatten(outputs)
     run = jax.ffi.ffi_call(_TARGET, shapes, vmap_method="sequential")
     numbers = {name: float(value) for name, value in settings.items()}
     with jax.named_scope(kernel):

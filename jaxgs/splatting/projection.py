@@ -34,15 +34,24 @@ _BLUR = 0.3  # pixels², added to the covariance so that no Gaussian falls betwe
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Projection:
-    """Gaussians on the screen. Every field of a culled Gaussian is 0."""
+    """Gaussians on the screen, as `project` returns them. Every field of a culled Gaussian is 0.
 
-    means2d: Float[Array, "n 2"]  # x and y in pixels
-    conics: Float[Array, "n 3"]  # xx, xy and yy of the inverse covariance
-    depths: Float[Array, "n"]  # camera z, or the range for "equirect"
-    opacities: Float[Array, "n"]  # with the antialiasing factor, if asked for
-    radii: Float[Array, "n 2"]  # half-extents in pixels of where alpha reaches alpha_min; no gradient
+    Attributes:
+        means2d: The centres, as x and y in pixels.
+        conics: xx, xy and yy of the inverse covariance.
+        depths: Camera z, or the range for `"equirect"`.
+        opacities: The opacities, times the antialiasing factor if that was asked for.
+        radii: The half-extents in pixels of where alpha reaches `alpha_min`. They have no gradient.
+    """
+
+    means2d: Float[Array, "n 2"]
+    conics: Float[Array, "n 3"]
+    depths: Float[Array, "n"]
+    opacities: Float[Array, "n"]
+    radii: Float[Array, "n 2"]
 
     def replace(self, **fields: Any) -> Projection:
+        """Returns a copy in which the named fields have the given values."""
         return dataclasses.replace(self, **fields)
 
 

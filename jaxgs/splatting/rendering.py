@@ -115,7 +115,7 @@ def split_drawing(
     """
     primitive = gaussians.primitive if primitive is None else primitive
     if antialias is None:
-        antialias = gaussians.antialias and primitive != "surfel"
+        antialias = gaussians.antialias and primitive == "gaussian"
     drawn = gaussians.replace(primitive=primitive, antialias=antialias)  # this checks them
     return gaussians.replace(primitive="gaussian", antialias=False), drawn.primitive, drawn.antialias
 

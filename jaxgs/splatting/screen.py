@@ -33,15 +33,26 @@ _MIN_ALPHA_FOR_DEPTH = 1e-10
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Rendering:
-    """What `render` returns. It is no tuple, so that it can gain fields. The last three need `geometry=True`."""
+    """What `render` returns. It is no tuple, so that it can gain fields. The last three need `geometry=True`.
 
-    image: Float[Array, "h w 3"]  # colour over the background, not clipped
-    alpha: Float[Array, "h w"]  # the sum of the weights
-    depth: Float[Array, "h w"]  # expected camera z, or range for "equirect"; 0 where nothing is drawn
-    features: Float[Array, "h w f"] | None  # the weighted sum of the features
-    radii: Float[Array, "n 2"]  # screen half-extents in pixels; 0 for a culled Gaussian
-    normals: Float[Array, "h w 3"] | None = None  # the weighted sum of unit normals, in the camera's frame
-    median_depth: Float[Array, "h w"] | None = None  # that of the last contributor with T > 0.5 before it
+    Attributes:
+        image: The colour over the background, not clipped.
+        alpha: The sum of the weights.
+        depth: The expected camera z, or range for `"equirect"`. It is 0 where nothing is drawn.
+        features: The weighted sum of the features, or None if there are none.
+        radii: Each Gaussian's half-extents on the screen, in pixels. They are 0 for a culled one.
+        normals: The weighted sum of unit normals, in the camera's frame.
+        median_depth: The depth of the last contributor with a transmittance over 0.5 before it.
+        depth_variance: The weighted variance of the contributors' depths.
+    """
+
+    image: Float[Array, "h w 3"]
+    alpha: Float[Array, "h w"]
+    depth: Float[Array, "h w"]
+    features: Float[Array, "h w f"] | None
+    radii: Float[Array, "n 2"]
+    normals: Float[Array, "h w 3"] | None = None
+    median_depth: Float[Array, "h w"] | None = None
     depth_variance: Float[Array, "h w"] | None = None
 
 
@@ -86,7 +97,10 @@ def to_screen(
         splats, colors, depths, *bounds, radii = plain_projector.project_bounded(options, gaussians, camera, active)
     else:
         projection, colors = plain_projector.project(options, gaussians, camera, active)
-        splats, depths, bounds, radii = splats_of(plan, projection), projection.depths, [], projection.radii
+        splats = splats_of(plan, projection)
+        depths = projection.depths
+        bounds = []
+        radii = projection.radii
         if options.geometry:
             splats = gaussian.splat_columns(projection.means2d, projection.conics, projection.opacities)
     kept = radii[:, 0] > 0
@@ -94,7 +108,8 @@ def to_screen(
     if options.geometry:
         values.append(plain_projector.normals(options, gaussians, camera, kept))
     if camera.model == "equirect":
-        splats, values = seam.with_copies(splats, camera), list(map(seam.twice, values))
+        splats = seam.with_copies(splats, camera)
+        values = list(map(seam.twice, values))
     return Screen(splats, values, *bounds), radii
 
 

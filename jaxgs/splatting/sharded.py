@@ -156,7 +156,8 @@ def _render(
     background: Array | None,
     probe: Array | None,
 ) -> Rendering:
-    dtype, count = checks.float_dtype(*jax.tree.leaves((scene, cameras))), len(cameras.K)
+    dtype = checks.float_dtype(*jax.tree.leaves((scene, cameras)))
+    count = len(cameras.K)
     background = None if background is None else jnp.broadcast_to(background, (count, 3))
     scene, cameras, background, probe = jax.tree.map(lambda x: x.astype(dtype), (scene, cameras, background, probe))
 

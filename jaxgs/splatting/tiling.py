@@ -33,13 +33,15 @@ class TileGrid(NamedTuple):
 
     def split(self, image: Float[Array, "h w c"]) -> Float[Array, "tiles c pixels"]:
         """Cuts an image into tiles, with zeros past its edges."""
-        side, channels = self.tile_size, image.shape[2]
+        side = self.tile_size
+        channels = image.shape[2]
         padded = jnp.pad(image, ((0, -self.height % side), (0, -self.width % side), (0, 0)))
         blocks = padded.reshape(self.rows, side, self.columns, side, channels).transpose(0, 2, 4, 1, 3)
         return blocks.reshape(self.tiles, channels, side * side)
 
     def join(self, tiles: Float[Array, "tiles c pixels"]) -> Float[Array, "h w c"]:
-        side, channels = self.tile_size, tiles.shape[1]
+        side = self.tile_size
+        channels = tiles.shape[1]
         blocks = tiles.reshape(self.rows, self.columns, channels, side, side).transpose(0, 3, 1, 4, 2)
         return blocks.reshape(self.rows * side, self.columns * side, channels)[: self.height, : self.width]
 

@@ -26,7 +26,13 @@ if TYPE_CHECKING:
 
 @serializable
 class TileLists(NamedTuple):
-    """The lists end to end and padded with -1, their true lengths, and whether `size` was too small."""
+    """What `tile_lists` returns.
+
+    Attributes:
+        sorted_gs_ids: The tiles' lists, laid end to end and padded with -1.
+        tile_counts: The true length of each list.
+        overflow: Whether `size` was too small to hold them all.
+    """
 
     sorted_gs_ids: Int[Array, "m"]
     tile_counts: Int[Array, "t"]
@@ -106,7 +112,8 @@ def tile_lists(
 def _cover(means: Array, radii: Array, grid: TileGrid) -> tuple[_Boxes, Array]:
     """Each Gaussian's box of tiles, and the number of boxes over each tile."""
     dtype = checks.float_dtype(means, radii)
-    means, radii = means.astype(dtype), radii.astype(dtype)[None]
+    means = means.astype(dtype)
+    radii = radii.astype(dtype)[None]
     last = np.array([[grid.width - 1], [grid.height - 1]], dtype)
     low, high = jnp.clip(means - radii, 0, last), jnp.clip(means + radii, 0, last)
     seen = jnp.all(high > low, axis=0, keepdims=True)
@@ -142,7 +149,8 @@ def _pairs(boxes: _Boxes, tiles: Array, grid: TileGrid, size: int) -> tuple[Arra
     ends = jnp.cumsum(areas, dtype=jnp.int32)
     box = owners(ends - areas, size)
     slots = jnp.arange(size, dtype=jnp.int32)
-    steps, across = slots - (ends - areas)[box], jnp.maximum(boxes.across, 1)[box]
+    steps = slots - (ends - areas)[box]
+    across = jnp.maximum(boxes.across, 1)[box]
     corners = (boxes.top * grid.columns + boxes.left)[box]
     ids = corners + lax.div(steps, across) * grid.columns + lax.rem(steps, across)
     return jnp.where(slots < ends[-1], ids, grid.tiles), box

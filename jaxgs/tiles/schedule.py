@@ -94,7 +94,8 @@ def assign_in_rounds(weights: Array, loads: Array) -> Array:
     The k-th next tile goes to the k-th lightest bin, for as long as that bin is lighter than all
     that were just served.
     """
-    tiles, slots = len(weights), jnp.arange(len(loads), dtype=jnp.int32)
+    tiles = len(weights)
+    slots = jnp.arange(len(loads), dtype=jnp.int32)
     weights = jnp.pad(weights, (0, len(loads)))
 
     def step(state: Any) -> Any:

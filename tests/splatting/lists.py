@@ -53,10 +53,10 @@ def there_and_back(thresholds, tiles, table, image, transmittance, cotangent, be
             taken[tile] += live
         for row, dx, dy, alpha, weight in reversed(steps):
             shade = table[row, SPLAT:] @ cotangent[tile]
-            pull = weight * (shade - behind[tile]) * (alpha < ALPHA_MAX)
+            d_log_alpha = weight * (shade - behind[tile]) * (alpha < ALPHA_MAX)
             xx, xy, yy = table[row, 2:5]
-            absolute = LN2 * np.abs(pull * np.array([2 * xx * dx + xy * dy, xy * dx + 2 * yy * dy]))
-            moments = pull * np.array([dx, dy, dx * dx, dx * dy, dy * dy, np.ones_like(dx)])
+            absolute = LN2 * np.abs(d_log_alpha * np.array([2 * xx * dx + xy * dy, xy * dx + 2 * yy * dy]))
+            moments = d_log_alpha * np.array([dx, dy, dx * dx, dx * dy, dy * dy, np.ones_like(dx)])
             sums[row] += np.concatenate([moments, weight * cotangent[tile], absolute]).sum(axis=1)
             behind[tile] += alpha * (shade - behind[tile])
     return image, after, taken, transmittance, behind, sums

@@ -80,9 +80,9 @@ def test_no_gaussians():
 
 def test_conic_inverts_and_stays_finite_when_singular():
     covariances = np.array([[2, 1, 3], [1, 2, 1], [4, 2, 1], [1, 0, 0], [0, 0, 0]], np.float32).T
-    conics, pull = jax.vjp(tiles.conic, covariances)
+    conics, pullback = jax.vjp(tiles.conic, covariances)
     np.testing.assert_allclose(conics[:, :2].T, [[0.6, -0.2, 0.4], [-1 / 3, 2 / 3, -1 / 3]], rtol=1e-6)
-    assert np.isfinite(conics).all() and np.isfinite(pull(np.ones_like(covariances))[0]).all()
+    assert np.isfinite(conics).all() and np.isfinite(pullback(np.ones_like(covariances))[0]).all()
 
 
 @pytest.mark.parametrize("side", [8, 64])

@@ -41,7 +41,9 @@ def forward(
 ) -> tuple[Array, Array, Array]:
     count, channels, pixels = image.shape
     width, groups = _channel_groups(channels)
-    coords, image, transmittance = _widen(tiles.coords), _widen(image, width * groups), _fold(transmittance)
+    coords = _widen(tiles.coords)
+    image = _widen(image, width * groups)
+    transmittance = _fold(transmittance)
     state = _per_tile(transmittance.shape)
     layers = pl.BlockSpec((None, width, image.shape[2]), lambda tile, group: (tile, group, 0))
     image, transmittance, taken = pl.pallas_call(
@@ -65,8 +67,10 @@ def backward(
     count, channels, pixels = d_image.shape
     width, groups = _channel_groups(channels)
     absolute = compositing.wants_absolute(table, sums)
-    coords, d_image = _widen(tiles.coords), _widen(d_image, width * groups)
-    entries, (transmittance, behind, taken) = _gather(tiles, table, width * groups), map(_fold, after)
+    coords = _widen(tiles.coords)
+    d_image = _widen(d_image, width * groups)
+    entries = _gather(tiles, table, width * groups)
+    transmittance, behind, taken = map(_fold, after)
     state = _per_tile(transmittance.shape)
     first_group = pl.BlockSpec((None, width, d_image.shape[2]), lambda tile: (tile, 0, 0))
     transmittance, behind, totals = pl.pallas_call(
@@ -234,7 +238,9 @@ def _backward_kernel(thresholds: Thresholds, unroll: bool, absolute: bool, span:
     coords, d_image, whole_d_image, taken, transmittance_in, behind_in, _ = refs[:7]
     transmittance_out, behind_out, all_totals = refs[7:10]
     buffers, semaphores, totals, semaphore, further_values, further_d_image, *sheets = refs[10:]
-    tile, rows, width = pl.program_id(0), taken.shape[0], d_image.shape[0]
+    tile = pl.program_id(0)
+    rows = taken.shape[0]
+    width = d_image.shape[0]
     stream = Stream(entries, 0, buffers, semaphores)
     alphas, d_weights, weights, d_log_alphas = (Sheet(ref, rows) for ref in sheets)
     start, end = span[0, 0], span[0, 1]
@@ -268,7 +274,8 @@ def _backward_kernel(thresholds: Thresholds, unroll: bool, absolute: bool, span:
         stream.wait(chunk)
         stream.start(chunk - 1, chunk > first)
         splats, values = stream.read(chunk)
-        splat, window = _spread(splats), Window.of(chunk, start, end)
+        splat = _spread(splats)
+        window = Window.of(chunk, start, end)
         _fill_alphas(thresholds, unroll, splat, coords, alphas)
         pl.when(done > 0)(lambda: copy_totals(chunk + 1, outward=True).wait())
         copy_totals(chunk, outward=False).start()

@@ -81,7 +81,8 @@ def hit(columns: Sequence[Array], dx: Array, dy: Array, depth: Array, near: floa
 
 def _on_screen(point: Vector, quats: Vector, scales: Vector, camera: Camera) -> tuple[Vector, list[Vector], Vector]:
     """A `Surfel` but for its opacity, then M and g."""
-    K, inverse = camera.K, 1 / point[2]
+    K = camera.K
+    inverse = 1 / point[2]
     slopes = [point[i] * inverse for i in range(2)]
     in_world = [list(axis) for axis in zip(*rotations.rotation_rows(*quats), strict=True)]
     axes = stage(

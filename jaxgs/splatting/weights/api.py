@@ -36,12 +36,19 @@ if TYPE_CHECKING:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Contributions:
-    """What `contributions` returns. A Gaussian's weight at a pixel is its alpha times the transmittance before it."""
+    """What `contributions` returns. A Gaussian's weight at a pixel is its alpha times the transmittance before it.
 
-    total: Float[Array, "n"]  # the sum of each Gaussian's weights, in pixels
-    peak: Float[Array, "n"]  # its largest weight
-    top: Int[Array, "h w"]  # the Gaussian with the largest weight, or −1
-    lifted: Float[Array, "n f"] | None  # the sum of its weights times the values
+    Attributes:
+        total: The sum of each Gaussian's weights, in pixels.
+        peak: Each Gaussian's largest weight.
+        top: For each pixel, the Gaussian with the largest weight, or −1.
+        lifted: The sum of each Gaussian's weights times the values, or None if there are none.
+    """
+
+    total: Float[Array, "n"]
+    peak: Float[Array, "n"]
+    top: Int[Array, "h w"]
+    lifted: Float[Array, "n f"] | None
 
 
 @naming_symbolic_sizes
@@ -124,5 +131,6 @@ def _contributions(
         total, peak, top, lifted = plan.dispatch(run, in_turn=True)(splats, depths, images)
     if camera.model == "equirect":  # each Gaussian was drawn twice
         total, lifted = (rows[::2] + rows[1::2] for rows in (total, lifted))
-        peak, top = jnp.maximum(peak[::2], peak[1::2]), top // 2
+        peak = jnp.maximum(peak[::2], peak[1::2])
+        top = top // 2
     return Contributions(total, peak, top, None if values is None else lifted)

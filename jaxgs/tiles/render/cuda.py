@@ -16,7 +16,9 @@ from jaxgs._cuda.source import Kernel
 from jaxgs.splatting.compositing import GROUP, STRIP, Thresholds, Tiles
 from jaxgs.splatting.primitives.gaussian import SPLAT
 
-_WARPS, _BATCH, _REGISTERS = 4, 8, 128
+_WARPS = 4
+_BATCH = 8
+_REGISTERS = 128
 
 
 def forward(on_cpu: bool, thresholds: Thresholds, tiles: Tiles, table: Array) -> tuple[Array, Array, Array]:
@@ -42,7 +44,8 @@ def backward(
 def _clipped_ends(on_cpu: bool, thresholds: Thresholds, tiles: Tiles, splats: Array) -> Array:
     """Where each tile stops: before the first group, or lone entry, that finds all its pixels opaque."""
     _, transmittance, taken = _blend(on_cpu, thresholds, tiles, splats, thresholds.tile_stop)
-    length, needed = tiles.ends - tiles.starts, taken.max(axis=1) - tiles.starts
+    length = tiles.ends - tiles.starts
+    needed = taken.max(axis=1) - tiles.starts
     tested = jnp.where(needed > length - length % GROUP, needed, needed + -needed % GROUP)
     return jnp.where(transmittance.max(axis=1) < thresholds.tile_stop, tiles.starts + tested, tiles.ends)
 

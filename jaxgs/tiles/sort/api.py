@@ -77,7 +77,8 @@ def gaussian_sort(
     checks.holds("tile_depths", tile_depths, float)
     plan = BACKENDS.choose(implementation, checks.float_dtype(tile_depths))
     lb_sched = check_schedule(lb_sched, shapes["T"])
-    counts, sorted_offset = as_int32("tile_counts", tile_counts), as_int32("sorted_offset", sorted_offset)
+    counts = as_int32("tile_counts", tile_counts)
+    sorted_offset = as_int32("sorted_offset", sorted_offset)
     bound = min(checks.static_int("max_tile_gauss", max_tile_gauss, 0), shapes["G"], MAX_ENTRIES)
     width = min(1 << max(bound - 1, 0).bit_length(), shapes["G"])
 

@@ -63,7 +63,8 @@ def sort(rows: Rows, size: int, interpret: bool | plgpu.InterpretGPUParams) -> A
 
 def _kernel(turn: Array, layout: Any, order: Any, counts: Any, unsorted: Any, *refs: Any) -> None:
     outputs, shared = refs[:2], refs[2:]
-    row, block = order[turn], shared[0].shape[0] // 2
+    row = order[turn]
+    block = shared[0].shape[0] // 2
     index = lax.broadcasted_iota(jnp.int32, (block,), 0)
     if layout is not None:
         index = plgpu.layout_cast(index, layout)

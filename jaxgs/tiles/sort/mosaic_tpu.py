@@ -46,7 +46,8 @@ def sort(rows: Rows, size: int, interpret: bool) -> Array:
         )(jobs, keys, ids)[2]
 
     # Padding comes before reshaping: XLA takes minutes to compile a reshape of long rows of odd width.
-    keys, ids = padded_keys(rows.depths, rows.counts, block), widen(rows.ids.astype(jnp.int32), block)
+    keys = padded_keys(rows.depths, rows.counts, block)
+    ids = widen(rows.ids.astype(jnp.int32), block)
     keys, ids = (x.reshape(len(rows.order), -1, *shape) for x in (keys, ids))
     return pack_in_turn(rows, sort_ids(rows.order, rows.counts, keys, ids), size)
 

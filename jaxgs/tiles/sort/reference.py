@@ -8,7 +8,8 @@ from jaxgs.tiles.sort.rows import Rows, flat
 
 
 def sort(rows: Rows, size: int, on_cpu: bool) -> Array:
-    keys, ids = flat(depth_keys(rows.depths)), flat(rows.ids).astype(jnp.int32)
+    keys = flat(depth_keys(rows.depths))
+    ids = flat(rows.ids).astype(jnp.int32)
     ranks = lax.broadcasted_iota(jnp.int32, ids.shape, 1)
     unused = ranks >= rows.counts[:, None]
     ids = lax.sort((unused, keys, ids), num_keys=2)[2]

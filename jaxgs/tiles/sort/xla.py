@@ -56,7 +56,8 @@ def _argsort(keys: Array) -> Array:
 
     On a CPU, XLA sorts a lone integer array several times faster than keys with values.
     """
-    key_bits, rank_bits = 8 * keys.dtype.itemsize, max(len(keys) - 1, 1).bit_length()
+    key_bits = 8 * keys.dtype.itemsize
+    rank_bits = max(len(keys) - 1, 1).bit_length()
     unsigned = np.dtype(f"u{keys.dtype.itemsize}").type
     digits = lax.bitcast_convert_type(keys, unsigned) ^ unsigned(1 << (key_bits - 1))
     ranks = jnp.arange(len(keys), dtype=unsigned)

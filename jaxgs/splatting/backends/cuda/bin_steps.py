@@ -31,7 +31,8 @@ def exponent_min(alpha_min: float) -> float:
 def _measure(
     on_cpu: bool, grid: TileGrid, alpha_min: float, splats: Array, depths: Array
 ) -> tuple[Array, Array, Array]:
-    count, shifts = len(splats), bins.shifts(grid)
+    count = len(splats)
+    shifts = bins.shifts(grid)
     constants = {
         "count": count,
         "width": grid.width,

@@ -57,7 +57,8 @@ def _project_backward(
     radii: Array,
     cotangents: list[Array],
 ) -> tuple[Gaussians, Camera]:
-    scene, (d_splats, d_colors, d_depths) = scene_arrays(gaussians, camera), cotangents
+    scene = scene_arrays(gaussians, camera)
+    d_splats, d_colors, d_depths = cotangents
     inputs = scene | {"radii": radii, "d_splats": d_splats, "d_colors": d_colors, "d_depths": d_depths}
     outputs = {f"d_{name}": floats(*array.shape) for name, array in scene.items() if name != "optics"}
     results = library.call("project_backward", inputs, outputs, **_projection_settings(options, camera))

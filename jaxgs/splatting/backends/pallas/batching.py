@@ -48,7 +48,8 @@ def in_one_launch(launch: Callable[..., T], work: Work, table: Array, *arrays: A
 
 def _joined_work(work: Work, rows: int) -> Work:
     """The work of a batch of items as that of one. Each item's table has `rows` rows."""
-    (size, entries), tiles = work.ids.shape, work.order.shape[1]
+    size, entries = work.ids.shape
+    tiles = work.order.shape[1]
     item = lax.iota(jnp.int32, size)[:, None]
     moved = work._replace(
         ids=work.ids + item * rows,

@@ -58,7 +58,8 @@ class PallasKernels:
         self, on_cpu: bool, thresholds: Thresholds, grid: TileGrid, lists: Lists, table: Array
     ) -> tuple[Array, Array, Array]:
         def like(lists: Lists, table: Array) -> tuple[Array, Array, Array]:
-            tiles, pixels = len(lists.order), grid.tile_size**2
+            tiles = len(lists.order)
+            pixels = grid.tile_size**2
             image = jnp.zeros((tiles, table.shape[1] - SPLAT, pixels), table.dtype)
             return image, jnp.zeros((tiles, pixels), table.dtype), jnp.zeros((tiles, pixels), jnp.int32)
 

@@ -217,7 +217,8 @@ def _backward_kernel(
 ) -> None:
     tile, pixels, _ = place
     x, y = (threads.load(tiles.coords, tile, axis, pixels) for axis in range(2))
-    start, taken = tiles.starts[tile], threads.load(taken_in, tile, pixels)
+    start = tiles.starts[tile]
+    taken = threads.load(taken_in, tile, pixels)
     length = jnp.max(taken)
     unblend = unblender(thresholds, threads, place, x, y, table, d_image, sums)
 

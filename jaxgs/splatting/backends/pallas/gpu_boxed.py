@@ -125,9 +125,14 @@ class _Walk:
     """A patch's way through the `length` entries from `start` on, forward or back. It counts steps from 0."""
 
     def __init__(self, threads: Threads, lists: Any, patch: _Patch, start: Array, length: Array, *, back: bool) -> None:
-        self.threads, self.lists, self.patch, self.length, self.back = threads, lists, patch, length, back
+        self.threads = threads
+        self.lists = lists
+        self.patch = patch
+        self.length = length
+        self.back = back
         # Steps past the end read the last step's entry. An empty walk reads some entry that exists.
-        self.start, self.last_step = jnp.minimum(start, lists.ids.shape[0] - 1), jnp.maximum(length - 1, 0)
+        self.start = jnp.minimum(start, lists.ids.shape[0] - 1)
+        self.last_step = jnp.maximum(length - 1, 0)
 
     def next_hit(self, cursor: _Cursor) -> tuple[_Cursor, Array]:
         """The next step whose box meets the patch, or `length` if there is none."""
@@ -171,7 +176,8 @@ def _forward_kernel(
     taken_out: Any,
 ) -> None:
     tile, pixels, group = place
-    patch, start = _locate(grid, threads, place, centres), lists.starts[tile]
+    patch = _locate(grid, threads, place, centres)
+    start = lists.starts[tile]
     walk = _Walk(threads, lists, patch, start, lists.ends[tile] - start, back=False)
     channels = [group * width + c for c in range(width)]
 

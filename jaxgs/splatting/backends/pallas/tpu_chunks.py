@@ -50,7 +50,8 @@ class Stream(NamedTuple):
         return self.buffers[chunk & 1, :HEAD], self.buffers[chunk & 1, HEAD:]
 
     def _copies(self, chunk: Array) -> list[Any]:
-        slot, width = chunk & 1, self.buffers.shape[1] - HEAD
+        slot = chunk & 1
+        width = self.buffers.shape[1] - HEAD
         parts = (pl.ds(0, HEAD), pl.ds(0, HEAD)), (block(self.group, width, HEAD), pl.ds(HEAD, width))
         return [
             pltpu.make_async_copy(

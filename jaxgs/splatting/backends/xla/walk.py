@@ -133,7 +133,8 @@ def back_to_front(
             reached = (at + _positions())[..., None] < taken[:, None]
             alpha, depth = primitive.hit(rows, batch.coords)
             alpha, depth = lax.optimization_barrier((jnp.where(reached, alpha, 0.0), depth))
-            d_weight, d_depth = _d_weights(rows[..., primitive.first_value :], d_pixels), None
+            d_weight = _d_weights(rows[..., primitive.first_value :], d_pixels)
+            d_depth = None
             if own_depths is not None:
                 d, median_row = own_depths
                 d_weight += (depth - d.mean) * (d.by_mean + (depth - d.mean) * d.d_spread)
