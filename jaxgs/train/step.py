@@ -245,7 +245,10 @@ def _grown(config: Config, size: int, state: State) -> State:
 def _update(config: Config, state: State) -> State:
     key = _key(config, state.step, 1)
     with sharding.using(config.mesh):
-        observed, model, events = config.strategy.update(state.strategy, state.model, state.step, key)
+        result = config.strategy.update(state.strategy, state.model, state.step, key)
+    if not (isinstance(result, tuple) and len(result) == 3 and isinstance(result[2], Events)):
+        raise TypeError(f"{type(config.strategy).__name__}.update must return its state, the model and train.Events")
+    observed, model, events = result
     if lost := state.model.extras.keys() - model.extras.keys():
         raise ValueError(
             f"{type(config.strategy).__name__}.update dropped the parameters that the term {min(lost)} has for each "

@@ -7,7 +7,8 @@ import pytest
 
 import jaxgs
 from jaxgs import cli
-from jaxgs.io.scenes.formats import FORMATS, WRITABLE
+from jaxgs.io.scenes.comments import Contents
+from jaxgs.io.scenes.formats import FORMATS, WRITABLE, Format
 from tests.io.scenes import in_order_of, random_scene
 
 FIELDS = [{}, {"antialias": True}, {"primitive": "surfel"}]
@@ -31,6 +32,15 @@ def test_a_scene_comes_back_as_it_is_drawn_or_is_refused(tmp_path, extension, fi
     np.testing.assert_allclose(loaded.log_scales[:, :2], expected.log_scales[:, :2], atol=0.05)
     if scene.primitive == "surfel":
         assert (loaded.scales[:, 2] < 3e-3 * loaded.scales[:, :2].min(axis=1)).all()
+
+
+def test_arrays_that_disagree_are_refused_whatever_the_reader(tmp_path, monkeypatch):
+    scene = random_scene(degree=0)
+    contents = Contents(scene.replace(quats=scene.quats[1:]), None)
+    monkeypatch.setitem(FORMATS, ".toy", Format("a toy file", lambda path, notes: contents))
+    (tmp_path / "a.toy").write_text("toy")
+    with pytest.raises(ValueError, match=r"a\.toy: quats must have shape"):
+        jaxgs.load(tmp_path / "a.toy")
 
 
 def test_the_manual_has_every_format():

@@ -87,6 +87,16 @@ def test_ctrl_c_saves_and_resuming_ends_bit_identical(photos, unbroken, tmp_path
         assert (tmp_path / name).read_bytes() == (unbroken[0] / name).read_bytes()
 
 
+def test_training_until_a_step_saves_there_and_goes_on_bit_identical(photos, unbroken, tmp_path):
+    run = train.Run(photos, tmp_path, **scenes.OPTIONS)
+    run.train(until=33)
+    run.train(until=20)
+    assert (run.saved, int(run.state.step)) == (33, 33)
+    run.train()
+    run.finish()
+    assert (tmp_path / "scene.ply").read_bytes() == (unbroken[0] / "scene.ply").read_bytes()
+
+
 @pytest.mark.parametrize(("where", "message"), [("loss", "the loss became nan at step 26"), ("scene", "were NaN")])
 def test_nan_stops_the_run_and_keeps_the_last_good_checkpoint(photos, tmp_path, monkeypatch, where, message):
     def faulty(config, state, batch):

@@ -221,7 +221,9 @@ def test_cloning_copies_the_best_of_the_living_with_their_extras_and_no_moments(
     numbers = np.arange(SLOTS, dtype=np.float32)
     before = before._replace(extras={"tag": slots.Learned(numbers, numbers + 1, numbers + 1)})
     scores = np.pad(np.float32([-1, 9, -2, 5]), (0, SLOTS - 4))
-    after, born = jax.device_get(jax.jit(train.Model.cloned)(before, scores, count))
+    after, born, parents = jax.device_get(jax.jit(train.Model.cloned)(before, scores, count))
+    assert sorted(after.gaussians.means[parents].tolist()) == sorted(after.gaussians.means[born].tolist())
+    assert not (parents & born).any()
     assert origins(after).tolist() == after.extras["tag"].value[after.alive].tolist() == expected
     np.testing.assert_array_equal(born, after.alive & ~before.alive)
     assert remembers(after).tolist() == (after.extras["tag"].mu > 0)[after.alive].tolist() == list(~born[after.alive])

@@ -71,7 +71,7 @@ class Reading(NamedTuple):
     remove_background: bool = False
     depth_unit: float | None = None
     depth_params: bool = True  # whether a depth_params.json turns inverse depths into depths
-    # A stored run resumes on the arrays that it began with. Runs whose `loader` is 1 knew fewer names of maps and keys
+    # A stored run resumes on the arrays that it began with. Those of formats 1 and 2 knew fewer names of maps and keys
     # of a transforms.json, no depth_params.json, image circles or colour profiles, and kept all greys of a mask.
     first_rules: bool = False
 

@@ -202,6 +202,7 @@ def _warn(path: str | os.PathLike[str], notes: list[str]) -> None:
 
 def _read(path: Path, spz_axes: str | None, notes: list[str]) -> Contents:
     scene, up = formats.for_reading(path).read(path, notes, **_options(path, spz_axes))
+    check_gaussians(scene)
     return Contents(packing.trainable(scene), up)
 
 

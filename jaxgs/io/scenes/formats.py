@@ -18,7 +18,7 @@ class Format(NamedTuple):
     read: Callable[[Path, list[str]], Contents]
     write: Callable[[BinaryIO, Contents, list[str]], None] | None = None
     rounding: str | None = None  # completes "This format ...". None says that writing keeps every value
-    signatures: tuple[bytes, ...] = ()  # first bytes that only such a file has
+    signatures: tuple[bytes, ...] = ()  # how such a file starts; a file with another extension must not
     has_comments: bool = True  # without them it records neither antialiasing, nor surfels, nor the up direction
     is_generic: bool = False  # whether most files with this extension are no scenes
 
@@ -77,7 +77,7 @@ def for_reading(path: Path) -> Format:
         start = file.read(32)
     fitting = [other for other, row in FORMATS.items() if start.startswith(row.signatures)]
     if fitting and extension not in fitting:
-        raise ValueError(f"wrong extension: it is {FORMATS[fitting[0]].description}, so needs {fitting[0]}")
+        raise ValueError(f"wrong extension: it is {FORMATS[fitting[0]].description}, so needs {' or '.join(fitting)}")
     if start.startswith(_LFS_POINTER):
         raise ValueError("it is a Git LFS pointer to a file that was not downloaded")
     if start.startswith(_WEB_PAGE_STARTS) and extension != ".html":

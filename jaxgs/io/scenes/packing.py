@@ -23,7 +23,7 @@ _OTHERS = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])
 
 
 def scene_of(*fields: Any) -> Gaussians:
-    """A scene of NumPy arrays, which the annotations of `Gaussians` do not allow for."""
+    """A scene from its means, quats, log scales, opacity logits and SH. Unlike `Gaussians`, it is typed for NumPy."""
     return Gaussians(*fields)
 
 

@@ -184,8 +184,9 @@ class Run:
         watch: Callable[[Progress], Any] | None = None,
         lag: int = 0,
         score_every: int = 0,
+        until: int | None = None,
     ) -> None:
-        """Trains to the end of the run.
+        """Trains to the end of the run, or until a step.
 
         Args:
             checkpoint_every: Steps between checkpoints. By default a tenth of the run, from 50 to 1,000.
@@ -193,13 +194,16 @@ class Run:
             lag: `watch` gets each loss up to this many steps late, as from `fit`. Without a `watch`, no step
                 waits for its loss.
             score_every: Steps between scoring up to eight held-out views, which adds to `scores`. 0 is never.
+            until: The step after which to save a checkpoint and return. A later call, or a resumed run, goes on.
 
         Raises:
             KeyboardInterrupt: After Ctrl+C, once a checkpoint is saved.
             Diverged: The loss or the scene is no longer finite. The last good checkpoint stays.
         """
         every = min(1000, max(50, self.config.steps // 10)) if checkpoint_every is None else checkpoint_every
+        last = self.config.steps if until is None else checks.static_int("until", until, 0, self.config.steps)
         hosts.check_same(
+            last_step=last,
             checkpoint_interval=checks.static_int("checkpoint_every", every, 1),
             score_interval=checks.static_int("score_every", score_every, 0),
         )
@@ -209,7 +213,7 @@ class Run:
         try:
             with self._locked(writing=True), interrupts.deferred() as interrupted:
                 self._claim()
-                self._loop(every, score_every, watch, losses, interrupted)
+                self._loop(last, every, score_every, watch, losses, interrupted)
         except loop.Diverged as error:
             kept = f"kept the checkpoint of step {self.saved}" if self.saved else "there is no checkpoint yet"
             raise loop.Diverged(f"{self.folder}: {error}, so training stopped; {kept}") from None
@@ -341,6 +345,7 @@ class Run:
 
     def _loop(
         self,
+        last: int,
         checkpoint_every: int,
         score_every: int,
         watch: Callable[[Progress], Any] | None,
@@ -351,7 +356,7 @@ class Run:
         count = _count(self.state)
         poll = 1 if jax.process_count() == 1 else _POLL
         states = loop.advance(self.config, self.state, Batches(self.training.views, self.config), losses)
-        for step, self.state in enumerate(states, done + 1):
+        for step, self.state in zip(range(done + 1, last + 1), states, strict=False):
             count = _count(self.state) if self.config.strategy.due(step) else count
             polling = step % poll == 0
             if polling and poll > 1:
@@ -363,7 +368,7 @@ class Run:
             if watch:
                 watch(Progress(step, losses.latest, count, self.state))
             stopping = polling and hosts.anyone(interrupted.is_set())
-            if stopping or step % checkpoint_every == 0 or step == self.config.steps:
+            if stopping or step % checkpoint_every == 0 or step == last:
                 losses.read()
                 self._save(step)
             if stopping:

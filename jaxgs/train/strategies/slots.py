@@ -69,7 +69,7 @@ class Model(NamedTuple):
             padded(self.extras, slots),
         )
 
-    def cloned(self, scores: Float[Array, "n"], count: Array | int) -> tuple[Model, Bool[Array, "n"]]:
+    def cloned(self, scores: Float[Array, "n"], count: Array | int) -> tuple[Model, Bool[Array, "n"], Bool[Array, "n"]]:
         """Copies the living Gaussians with the highest scores into free slots, each at most once.
 
         Args:
@@ -77,11 +77,14 @@ class Model(NamedTuple):
             count: How many to copy. Fewer are copied if there are not as many free slots, or as many living Gaussians.
 
         Returns:
-            The new model, and which slots hold the copies. A copy has its parent's `extras`, and no moments.
+            The new model, which slots hold the copies, and which hold their parents. A copy has its parent's
+            `extras`, and no moments.
         """
         source, born = fill_free(self.alive, scores, count)
         optimizer = map_moments(lambda moments: cleared(moments, born), self.optimizer)
-        return Model(take(self.gaussians, source), self.alive | born, optimizer, self.inherited(source, born)), born
+        parents = jnp.zeros_like(born).at[source].max(born)
+        model = Model(take(self.gaussians, source), self.alive | born, optimizer, self.inherited(source, born))
+        return model, born, parents
 
     def inherited(self, source: Array, fresh: Bool[Array, "n"]) -> dict[str, Learned]:
         """The `extras` after each slot has taken the Gaussian of slot `source`, with no moments in the `fresh` ones."""
