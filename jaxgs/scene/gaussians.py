@@ -294,6 +294,11 @@ def check_gaussians(gaussians: Gaussians) -> checks.Shapes:
     return shapes
 
 
+def drawn_as(original: Gaussians, changed: Gaussians) -> Gaussians:
+    """`changed`, with the static fields of `original`. Users' code may have made it anew from its arrays."""
+    return changed.replace(primitive=original.primitive, antialias=original.antialias)
+
+
 def is_drawable(gaussians: Gaussians) -> np.ndarray:
     """An `[N]` mask, on the host, that is false for the broken Gaussians that every camera culls."""
     means, quats, log_scales, logits, sh = (np.asarray(field) for field in jax.tree.leaves(gaussians))

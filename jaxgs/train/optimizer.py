@@ -53,6 +53,9 @@ class Rates:
     sh_degree_interval: int | None = None
 
     def __post_init__(self) -> None:
+        for name in ("means", "quats", "log_scales", "opacity_logits", "color", "sh", "final"):
+            if (rate := getattr(self, name)) is not None and not 0 <= rate < math.inf:
+                raise ValueError(f"{name} must be finite and at least 0, got {rate}")
         if self.sh_degree_interval is not None:
             checks.static_int("sh_degree_interval", self.sh_degree_interval, 1)
 

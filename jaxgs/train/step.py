@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from jaxgs._common import checks, extras
 from jaxgs.scene import Camera, Gaussians
-from jaxgs.scene.gaussians import check_gaussians
+from jaxgs.scene.gaussians import check_gaussians, drawn_as
 from jaxgs.splatting.sharded import ROWS
 from jaxgs.train import objective, sharding, term_optimizer
 from jaxgs.train.config import Config
@@ -159,6 +159,7 @@ def train_step(config: Config, state: State, batch: Batch) -> tuple[State, Array
     observed, model = strategy.observe(
         state.strategy, model, screen_gradients, radii, batch.camera, step, _key(config, step, 0), **asked
     )
+    model = model._replace(gaussians=drawn_as(state.model.gaussians, model.gaussians))
     state = state._replace(step=step, model=model, strategy=observed, poses=poses, terms=terms)
     return _with_shardings(config, state), loss
 
@@ -249,6 +250,7 @@ def _update(config: Config, state: State) -> State:
     if not (isinstance(result, tuple) and len(result) == 3 and isinstance(result[2], Events)):
         raise TypeError(f"{type(config.strategy).__name__}.update must return its state, the model and train.Events")
     observed, model, events = result
+    model = model._replace(gaussians=drawn_as(state.model.gaussians, model.gaussians))
     if lost := state.model.extras.keys() - model.extras.keys():
         raise ValueError(
             f"{type(config.strategy).__name__}.update dropped the parameters that the term {min(lost)} has for each "

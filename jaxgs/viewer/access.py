@@ -106,7 +106,7 @@ class GuardedServer:
     def _refusal(self, request: Request) -> str | None:
         hosts = request.headers.get_all("Host")
         if len(hosts) != 1 or not self._answers_to(hosts[0]):
-            return "This jaxgs viewer answers only to localhost and to IP addresses. See its option --host."
+            return "This jaxgs viewer answers only to localhost and to IP addresses. See its option `host`."
         # Programs other than browsers send no Origin. A forwarded port changes both headers alike.
         own_origins = {f"{scheme}://{hosts[0].lower()}" for scheme in ("http", "https")}
         if any(origin.lower() not in own_origins for origin in request.headers.get_all("Origin")):

@@ -14,6 +14,8 @@ from PIL import Image
 import jaxgs
 from jaxgs import cli, train
 from jaxgs.io import View
+from jaxgs.train.run import evaluation, records
+from jaxgs.train.terms import pictures
 from tests.train import scenes
 
 pytestmark = [pytest.mark.optimized, pytest.mark.filterwarnings("ignore:.*it leaves out tint.shared")]
@@ -169,3 +171,54 @@ def test_a_held_out_view_gets_the_mean_row_also_where_the_scene_is_padded_over_d
     np.testing.assert_allclose(found.image, np.clip(jaxgs.render(moved, views[0].camera).image, 0, 1), atol=1e-4)
     with pytest.raises(ValueError, match="parameters must hold those of the term shift"):
         next(train.evaluate(scene, views, terms=[Shift()]))
+
+
+class Plain(train.Classic):
+    def __init__(self, setting):
+        super().__init__(10, 100)
+        self.setting = setting
+
+
+def test_a_setting_from_a_plain_init_tells_two_strategies_apart():
+    echo = jax.jit(lambda config: np.sum(config.strategy.setting), static_argnums=0)
+    assert [int(echo(train.Config(Plain(setting)))) for setting in (1, 20, [1, 2], [3, 4])] == [1, 20, 3, 7]
+    assert train.Config(Plain(1)) == train.Config(Plain(1))
+
+
+class Rebuild(train.Term):
+    def scene(self, parameters, gaussians, batch):
+        return jaxgs.Gaussians(*jax.tree.leaves(gaussians))
+
+
+def test_a_term_that_makes_the_scene_anew_does_not_change_how_it_is_drawn():
+    view = scenes.dataset().views[0]
+    scene = scenes.blobs().replace(antialias=True)
+    batch = pictures.held_out_batch([Rebuild()], view, np.zeros(3))
+    picture = pictures.held_out_picture([Rebuild()], {"rebuild": train.Parameters()}, scene, batch)
+    np.testing.assert_allclose(picture, jaxgs.render(scene, view.camera).image, atol=1e-6)
+
+
+def test_keys_and_containers_are_among_the_settings_that_a_resumed_run_must_keep():
+    def described(seed, weight):
+        term = Rebuild()
+        term.key, term.weights = jax.random.key(seed), {"mine": [weight]}
+        return records.Record.of({}, None, [term])
+
+    assert described(0, 1.0) == described(0, 1.0)
+    assert described(1, 1.0) != described(0, 1.0) != described(0, 99.0)
+
+
+def test_a_term_without_targets_for_held_out_views_is_named():
+    class Partial(Rebuild):
+        def targets(self, view):
+            return {"time": {each.name: 0.0 for each in scenes.dataset().views[1:]}[view.name]}
+
+    with pytest.raises(ValueError, match="partial changes the picture, so its `targets` must also serve held-out"):
+        evaluation.check_targets([Partial()], scenes.dataset().views)
+
+
+def test_a_metric_that_fails_costs_no_training(photos, tmp_path):
+    run = train.Run(photos, tmp_path, metrics={"bad": lambda image: 0}, **scenes.OPTIONS)
+    with pytest.raises(TypeError):
+        run.train(score_every=3)
+    assert run.saved == 3

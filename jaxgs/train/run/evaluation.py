@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -120,6 +121,18 @@ def checked_metrics(metrics: Mapping[str, Metric] | None) -> dict[str, Metric]:
         if name in _TAKEN_NAMES:
             raise ValueError(f"metrics cannot have the name {name!r}, which the scores already use: choose another")
     return dict(metrics or {})
+
+
+def check_targets(terms: Sequence[Term], views: Sequence[View]) -> None:
+    """Raises unless each term that changes the picture has targets for a held-out view, as scoring will ask it."""
+    for term, view in itertools.product([term for term in terms if term.changes_picture], views[:1]):
+        try:
+            term.targets(view)
+        except LookupError as error:
+            raise ValueError(
+                f"the term {term.name} changes the picture, so its `targets` must also serve held-out views, "
+                f"but for {view.name} it raised {error!r}"
+            ) from error
 
 
 def _scores(

@@ -8,6 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxgs._common import checks
@@ -138,13 +139,17 @@ def _settings(owner: Any, leave_out: Sequence[str] = ()) -> Settings:
 
 
 def _as_json(value: Any) -> Any:
-    """Numbers and text, also within tuples and dataclasses. Of anything else, such as an array, only the type."""
-    if getattr(value, "shape", None) == ():
+    """Numbers and text, also within containers and dataclasses. Of anything else, such as an array, only the type."""
+    if isinstance(value, np.generic | np.ndarray | jax.Array) and value.shape == ():
+        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            return jax.random.key_data(value).tolist()
         value = np.asarray(value).item()
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     if value is None or isinstance(value, int | float | str):
         return value
-    if isinstance(value, tuple):
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
         return [_as_json(item) for item in value]
     return _settings(value) if dataclasses.is_dataclass(value) else f"<{type(value).__name__}>"

@@ -162,6 +162,7 @@ class Run:
         self._configure(fewest=0 if scene is None else scene.count * 5 // 4)
         if Batches(self.training.views, self.config).streams:  # it also raises now what it would in the loop
             report("The photos do not fit the device beside the scene, so each step sends its own")
+        evaluation.check_targets(self.config.terms, self.held_out.views)
         checksums = self._fingerprint["data"], self._fingerprint["files"]
         hosts.check_same(options=(self._record, resume), data=checksums, view_of_the_folder=latest)
 
@@ -364,7 +365,11 @@ class Run:
             self._history.counts[step - 1] = count
             if score_every and step % score_every == 0 and self.held_out.views:
                 losses.read()
-                self._score(step)
+                try:
+                    self._score(step)
+                except Exception:  # a user's metric or term may fail, which must not cost the training
+                    self._save(step)
+                    raise
             if watch:
                 watch(Progress(step, losses.latest, count, self.state))
             stopping = polling and hosts.anyone(interrupted.is_set())

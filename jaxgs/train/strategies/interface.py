@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxgs._common import checks
+from jaxgs._common.settings import Settings
 from jaxgs.scene import Camera
 from jaxgs.train.strategies.slots import Events, Model
 
@@ -19,7 +20,7 @@ STATISTICS = ("weights", "errors", "gradients", "batch")
 
 
 @dataclasses.dataclass(frozen=True)
-class Strategy(abc.ABC):
+class Strategy(Settings, abc.ABC):
     """Decides where Gaussians are added and removed. For one of your own, subclass it and write `update`.
 
     It holds settings only. Its methods are pure, keep every shape, and run under `jax.jit`.

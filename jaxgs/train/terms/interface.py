@@ -9,6 +9,7 @@ import jax
 from jax import Array
 from numpy.typing import ArrayLike
 
+from jaxgs._common.settings import Settings
 from jaxgs.io.datasets import View
 from jaxgs.scene import Gaussians
 from jaxgs.splatting import Rendering
@@ -29,7 +30,7 @@ class Parameters(NamedTuple):
     per_gaussian: Any = None
 
 
-class Term:
+class Term(Settings):
     """An addition to training. Subclass it, override what you need, and pass it in `terms` to `Run` or `Config`.
 
     It holds settings only, which must not change once training has begun. All methods but `targets` run under `jit`,
@@ -107,6 +108,8 @@ class Term:
 
 def checked_terms(terms: Iterable[Term]) -> tuple[Term, ...]:
     """The terms as a tuple. Raises unless they can be told apart, and be static arguments."""
+    if isinstance(terms, Term):
+        raise TypeError(f"terms must be a list of terms, got one {type(terms).__name__}")
     terms = tuple(terms)
     for index, term in enumerate(terms):
         if not isinstance(term, Term):

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from jaxgs.io import spill
 from jaxgs.io.datasets import View
 from jaxgs.scene import Gaussians
+from jaxgs.scene.gaussians import drawn_as
 from jaxgs.splatting import Rendering, render, render_sharded
 from jaxgs.splatting.sharded import VIEWS
 from jaxgs.train import sharding
@@ -71,7 +72,7 @@ def render_view(
 ) -> Rendering:
     """Draws one view's scene, after each term's `scene`. `parameters` have that view's row of `per_view`."""
     for term in terms:
-        gaussians = term.scene(parameters[term.name], gaussians, batch)
+        gaussians = drawn_as(gaussians, term.scene(parameters[term.name], gaussians, batch))
     if mesh is None:
         return render(gaussians, batch.camera, background=batch.background, probe=probe, **options)
     cameras, probe = jax.tree.map(lambda array: jax.numpy.stack([array] * mesh.shape[VIEWS]), (batch.camera, probe))
