@@ -130,7 +130,8 @@ def as_int32(name: str, array: Any) -> Any:
     if array.dtype == np.int32:
         return array
     given = np.iinfo(array.dtype)
-    low, high = max(given.min, -INT32_MAX - 1), min(given.max, INT32_MAX)
+    low = max(given.min, -INT32_MAX - 1)
+    high = min(given.max, INT32_MAX)
     if not is_concrete(array):
         return jnp.clip(array, low, high).astype(jnp.int32)
     array = np.asarray(array)

@@ -13,7 +13,8 @@ State = TypeVar("State")
 _CPU_CHUNK = 2**16
 _ACCELERATOR_CHUNK = 2**23
 # A CPU's running total takes this many runs at once, of this length: 64 KB, for its L2 cache again.
-_CPU_RUNS, _RUN_LENGTH = 256, 64
+_CPU_RUNS = 256
+_RUN_LENGTH = 64
 
 
 def take(table: Array, index: Array) -> Array:

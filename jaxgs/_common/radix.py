@@ -46,8 +46,12 @@ def _sort_as_one_row(keys: Array, values: Array, largest: int) -> tuple[Array, A
         raise ValueError(f"a batch may have {_MAX_LENGTH} pairs, got {keys.size}: map over fewer views at a time")
     if not keys.size:
         return keys, values
-    shape, dtype, length = keys.shape, keys.dtype, keys.shape[-1]
-    rows, bits, index = keys.size // length, largest.bit_length(), lax.iota(jnp.int32, keys.size)
+    shape = keys.shape
+    dtype = keys.dtype
+    length = keys.shape[-1]
+    rows = keys.size // length
+    bits = largest.bit_length()
+    index = lax.iota(jnp.int32, keys.size)
     keys, values = keys.ravel(), values.ravel()
     if rows << bits <= 2**32 and bits < 32:  # the row's number fits above the key
         joint = key_type((rows << bits) - 1)

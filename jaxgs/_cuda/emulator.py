@@ -85,7 +85,8 @@ def _compile(name: str, text: str, folder: Path, parameters: tuple[str, ...]) ->
         }}"""
     flags = [*_FLAGS, *(f"-I{path}" for path in (folder, INCLUDE)), *shlex.split(os.environ.get("CXXFLAGS", ""))]
     with tempfile.TemporaryDirectory() as temporary:
-        file, library = Path(temporary, "entry.cc"), str(Path(temporary, f"{name}.so"))
+        file = Path(temporary, "entry.cc")
+        library = str(Path(temporary, f"{name}.so"))
         file.write_text(source, encoding="utf-8")
         build.run_compiler([*build.find_compiler(), *flags, str(file), "-o", library])
         return ctypes.CDLL(library).emulate

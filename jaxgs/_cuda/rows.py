@@ -8,7 +8,9 @@ from jax import Array
 from jaxgs._cuda.source import Kernel
 
 FEATURE_TYPES = ("float32", "float16", "bfloat16")
-_THREADS, _LARGEST_TEAM, _LARGEST_PACK = 256, 16, 4
+_THREADS = 256
+_LARGEST_TEAM = 16
+_LARGEST_PACK = 4
 
 
 def by_packs(file: Path, table: Array, items: int, **constants: int) -> Kernel:

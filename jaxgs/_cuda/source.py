@@ -73,7 +73,9 @@ def specialize(kernel: Kernel, arguments: Sequence[Argument], batch: Sequence[in
             zeros += [("const void*", "")] * argument.accumulated
         elif argument.size:
             inputs.append((f"const {pointer}", f"__restrict__ a{i}"))
-    parameters, items, name = [*inputs, *zeros, *outputs], math.prod(batch), kernel.file.stem
+    parameters = [*inputs, *zeros, *outputs]
+    items = math.prod(batch)
+    name = kernel.file.stem
     constants = {**kernel.constants, "threads": kernel.threads}
     bounds = (
         f"{kernel.threads}, {_REGISTERS // (kernel.registers * kernel.threads)}" if kernel.registers else kernel.threads
@@ -98,7 +100,8 @@ def specialize(kernel: Kernel, arguments: Sequence[Argument], batch: Sequence[in
 
 def _offset(argument: Argument, batch: Sequence[int]) -> str:
     """Where the argument's part for `item` starts. An argument that all items share is not copied for each."""
-    terms, stride = "", argument.size
+    terms = ""
+    stride = argument.size
     for axis in reversed(range(len(batch))):
         if argument.batched[axis]:
             terms += f" + item / {math.prod(batch[axis + 1 :])} % {batch[axis]} * {stride}"

@@ -93,7 +93,8 @@ def _staged(
 def _with_vmap_rule(
     function: Callable[..., T], in_turn: bool, at_once: Mapping[str, Callable[..., T]], staged: Callable[..., T] | None
 ) -> Callable[..., T]:
-    call, x64 = jax.custom_batching.custom_vmap(function), jax.config.jax_enable_x64
+    call = jax.custom_batching.custom_vmap(function)
+    x64 = jax.config.jax_enable_x64
 
     @call.def_vmap
     def _(size: int, batched: list[Any], *args: Any) -> tuple[T, Any]:

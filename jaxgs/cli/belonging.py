@@ -17,7 +17,8 @@ from jaxgs.train.run import outputs
 
 _TRAINED_NAMES = (outputs.SCENE, "point_cloud.ply")  # what jaxgs and the original 3DGS code call their results
 _SAMPLES = 2000  # Gaussians; enough for a share
-_MOST, _NEARLY_ALL = 0.5, 0.9
+_MOST = 0.5
+_NEARLY_ALL = 0.9
 _CELL_BITS = 20  # of a grid cell's number along each axis
 
 

@@ -9,7 +9,8 @@ def check(operators: tuple[str, ...] = (), /) -> int:
     Args:
         operators: Operators that take `implementation`, such as render or bev_pool_v2; all by default.
     """
-    results, wrong = selfcheck.check(operators), []
+    results = selfcheck.check(operators)
+    wrong = []
     row = f"{{:<{max(map(len, selfcheck.OPERATORS)) + 2}}}" + "{:<16}{:<13}{:>9}{:>10}{:>9}  {}"
     print(selfcheck.describe_machine(), end="\n\n")
     print(row.format("operator", "implementation", "result", "forward", "backward", "ms", "where, or why not"))

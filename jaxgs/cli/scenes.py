@@ -85,12 +85,14 @@ def open_scene(
         if given:
             raise ValueError(f"{given}: none of its cameras sees {file}")
         warnings.warn(f"{source}: none of its cameras sees {file}, so they are not used", FormatWarning, stacklevel=2)
-        views, source = [], None
+        views = []
+        source = None
     elif source and views and not given and (doubt := belonging.doubt(file, gaussians, shift, stored, source)):
         warnings.warn(
             f"{source}: {doubt}, so they are not used unless --cameras names them", FormatWarning, stacklevel=2
         )
-        views, source = [], None
+        views = []
+        source = None
     near = framing.near_plane(np.nanmedian(distances)) if views else 0.0
     views = [view._replace(camera=view.camera.replace(near=near, far=np.inf)) for view in views]
     return Scene(file, drawn_as(file, gaussians, antialias), shift, up, views, source)

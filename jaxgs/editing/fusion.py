@@ -137,7 +137,8 @@ def _fused(grid: tuple[Array, Array], start: int, camera: Camera, depth: Array, 
         # A view knows less and less of what lies behind its surface (Bylow et al. 2013).
         weight = jnp.where(seen, jnp.clip((distance + _TRUNCATION) / (_TRUNCATION - 1), 0, 1) ** 2, 0)
         weight, distance = (each.reshape(grid[0].shape[1:]) for each in (weight, distance))
-        mean, total = grid[0][x], grid[1][x] + weight
+        mean = grid[0][x]
+        total = grid[1][x] + weight
         mean += jnp.where(weight > 0, (jnp.minimum(distance, _TRUNCATION) - mean) * weight / total, 0)
         return grid[0].at[x].set(mean), grid[1].at[x].set(total)
 

@@ -13,7 +13,8 @@ from jaxgs.splatting import render
 from jaxgs.train.data.frames import thinned
 
 _MOST_VIEWS = 200  # all their pictures are in memory
-_STEPS_A_VIEW, _FEWEST_STEPS = 5, 150
+_STEPS_A_VIEW = 5
+_FEWEST_STEPS = 150
 # Lower than in training, as the scene is nearly right; and all harmonics learn from the start.
 _RATES = train.Rates(3e-5, 1e-3, 4e-3, 1e-2, 6e-4, 3e-5, final=0.1, sh_degree_interval=1)
 

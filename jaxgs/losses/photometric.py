@@ -110,7 +110,8 @@ def over(photo: Array, background: Float[Array, "3"]) -> Float[Array, "h w 3"]:
 
 def masked(image: Array, photo: Array, mask: Array) -> tuple[Array, Array]:
     """The pair with no difference and no gradient where the `[H,W]` mask is false: both show the image there."""
-    kept, still = mask[..., None], lax.stop_gradient(image)
+    kept = mask[..., None]
+    still = lax.stop_gradient(image)
     return jnp.where(kept, image, still), jnp.where(kept, photo.astype(still.dtype), still)
 
 

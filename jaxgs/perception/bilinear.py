@@ -18,7 +18,9 @@ from jaxgs.perception import arguments
 if TYPE_CHECKING:
     from jaxtyping import Float16, Int
 
-BLOCKS, LANES, BLOCK_BYTES = 8, 16, 32
+BLOCKS = 8
+LANES = 16
+BLOCK_BYTES = 32
 MAX_REPEAT = 255
 
 
@@ -162,7 +164,8 @@ def _bad_reads(offsets: Any, size: int) -> Any:
 @functools.partial(jax.jit, static_argnums=4)
 @on_any_mesh
 def _bilinear_interpolation(src0: Array, offsets: Array, src1: Array, dst: Array | None, settings: _Settings) -> Array:
-    steps, lanes = settings.h_repeat * settings.v_repeat, settings.lanes
+    steps = settings.h_repeat * settings.v_repeat
+    lanes = settings.lanes
     offsets = offsets[: BLOCKS * steps].reshape(steps, BLOCKS)
     blocks = jnp.pad(src0.astype(jnp.float32), (0, -len(src0) % LANES)).reshape(-1, LANES)
     values = jnp.where(_bad_reads(offsets, len(src0)), jnp.nan, indexing.take(blocks, offsets // BLOCK_BYTES))

@@ -89,7 +89,10 @@ def _points(depth: Array, camera: Camera) -> Array:
 @on_any_mesh
 def _normals(depth: Array, camera: Camera) -> Array:
     point, known = in_camera(depth, camera)
-    right, left, below, above = jnp.s_[1:-1, 2:], jnp.s_[1:-1, :-2], jnp.s_[2:, 1:-1], jnp.s_[:-2, 1:-1]
+    right = jnp.s_[1:-1, 2:]
+    left = jnp.s_[1:-1, :-2]
+    below = jnp.s_[2:, 1:-1]
+    above = jnp.s_[:-2, 1:-1]
     known = known[1:-1, 1:-1] & known[right] & known[left] & known[below] & known[above]
     normal = cross([each[below] - each[above] for each in point], [each[right] - each[left] for each in point])
     facing = jnp.where(known, jnp.sign(intrinsics.focal_determinant(camera.K)), 0).astype(normal[0].dtype)

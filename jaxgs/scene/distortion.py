@@ -51,7 +51,9 @@ class Distortion(NamedTuple):
         return cls((k1, k2, k3, 0.0), (k4, k5, k6), p1, p2)
 
     def apply(self, x: Any, y: Any) -> Distorted:
-        squared, p1, p2 = x * x + y * y, self.p1, self.p2
+        squared = x * x + y * y
+        p1 = self.p1
+        p2 = self.p2
         above, above_slope = _polynomial(self.numerator, squared)
         below, below_slope = _polynomial(self.denominator, squared)
         radial = above / below
@@ -84,7 +86,8 @@ class Distortion(NamedTuple):
         xp = x.__array_namespace__()
 
         def improved(point: tuple[Any, Any]) -> tuple[Any, Any]:
-            (u, v), at = point, self.apply(*point)
+            (u, v) = point
+            at = self.apply(*point)
             inverse = 1 / xp.maximum(at.determinant, 1e-6)
             du = inverse * (at.yy * (x - at.x) - at.xy * (y - at.y))
             dv = inverse * (at.xx * (y - at.y) - at.xy * (x - at.x))
@@ -107,7 +110,8 @@ class Distortion(NamedTuple):
 
 def _polynomial(terms: tuple[Any, ...], t: Any) -> tuple[Any, Any]:
     """1 + terms[0] · t + terms[1] · t² + ..., and its derivative."""
-    value, slope = terms[-1], 0.0
+    value = terms[-1]
+    slope = 0.0
     for term in (*terms[-2::-1], 1.0):
         value, slope = value * t + term, slope * t + value
     return value, slope

@@ -6,12 +6,17 @@ from jaxgs.scene import upright
 from jaxgs.scene.framing import Subject
 from jaxgs.scene.gaussians import Gaussians
 
-_POINTS, _TRIALS, _PATCH = 4000, 200, 60
+_POINTS = 4000
+_TRIALS = 200
+_PATCH = 60
 _THICKNESS = 0.04  # of the ground, each way, in radii of the subject
 # Shares of the subject: the least on the ground, the most under it, and the least above it.
-_ON, _UNDER, _ABOVE = 0.08, 0.03, 0.08
+_ON = 0.08
+_UNDER = 0.03
+_ABOVE = 0.08
 _COVERED = 0.7  # the least share of what is above the ground that must be over it
-_OPEN, _CELLS = 0.4, 8  # the least share of the ground with nothing over it, on a grid of that many cells a side
+_OPEN = 0.4  # the least share of the ground with nothing over it
+_CELLS = 8  # along a side of the grid on which that share is counted
 _ROUND = 0.6  # the ground's least width over its length; a narrower plane is the side of something
 _SNAP = np.cos(np.radians(3))  # so near to an axis, the scene has been levelled already
 
@@ -23,7 +28,8 @@ def estimate_up(gaussians: Gaussians) -> np.ndarray:
         return upright.USUAL
     points = np.random.default_rng(0).choice(subject.offsets, _POINTS, p=subject.weights / subject.weights.sum())
     points = points / (np.quantile(np.linalg.norm(points, axis=1), 0.9) or 1)
-    best, most = upright.USUAL, 0.0
+    best = upright.USUAL
+    most = 0.0
     for seed in points[:_TRIALS]:
         share, normal = _ground_at(points, np.argsort(np.linalg.norm(points - seed, axis=1))[:_PATCH])
         if share > most:

@@ -79,7 +79,8 @@ def _spherical_harmonics(sh: Array, directions: Array, degree: int) -> Array:
     dtype = checks.float_dtype(sh, directions)
     # A bad row gives NaN with no gradient: times a zero cotangent it would spoil a shared input's, such as a camera's.
     good = (jnp.isfinite(sh).all(axis=(1, 2)) & jnp.isfinite(directions).all(axis=1))[:, None]
-    sh, directions = jnp.where(good[..., None], sh.astype(dtype), 0.0), jnp.where(good, directions.astype(dtype), 0.0)
+    sh = jnp.where(good[..., None], sh.astype(dtype), 0.0)
+    directions = jnp.where(good, directions.astype(dtype), 0.0)
     return jnp.where(good, evaluate(sh, split(directions), degree), jnp.nan)
 
 

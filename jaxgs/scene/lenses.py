@@ -40,7 +40,8 @@ def through_lens(point: Vector, camera: Camera) -> Lens:
 def _pinhole(point: Vector, camera: Camera) -> Lens:
     """(x / z, y / z). Far outside the image the Jacobian is that of the margin's edge, or footprints would explode."""
     x, y, z = point
-    inverse, zero = 1 / z, jnp.zeros_like(z)
+    inverse = 1 / z
+    zero = jnp.zeros_like(z)
     normalized = [x * inverse, y * inverse]
 
     def jacobian(at: Vector) -> list[Vector]:
@@ -56,7 +57,8 @@ def _pinhole(point: Vector, camera: Camera) -> Lens:
 
 def _within_margin(normalized: Vector, camera: Camera) -> Vector:
     """The nearest points whose pixels lie within the margin."""
-    K, offsets = camera.K, intrinsics.times_focal(camera.K, normalized)
+    K = camera.K
+    offsets = intrinsics.times_focal(camera.K, normalized)
     clipped = [
         jnp.clip(offsets[i], -_MARGIN * size - K[i, 2], (1 + _MARGIN) * size - K[i, 2])
         for i, size in enumerate((camera.width, camera.height))
@@ -66,7 +68,8 @@ def _within_margin(normalized: Vector, camera: Camera) -> Vector:
 
 def _distorted(normalized: Vector, camera: Camera) -> tuple[Vector, Distorted, Array]:
     """The points, with zeros for those past the fold; their distortion; and whether that is sound."""
-    distortion, (x, y) = Distortion.of(camera), normalized
+    distortion = Distortion.of(camera)
+    (x, y) = normalized
     inside = x * x + y * y <= distortion.fold(camera)
     normalized = stage([jnp.where(inside, each, 0.0) for each in normalized])
     image = stage(distortion.apply(*normalized))
@@ -95,7 +98,8 @@ def _fisheye(point: Vector, camera: Camera) -> Lens:
     rho_squared = x * x + y * y
     inverse_range_squared = 1 / (rho_squared + z * z)
     central = rho_squared < _FISHEYE_SERIES_LIMIT * z * z
-    inverse_z, rho = 1 / jnp.where(central, z, 1.0), jnp.sqrt(jnp.where(central, 1.0, rho_squared))
+    inverse_z = 1 / jnp.where(central, z, 1.0)
+    rho = jnp.sqrt(jnp.where(central, 1.0, rho_squared))
     tan_squared = rho_squared * inverse_z**2
     series = sum((-tan_squared) ** k / (2 * k + 3) for k in range(8))
     gain = jnp.where(central, (1 - tan_squared * series) * inverse_z, jnp.arctan2(rho, z) / rho)
@@ -124,11 +128,13 @@ def _equirect(point: Vector, camera: Camera) -> Lens:
     x, y, z = (scale * component for component in point)
     z = jnp.where(x * x + z * z < _POLE**2, _POLE, z)
     level_squared = x * x + z * z
-    level, range_squared = jnp.sqrt(level_squared), level_squared + y * y
+    level = jnp.sqrt(level_squared)
+    range_squared = level_squared + y * y
     middle = _middle_azimuth(camera)
     cosine, sine = jnp.cos(middle), jnp.sin(middle)
     azimuth = middle + jnp.arctan2(cosine * x - sine * z, sine * x + cosine * z)
-    around, tilt = scale / level_squared, -scale * y / (level * range_squared)
+    around = scale / level_squared
+    tilt = -scale * y / (level * range_squared)
     jacobian = [[around * z, jnp.zeros_like(y), -around * x], [tilt * x, scale * level / range_squared, tilt * z]]
     return Lens([azimuth, jnp.arctan2(y, level)], jacobian, jnp.sqrt(range_squared) / scale)
 
@@ -145,7 +151,8 @@ def _rolling(point: Vector, camera: Camera) -> Lens:
 
     Its neighbours are seen a little earlier and later, which shears and stretches the Jacobian.
     """
-    motion, per_row = shutter.Motion.of(camera), shutter.time_per_row(camera)
+    motion = shutter.Motion.of(camera)
+    per_row = shutter.time_per_row(camera)
 
     def delay(step: Sequence[Array]) -> Array:
         """How much later the shutter reads a point that lies further by this step, at a focal length of 1."""

@@ -33,7 +33,8 @@ def as_pinhole(camera: Camera) -> Camera:
     else:
         quarter = max(camera.width, camera.height, 8) // 8
         width, height = 4 * quarter, 3 * quarter
-        focals, centre = np.full(2, width / 2), np.array([width, height]) / 2
+        focals = np.full(2, width / 2)
+        centre = np.array([width, height]) / 2
     K = np.eye(3)
     K[:2] = np.c_[np.diag(focals), centre]
     return Camera(viewmat, K, width, height)  # type: ignore[arg-type]

@@ -15,7 +15,8 @@ _TINY = 1e-24  # keeps a square root off zero, where it has no derivative
 
 def locate(camera: Camera, points: Any) -> tuple[Any, Any, Any]:
     """The `[..., 2]` pixel coordinates and the depths of `[..., 3]` points, and which of them the image shows."""
-    xp, K = points.__array_namespace__(), camera.K
+    xp = points.__array_namespace__()
+    K = camera.K
     x, y, depth = (points[..., i] for i in range(3))
     seen = depth > (-math.inf if camera.near < 0 else 0)  # only "ortho" can see behind itself
     if camera.model == "equirect":
@@ -46,7 +47,8 @@ def unproject(camera: Camera, x: Any, y: Any, depth: Any) -> tuple[list[Any], An
 
     One past the distortion's fold has none, nor has one that looks 90° or more from a fisheye's axis.
     """
-    xp, K = x.__array_namespace__(), camera.K
+    xp = x.__array_namespace__()
+    K = camera.K
     x, y = intrinsics.from_pixels(K, [x, y])
     exists = xp.ones_like(x, dtype=bool)
     if camera.distortion is not None:

@@ -31,7 +31,8 @@ class Motion(NamedTuple):
         start, end = camera.viewmat, camera.viewmat_end
         rotation = rotations.matmul(end[:3, :3], rotations.inverse(start[:3, :3]))
         sines = [(rotation[i - 1, i - 2] - rotation[i - 2, i - 1]) / 2 for i in range(3)]
-        squared, cosine = dot(sines, sines), (jnp.trace(rotation) - 1) / 2
+        squared = dot(sines, sines)
+        cosine = (jnp.trace(rotation) - 1) / 2
         small = (squared < _SMALL_SINE_SQUARED) & (cosine > 0)
         sine = jnp.sqrt(jnp.where(small, 1.0, squared))
         factor = jnp.where(small, 1 + squared / 6 + 3 / 40 * squared**2, jnp.arctan2(sine, cosine) / sine)

@@ -16,7 +16,8 @@ from jaxgs.scene.gaussians import Gaussians
 
 _UP = np.array([0.0, -1.0, 0.0])
 _LIGHT = np.array([-0.45, -0.8, -0.4]) / np.linalg.norm([0.45, 0.8, 0.4])
-_TUBE_RADIUS, _TABLE_RADIUS = 0.17, 1.3
+_TUBE_RADIUS = 0.17
+_TABLE_RADIUS = 1.3
 # Centre, radius and colour.
 _MARBLES = [
     ((0.78, -0.2, -0.55), 0.2, (1.0, 0.62, 0.12)),
@@ -49,7 +50,8 @@ def knot(count: int = 50_000, *, sh_degree: int = 3) -> Gaussians:
     """
     count = checks.static_int("count", count, 0)
     sh_degree = checks.static_int("sh_degree", sh_degree, 0, harmonics.MAX_DEGREE)
-    on_table, on_marble = count * 2 // 5, count // 30
+    on_table = count * 2 // 5
+    on_marble = count // 30
     parts = [_tube(count - on_table - len(_MARBLES) * on_marble), _table(on_table)]
     parts += [_marble(on_marble, *marble) for marble in _MARBLES]
     surface = _Surface(*(np.concatenate(field, dtype=np.float32) for field in zip(*parts, strict=True)))
@@ -77,7 +79,9 @@ def _curve(along: np.ndarray) -> np.ndarray:
 def _tube(count: int) -> _Surface:
     along, angle = _lattice(count)
     step = 1e-4
-    before, center, after = _curve(along - step), _curve(along), _curve(along + step)
+    before = _curve(along - step)
+    center = _curve(along)
+    after = _curve(along + step)
     velocity = (after - before) / (2 * step)
     binormal = _unit(np.cross(velocity, after - 2 * center + before))
     normals = np.cos(angle)[:, None] * binormal + np.sin(angle)[:, None] * _unit(np.cross(binormal, velocity))

@@ -62,7 +62,8 @@ def move(
     )
     if rotation.ndim == 2:  # a reflection, which only a traced matrix can be, is a rotation times −1
         handedness = jnp.where(jnp.sum(jnp.cross(rotation[0], rotation[1]) * rotation[2]) < 0, -1, 1).astype(dtype)
-        rotation, scale = _quaternion(handedness * rotation), handedness * scale
+        rotation = _quaternion(handedness * rotation)
+        scale = handedness * scale
     w, x, y, z = rotations.unit(*rotation)
     matrix = jnp.array(rotations.rotation_rows(w, x, y, z))
     left_product = jnp.array([[w, -x, -y, -z], [x, w, -z, y], [y, z, w, -x], [z, -y, x, w]])
@@ -104,7 +105,8 @@ def sh_rotation(matrix: Float[Array, "3 3"], degree: int) -> Float[Array, "k k"]
     """
     heights, weights = np.polynomial.legendre.leggauss(degree + 1)
     meridians = 2 * degree + 1
-    z, weights = np.repeat(heights, meridians), np.repeat(weights, meridians) * 2 * np.pi / meridians
+    z = np.repeat(heights, meridians)
+    weights = np.repeat(weights, meridians) * 2 * np.pi / meridians
     around = np.sqrt(1 - z**2) * np.exp(2j * np.pi * np.arange(len(z)) / meridians)
     nodes = jnp.asarray(np.stack([around.real, around.imag, z]), matrix.dtype)
     x, y, height = jnp.stack([nodes, rotations.matmul(matrix.T, nodes)], axis=1)

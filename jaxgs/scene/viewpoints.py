@@ -20,12 +20,15 @@ _STEEP = 0.95  # the sine of a pitch beyond which a camera's heading is where th
 _DEPTH_WEIGHT = 0.05  # of the depths that cameras see, beside their axes, in finding the centre
 _WIDEST_GAP = math.radians(100)  # an orbit does not cross a wider gap between the photos
 _SMOOTHING = 0.1  # a tour rounds its corners over this length, in radians or viewing distances
-_FRAMES_A_RADIAN, _FEWEST_FRAMES, _MOST_FRAMES = 40, 100, 1500
+_FRAMES_A_RADIAN = 40
+_FEWEST_FRAMES = 100
+_MOST_FRAMES = 1500
 # The subject is what many photos show near the orbit's axis. On the axis, this share of the photos must show it.
 # The share grows with the distance from the axis, so that the floor and the walls hardly count.
 _LEAST_SHOWN = 0.1
 # Here all photos must show it, in distances of the orbit. The lower radius is smaller, since the floor is there.
-_RADIUS_ABOVE, _RADIUS_BELOW = 0.6, 0.38
+_RADIUS_ABOVE = 0.6
+_RADIUS_BELOW = 0.38
 _MARGIN = 1.15  # around the subject, which leaves room for thin tips that the sample misses
 _MOST_WIDENING = 2.0  # of the field of view, as a factor on the picture's sides
 _CHECKED_VIEWS = 24  # of an orbit, to see whether the subject is in its pictures
@@ -214,8 +217,10 @@ class Viewpoints:
         around = np.append(np.sort((headings - start) % (2 * math.pi)), 2 * math.pi)
         widest = np.diff(around).argmax()
         if around[widest + 1] - around[widest] > _WIDEST_GAP:
-            low, high = around[widest + 1] - 2 * math.pi, around[widest]
-            middle, reach = (low + high) / 2, max((high - low) / 2, 1e-9)
+            low = around[widest + 1] - 2 * math.pi
+            high = around[widest]
+            middle = (low + high) / 2
+            reach = max((high - low) / 2, 1e-9)
             turn = middle + reach * np.sin(np.arcsin(np.clip(-middle / reach, -1, 1)) - turn)
         else:
             turn = -turn
@@ -273,7 +278,8 @@ class Viewpoints:
         right = np.stack([np.cos(poses.heading), np.zeros_like(poses.heading), -np.sin(poses.heading)], axis=1)
         rotations = np.stack([right, np.cross(poses.forward, right), poses.forward], axis=1)
         viewmats: Any = np.tile(np.eye(4, dtype=np.float32), (len(right), 1, 1))
-        viewmats[:, :3, :3], viewmats[:, :3, 3] = rotations @ self._axes, -np.einsum("cij,cj->ci", rotations, poses.eye)
+        viewmats[:, :3, :3] = rotations @ self._axes
+        viewmats[:, :3, 3] = -np.einsum("cij,cj->ci", rotations, poses.eye)
         near = framing.near_plane(self.distance)
         return [Camera(viewmat, K, width, height, near=near, far=math.inf) for viewmat in viewmats]
 
@@ -331,7 +337,10 @@ def _short_order(gaps: np.ndarray) -> np.ndarray:
     while improved:
         improved = False
         for first in range(1, count):
-            before, start, ends, afters = order[first - 1], order[first], order[first:-1], order[first + 1 :]
+            before = order[first - 1]
+            start = order[first]
+            ends = order[first:-1]
+            afters = order[first + 1 :]
             gains = gaps[before, start] + gaps[ends, afters] - gaps[before, ends] - gaps[start, afters]
             if gains.max() > 1e-6:
                 last = first + gains.argmax()

@@ -32,7 +32,8 @@ def compile_call(
     problem: Problem, implementation: str | None, device: jax.Device, copies: int | None = None
 ) -> Callable[[], tuple[Any, Any]]:
     """`both_ways`, compiled for the device and bound to the problem's arguments, or to a batch of `copies` of them."""
-    function, arguments = both_ways(problem, implementation), (problem.differentiable, problem.others)
+    function = both_ways(problem, implementation)
+    arguments = (problem.differentiable, problem.others)
     if copies:
         function = jax.vmap(function)
         arguments = jax.tree.map(lambda array: np.stack([array] * copies), arguments)

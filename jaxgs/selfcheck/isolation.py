@@ -132,7 +132,8 @@ def _recorded_attempt(key: str, suffix: str) -> Iterator[None]:
         with contextlib.suppress(OSError):
             descriptor, name = tempfile.mkstemp(prefix=_prefix(key), dir=cache.folder(_ATTEMPTS))
             stack.callback(os.close, descriptor)
-            unlocked, record = Path(name), Path(name + suffix)
+            unlocked = Path(name)
+            record = Path(name + suffix)
             stack.callback(unlocked.unlink, missing_ok=True)
             stack.callback(record.unlink, missing_ok=True)
             # It gets its suffix only once it is locked, or another process could take it for a dead one's.

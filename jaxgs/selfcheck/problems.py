@@ -27,7 +27,9 @@ from jaxgs.splatting.weights.backends import BACKENDS as WEIGHERS
 from jaxgs.tiles.render.backends import BACKENDS as COMPOSITORS
 from jaxgs.tiles.sort.backends import BACKENDS as SORTS
 
-_WIDTH, _HEIGHT, _GAUSSIANS = 90, 60, 320  # the dense references bound these
+# The dense references bound these.
+_WIDTH, _HEIGHT = 90, 60
+_GAUSSIANS = 320
 _PIXELS = np.indices((_WIDTH, _HEIGHT)).reshape(2, -1) + 0.5
 
 
@@ -59,9 +61,11 @@ def _clear_of(threshold: float, coords: np.ndarray, strip: int, means: Any, coni
 
 def _rasterize() -> Problem:
     """Several passes or coarse bins, an odd number of channels, and the probe."""
-    alpha_min, rng = 1 / 255, np.random.default_rng(0)
+    alpha_min = 1 / 255
+    rng = np.random.default_rng(0)
     means, conics, opacities = _splats(_PIXELS, alpha_min, 1)
-    depths, features = rng.random(len(means), np.float32), rng.random((len(means), 5), np.float32)
+    depths = rng.random(len(means), np.float32)
+    features = rng.random((len(means), 5), np.float32)
 
     def run(means: Any, conics: Any, opacities: Any, features: Any, probe: Any, **options: Any) -> Any:
         projection = splatting.Projection(means, conics, jnp.asarray(depths), opacities, jnp.ones_like(means))
@@ -130,7 +134,8 @@ def _contributions() -> Problem:
 
 
 def _calc_render() -> Problem:
-    rng, coords = np.random.default_rng(0), np.asarray(tiles.tile_coords(_WIDTH, _HEIGHT, 32))
+    rng = np.random.default_rng(0)
+    coords = np.asarray(tiles.tile_coords(_WIDTH, _HEIGHT, 32))
     means, conics, opacities = _splats(coords.swapaxes(0, 1).reshape(2, -1), 0.01, compositing.STRIP)
     counts = np.array([0, 131, 290, 7, 128, 201], np.int32)
     ids = np.concatenate([rng.permutation(len(means))[:count] for count in counts], dtype=np.int32)
@@ -141,9 +146,11 @@ def _calc_render() -> Problem:
 
 def _gaussian_sort() -> Problem:
     """Ties, and rows longer than any kernel's block."""
-    rng, counts = np.random.default_rng(0), np.array([[[0, 1, 127, 1024, 1500, 4500]]], np.int32)
+    rng = np.random.default_rng(0)
+    counts = np.array([[[0, 1, 127, 1024, 1500, 4500]]], np.int32)
     shape = (*counts.shape, int(counts.max()))
-    depths, ids = rng.integers(-500, 500, shape).astype(np.float32), rng.integers(0, 2**30, shape, np.int32)
+    depths = rng.integers(-500, 500, shape).astype(np.float32)
+    ids = rng.integers(0, 2**30, shape, np.int32)
     run = functools.partial(tiles.gaussian_sort, max_tile_gauss=shape[-1], size=int(counts.sum()))
     return Problem(
         run,
@@ -161,8 +168,10 @@ def _voxelization() -> Problem:
 
 def _bev_pool_v2() -> Problem:
     """It also pools features in float16, which a GPU widens with an instruction of its own."""
-    rng, shape = np.random.default_rng(0), (1, 1, 16, 16, 11)
-    depth, feat = rng.random((1, 2, 12, 8, 16), np.float32), rng.random((1, 2, 8, 16, shape[-1]), np.float32)
+    rng = np.random.default_rng(0)
+    shape = (1, 1, 16, 16, 11)
+    depth = rng.random((1, 2, 12, 8, 16), np.float32)
+    feat = rng.random((1, 2, 8, 16, shape[-1]), np.float32)
     ranks = tuple(np.int32(rng.integers(0, size, 3000)) for size in (depth.size, feat[..., 0].size, 16 * 16))
 
     def run(depth: Any, feat: Any, halves: Any, *ranks: Any, implementation: Any) -> Any:
@@ -174,13 +183,16 @@ def _bev_pool_v2() -> Problem:
 
 def _grid_sample() -> Problem:
     rng = np.random.default_rng(0)
-    image, grid = rng.random((2, 6, 9, 14), np.float32), np.float32(rng.uniform(-1.2, 1.2, (2, 7, 30, 2)))
+    image = rng.random((2, 6, 9, 14), np.float32)
+    grid = np.float32(rng.uniform(-1.2, 1.2, (2, 7, 30, 2)))
     return Problem(perception.grid_sample, (image, grid))
 
 
 def _attention() -> Problem:
-    rng, samples = np.random.default_rng(0), (2, 50, 3, 2, 4)
-    value, weights = rng.random((2, 8 * 11 + 4 * 6, 3, 32), np.float32), rng.random(samples, np.float32)
+    rng = np.random.default_rng(0)
+    samples = (2, 50, 3, 2, 4)
+    value = rng.random((2, 8 * 11 + 4 * 6, 3, 32), np.float32)
+    weights = rng.random(samples, np.float32)
 
     def run(value: Any, *samples: Any, implementation: Any) -> Any:
         levels = [(8, 11), (4, 6)]

@@ -18,7 +18,8 @@ from jaxgs.selfcheck.problems import OPERATORS
 from jaxgs.selfcheck.trial import PROBE, Trial
 
 TOLERANCE = 1e-4  # of an array's largest value; a product in TF32 or bfloat16 is well over it
-_TIMED_CALLS, _TIMED_MILLISECONDS = 5, 300
+_TIMED_CALLS = 5
+_TIMED_MILLISECONDS = 300
 
 
 class Result(NamedTuple):
@@ -71,7 +72,8 @@ def _failures(name: str, afresh: bool = False) -> dict[str, str | None]:
 
 def _check_operator(name: str) -> Iterator[Result]:
     operator = OPERATORS[name]
-    problem, default = operator.problem(), jax.local_devices()[0]
+    problem = operator.problem()
+    default = jax.local_devices()[0]
     wanted = jax.device_get(compile_call(problem, REFERENCE.name, default)())
 
     def compare(implementation: str | None, device: jax.Device, note: str) -> Result:

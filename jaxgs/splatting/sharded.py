@@ -189,7 +189,9 @@ def _render(
         screens, probe = jax.tree.map(exchange, (screens, probe))
         return jax.tree.map(whole, each_view(draw_band, (screens, background, probe))), radii
 
-    rows, views, both = jax.P(ROWS), jax.P(VIEWS), jax.P(None, ROWS)
+    rows = jax.P(ROWS)
+    views = jax.P(VIEWS)
+    both = jax.P(None, ROWS)
     run = jax.shard_map(on_device, mesh=mesh, in_specs=(rows, rows, jax.P(), views, both), out_specs=(views, both))
     pictures, radii = run(scene, active, cameras, background, probe)
     return dataclasses.replace(pictures, radii=radii)

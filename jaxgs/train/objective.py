@@ -88,7 +88,8 @@ def _split_radii(rendering: Rendering) -> tuple[Rendering, Array]:
 def _joined(features: Mapping[str, Array | None]) -> tuple[Array | None, dict[str, slice]]:
     """All features side by side, and where each one's are."""
     present = {name: part for name, part in features.items() if part is not None}
-    columns, end = {}, 0
+    columns = {}
+    end = 0
     for name, part in present.items():
         if part.ndim != 2:
             raise ValueError(f"the features of the term {name} must have shape [N, F], got {list(part.shape)}")

@@ -71,7 +71,8 @@ class Alignment(NamedTuple):
             for first, second in ((across, across), (across, down), (down, down))
         )
         u, v = _flow(camera, depth)
-        left, right = (u * xx + v * xy, u * xy + v * yy), (u, v)
+        left = (u * xx + v * xy, u * xy + v * yy)
+        right = (u, v)
         # Parallax is a small difference of large terms, which an accelerator's default precision would lose.
         first, second = (jnp.matmul(a, b.T, precision="highest") for a, b in zip(left, right, strict=True))
         return cls(first + second, residuals.mean())

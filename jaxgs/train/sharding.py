@@ -52,7 +52,8 @@ def spread(gaussians: Gaussians, mesh: Mesh, size: int | None = None) -> tuple[G
 
     def place_rows(array: np.ndarray) -> Array:
         def part(index: Any) -> np.ndarray:
-            rows, wanted = array[index], len(range(size)[index[0]])
+            rows = array[index]
+            wanted = len(range(size)[index[0]])
             return np.pad(rows, [(0, wanted - len(rows))] + [(0, 0)] * (array.ndim - 1))
 
         return jax.make_array_from_callback((size, *array.shape[1:]), NamedSharding(mesh, jax.P(ROWS)), part)

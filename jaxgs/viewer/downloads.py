@@ -46,7 +46,8 @@ def _cameras_for_file(gaussians: Gaussians, stage: Stage) -> list[NamedCamera]:
     if moved.shape != corners.shape:  # it does more than move the scene
         return []
     left, scales, right = np.linalg.svd(np.linalg.solve(np.float64(corners[1:]) - corners[0], moved[1:] - moved[0]).T)
-    rotation, scale = left @ right, scales.mean()
+    rotation = left @ right
+    scale = scales.mean()
 
     def in_file(view: NamedCamera) -> NamedCamera:
         viewmat = np.array(view.camera.viewmat, np.float64)

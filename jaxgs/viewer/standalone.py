@@ -25,7 +25,8 @@ _UNITS = 100.0
 _LARGEST_DEVIATION = 255.0
 # viser sorts by depths of 16 bits, so a distant sky would leave few of them for the subject.
 _REACH = 10.0  # in radii of the subject or viewing distances, whichever is more
-_FITTING_VIEWS, _FITTING_SIDE = 24, 256  # the colours are fitted to so many views, of so many pixels a side
+_FITTING_VIEWS = 24  # the colours are fitted to so many views
+_FITTING_SIDE = 256  # the pixels along a side of each
 _NARROW = 0.5  # a phone's width over its height
 
 _HEAD = """

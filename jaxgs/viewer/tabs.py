@@ -117,8 +117,10 @@ class Tab:
     def _place(self, pose: Pose) -> None:
         eye = self._client.camera
         with self._client.atomic():
-            eye.position, eye.look_at = self._stage.to_browser(pose.eye), self._stage.to_browser(pose.target)
-            eye.up_direction, eye.fov = pose.up, pose.fov
+            eye.position = self._stage.to_browser(pose.eye)
+            eye.look_at = self._stage.to_browser(pose.target)
+            eye.up_direction = pose.up
+            eye.fov = pose.fov
 
     def _reset(self) -> None:
         aspect = self._client.camera.aspect

@@ -11,7 +11,8 @@ from jaxgs.scene import upright
 from jaxgs.viewer import texts
 from jaxgs.viewer.stage import Stage
 
-_OWN, _FROM_VIEW = "the scene's own", "set from a view"
+_OWN = "the scene's own"
+_FROM_VIEW = "set from a view"
 _AXES = get_args(upright.Axis)
 
 

@@ -7,6 +7,7 @@ from jax.sharding import PartitionSpec as P
 from skimage import metrics
 
 from jaxgs import train
+from jaxgs.losses.similarity.backends import BACKENDS
 
 SHAPE = (171, 47, 3)  # three strips of each kernel, and rows that fill no whole vector
 
@@ -22,7 +23,7 @@ def skimage_ssim(image, photo):
     return metrics.structural_similarity(np.float64(image), np.float64(photo), channel_axis=2, **settings)
 
 
-@pytest.mark.parametrize("implementation", ["cuda", "native", "xla"])
+@pytest.mark.parametrize("implementation", [each.name for each in BACKENDS if not each.is_reference])
 @pytest.mark.parametrize("shape", [SHAPE, (11, 11, 1)])
 def test_ssim_and_both_gradients_match_scikit_image(implementation, shape):
     image, photo = pair(shape)
@@ -40,7 +41,7 @@ def test_ssim_and_both_gradients_match_scikit_image(implementation, shape):
         np.testing.assert_allclose(np.sum(steps * np.array(gradients)), expected, rtol=1e-3)
 
 
-@pytest.mark.parametrize("implementation", ["cuda", "native"])
+@pytest.mark.parametrize("implementation", [each.name for each in BACKENDS if each.platform])
 def test_the_kernels_agree_on_every_pixels_gradient(implementation):
     kernel, xla = (jax.grad(train.ssim)(*pair(), implementation=name) for name in (implementation, "xla"))
     np.testing.assert_allclose(kernel, xla, atol=1e-4 * abs(xla).max())

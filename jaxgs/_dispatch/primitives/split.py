@@ -119,7 +119,8 @@ def _layout(batches: Sequence[_BatchAxis], operands: Sequence[ShapedArray]) -> l
 
 def _result_types(*operands: ShapedArray, call: _Staged) -> list[ShapedArray]:
     """The function's result types, with the batch axes in front and sharded as they are in the operands."""
-    layout, mesh = _layout(call.batches, operands), mesh_of(operands)
+    layout = _layout(call.batches, operands)
+    mesh = mesh_of(operands)
     types = []
     for i, result in enumerate(call.types):
         present = [(batch, *entry) for batch, entry in zip(call.batches, layout, strict=True) if batch.results[i]]
@@ -204,7 +205,8 @@ def _jvp_rule(primals: Sequence[Any], tangents: Sequence[Any], *, call: _Staged)
         at_once=(),
     )
     outputs = _split.bind(*primals, *itertools.compress(tangents, moving), call=both)
-    results, d_floats = outputs[: len(floats)], iter(outputs[len(floats) :])
+    results = outputs[: len(floats)]
+    d_floats = iter(outputs[len(floats) :])
     zeros = [Zero(jax.typeof(result).to_tangent_aval()) for result in results]
     return results, [next(d_floats) if has else zero for has, zero in zip(floats, zeros, strict=True)]
 
@@ -245,7 +247,8 @@ def _lower(context: Any, *operands: Any, call: _Staged) -> Any:
             x.update(sharding=x.sharding.update(spec=jax.P())) if x.manual_axis_type.varying else plain
             for x, plain in zip(context.avals_in, types, strict=True)
         ]
-        function, mesh = _batched(call, ()), jax.sharding.get_abstract_mesh()
+        function = _batched(call, ())
+        mesh = jax.sharding.get_abstract_mesh()
     else:
         splits = _splits(mesh, call.batches, _layout(call.batches, context.avals_in))
         mesh = mesh.update_axis_types(dict.fromkeys(free, AxisType.Auto))

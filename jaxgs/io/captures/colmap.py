@@ -153,7 +153,8 @@ def _find_photos(names: list[str], project: Path) -> tuple[dict[str, Path], list
 
 
 def _viewmat(image: ImageRecord) -> np.ndarray | None:
-    xyzw, translation = np.roll(image.pose[:4], -1), image.pose[4:]
+    xyzw = np.roll(image.pose[:4], -1)
+    translation = image.pose[4:]
     with np.errstate(over="ignore"):
         length = np.linalg.norm(xyzw)
     if not (0 < length < np.inf and np.isfinite(translation).all()):

@@ -31,7 +31,8 @@ _COLOR_SPACE = 0xA001
 _CAMERA_TAGS = (0x010F, 0x0110)  # the make and the model
 _FOCAL_TAGS = (0x920A, 0xA405, 0xA20E, 0xA210)  # the focal length, its 35 mm equivalent, and the sensor's resolution
 _UNCALIBRATED = 0xFFFF  # the colour space of a photo that is not in sRGB
-_TIFF_WIDTH, _TIFF_HEIGHT = 256, 257
+_TIFF_WIDTH = 256
+_TIFF_HEIGHT = 257
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
 
 

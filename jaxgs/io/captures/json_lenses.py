@@ -96,7 +96,8 @@ def lens(fields: Mapping[str, Any], size: tuple[int, int]) -> Lens:
     if model in _FISHEYE:
         model = "OPENCV_FISHEYE"
     elif not any(terms):
-        model, terms = "PINHOLE", ()
+        model = "PINHOLE"
+        terms = ()
     elif model == "FULL_OPENCV" or not field("k4"):
         model = "FULL_OPENCV"
     elif field("k5") or field("k6"):
@@ -105,7 +106,8 @@ def lens(fields: Mapping[str, Any], size: tuple[int, int]) -> Lens:
             "set camera_model to FULL_OPENCV for that, or remove them"
         )
     else:
-        model, terms = lenses.POLYNOMIAL, terms[:6]
+        model = lenses.POLYNOMIAL
+        terms = terms[:6]
     return undistortion.checked(lenses.checked(Lens(model, width, height, (fx or fy, fy or fx, cx, cy, *terms))))
 
 

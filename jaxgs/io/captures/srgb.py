@@ -23,7 +23,8 @@ _ADOBE_GAMMA = 563 / 256
 
 # Videos and HEIC photos state their primaries and their transfer function by the numbers of ITU-T H.273.
 _PRIMARIES = {1: _SRGB, 9: _BT2020, 12: _DISPLAY_P3}
-_PQ, _HLG = 16, 18
+_PQ = 16
+_HLG = 18
 
 _WHITE_NITS = 203  # of white paper in an HDR picture, by ITU-R BT.2408
 _KNEE = 0.5  # of white; darker light is kept as it is, and the range above it takes all the highlights

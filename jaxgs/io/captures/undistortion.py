@@ -83,7 +83,8 @@ def _widest(lens: Lens, aspect: float) -> Pinhole:
         width, height = int(lens.width * growth * min(aspect, 1)), int(lens.height * growth / max(aspect, 1))
         view = Lens("PINHOLE", width, height, (fx, fy, cx + (width - lens.width) / 2, cy + (height - lens.height) / 2))
         if coverage := _coverage(lens, view, _SEARCH_CELLS, slack=0):
-            best, low = Pinhole(view, coverage), growth
+            best = Pinhole(view, coverage)
+            low = growth
         else:
             high = growth
     return best

@@ -19,7 +19,9 @@ ROUNDING = (
 
 _CHUNK = 256
 _WORDS = ["packed_position", "packed_rotation", "packed_scale", "packed_color"]
-_VECTOR_BITS, _ROTATION_BITS, _COLOR_BITS = (11, 10, 11), (2, 10, 10, 10), (8, 8, 8, 8)
+_VECTOR_BITS = (11, 10, 11)
+_ROTATION_BITS = (2, 10, 10, 10)
+_COLOR_BITS = (8, 8, 8, 8)
 _POSITION_BOUNDS, _SCALE_BOUNDS, _COLOR_BOUNDS = (
     [f"{end}_{prefix}{axis}" for end in ("min", "max") for axis in axes]
     for prefix, axes in [("", "xyz"), ("scale_", "xyz"), ("", "rgb")]

@@ -17,7 +17,8 @@ ROUNDING = "keeps float32, but stores unit quaternions and linear scales and opa
 _AXES = "LUF"
 _EXTENSION = "KHR_gaussian_splatting"
 _UNDERSTOOD = {_EXTENSION, "KHR_mesh_quantization", "KHR_materials_unlit"}
-_POINTS, _TRIANGLES = 0, 4
+_POINTS = 0
+_TRIANGLES = 4
 _SETTINGS = {
     "kernel": "ellipse",
     "colorSpace": "srgb_rec709_display",

@@ -13,9 +13,12 @@ from jaxgs.io.scenes.json_values import checked, member, whole
 
 MAGIC = b"glTF"
 
-_HEADER, _CHUNK = struct.Struct("<4sII"), struct.Struct("<I4s")
-_JSON, _BINARY = b"JSON", b"BIN\0"
-_FLOAT, _VERTEX_DATA = 5126, 34962
+_HEADER = struct.Struct("<4sII")
+_CHUNK = struct.Struct("<I4s")
+_JSON = b"JSON"
+_BINARY = b"BIN\0"
+_FLOAT = 5126
+_VERTEX_DATA = 34962
 _COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", _FLOAT: "<f4"}
 _TYPES = {1: "SCALAR", 3: "VEC3", 4: "VEC4"}
 
@@ -72,7 +75,8 @@ class Document:
 
     def _rows(self, place: dict[str, Any], count: int, width: int, dtype: np.dtype) -> np.ndarray:
         view = self.item("bufferViews", place.get("bufferView"))
-        start, length = whole(view.get("byteOffset", 0), "byteOffset"), whole(view.get("byteLength"), "byteLength")
+        start = whole(view.get("byteOffset", 0), "byteOffset")
+        length = whole(view.get("byteLength"), "byteLength")
         content = self._buffer(whole(view.get("buffer"), "a view's buffer"))[start : start + length]
         row_bytes = width * dtype.itemsize
         offset = whole(place.get("byteOffset", 0), "byteOffset")

@@ -59,7 +59,8 @@ def place(scene: Gaussians, matrix: np.ndarray, notes: list[str]) -> Gaussians:
         return scene
     if not np.isfinite(matrix).all():
         raise ValueError("the matrices of its nodes overflow")
-    linear, shift = matrix[:3, :3], matrix[:3, 3]
+    linear = matrix[:3, :3]
+    shift = matrix[:3, 3]
     scene = packing.storable(scene, harmonics.MAX_DEGREE, notes)
     means, quats, log_scales, logits, sh = packing.fields_of(scene)
     if scene.count and (linear != np.eye(3)).any():

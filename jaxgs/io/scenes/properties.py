@@ -8,8 +8,11 @@ from jaxgs.io.scenes import packing
 from jaxgs.io.scenes.ply_tables import columns, numbered
 from jaxgs.scene import Gaussians, harmonics
 
-MEANS, NORMALS = ["x", "y", "z"], ["nx", "ny", "nz"]
-COLORS, SCALES, QUATS = numbered("f_dc", 3), numbered("scale", 3), numbered("rot", 4)
+MEANS = ["x", "y", "z"]
+NORMALS = ["nx", "ny", "nz"]
+COLORS = numbered("f_dc", 3)
+SCALES = numbered("scale", 3)
+QUATS = numbered("rot", 4)
 # Normals mean nothing for a Gaussian, and splat-transform's CSV has the logit beside a linear opacity.
 SPARE = [*NORMALS, "opacity"]
 

@@ -13,7 +13,8 @@ from typing import Any, BinaryIO
 
 from jaxgs.io.scenes import json_values, linked_files
 
-META, INDEX = "meta.json", "lod-meta.json"  # the index is a streamed scene's, whose parts each have a meta.json
+META = "meta.json"
+INDEX = "lod-meta.json"  # of a streamed scene, whose parts each have a meta.json
 MAX_META_BYTES = 1 << 22
 MAX_INDEX_BYTES = 1 << 26
 MAX_IMAGE_BYTES = 1 << 28  # above four raw bytes for each Gaussian of the largest scene

@@ -28,7 +28,8 @@ def read(source: "Source", notes: list[str]) -> Gaussians:
     if source.version == 1:
         log_scales = source.spread("scales", scales[:, :3] / 255).astype(np.float32)
         values = source.spread("sh0", colors / 255).astype(np.float32)
-        constant, logits = values[:, :3], values[:, 3]
+        constant = values[:, :3]
+        logits = values[:, 3]
     else:
         log_scales = source.codebook("scales")[scales[:, :3]]
         constant = source.codebook("sh0")[colors[:, :3]]

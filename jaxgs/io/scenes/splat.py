@@ -41,7 +41,8 @@ def write(file: BinaryIO, contents: Contents, notes: list[str]) -> None:
         raise ValueError("a .splat file cannot hold an empty scene")
     rows = np.empty(scene.count, _ROW)
     means, quats, log_scales, logits, sh = packing.fields_of(scene)
-    rows["mean"], rows["scale"] = means, np.exp(log_scales)
+    rows["mean"] = means
+    rows["scale"] = np.exp(log_scales)
     rows["rgb"] = packing.to_bytes(255 * packing.clamped(0.5 + Y00 * sh[:, 0], 0, 1, "colours", notes))
     rows["alpha"] = packing.opacity_bytes(logits)
     rows["quat"] = packing.to_bytes(np.floor(128 * packing.normalized(quats) + 128))

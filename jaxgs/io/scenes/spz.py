@@ -21,7 +21,8 @@ STARTS = (MAGIC, b"\x1f\x8b\x08")  # of version 4, and of the gzip stream of ear
 STANDARD_AXES = "RUB"
 
 _HEADER = struct.Struct("<4sIIBBBB")
-_ANTIALIASED, _HAS_EXTENSIONS = 1, 2
+_ANTIALIASED = 1
+_HAS_EXTENSIONS = 2
 _AXES_EXTENSION = 0xADBE0003
 _MAX_EXTENSION_BYTES = 1 << 20
 _COLOR_SCALE = 0.15
@@ -30,7 +31,8 @@ _ROTATION_BITS = (2, 10, 10, 10)  # the largest component of xyzw, then a sign a
 _PIECE_BYTES = 1 << 20
 _TOP = 2**23 - 1  # of a position's 24 bits
 # A gzip header (RFC 1952) with no time and no file name, and one that a comment follows. Readers skip the comment.
-_GZIP, _GZIP_WITH_COMMENT = b"\x1f\x8b\x08\x00\0\0\0\0\0\xff", b"\x1f\x8b\x08\x10\0\0\0\0\0\xff"
+_GZIP = b"\x1f\x8b\x08\x00\0\0\0\0\0\xff"
+_GZIP_WITH_COMMENT = b"\x1f\x8b\x08\x10\0\0\0\0\0\xff"
 _MAX_COMMENT_BYTES = 256
 
 

@@ -9,7 +9,8 @@ from jaxgs._cuda.source import Kernel
 from jaxgs.losses.similarity.window import C1, C2, TAPS, WINDOW
 
 _STRIP_ROWS = 64  # of a warp, which reads twenty more. Longer strips would leave too few warps for a small image
-_WARPS, _REGISTERS = 4, 168
+_WARPS = 4
+_REGISTERS = 168
 
 
 def value(image: Array, other: Array, on_cpu: bool) -> Array:

@@ -9,7 +9,8 @@ from jaxgs.losses.similarity.window import C1, C2, TAPS, WINDOW
 
 def value(image: Array, other: Array) -> Array:
     x, y = _blur(image), _blur(other)
-    covariance, variances = _blur(image * other) - x * y, _blur(image**2 + other**2) - x * x - y * y
+    covariance = _blur(image * other) - x * y
+    variances = _blur(image**2 + other**2) - x * x - y * y
     return jnp.mean((2 * x * y + C1) * (2 * covariance + C2) / ((x * x + y * y + C1) * (variances + C2)))
 
 

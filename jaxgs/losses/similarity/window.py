@@ -5,4 +5,5 @@ import numpy as np
 WINDOW = 11
 _BELL = np.exp(-0.5 * ((np.arange(WINDOW) - WINDOW // 2) / 1.5) ** 2)
 TAPS = (_BELL / _BELL.sum()).tolist()
-C1, C2 = 0.01**2, 0.03**2
+C1 = 0.01**2
+C2 = 0.03**2

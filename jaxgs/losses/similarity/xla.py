@@ -20,7 +20,8 @@ def each_window(image: Array, other: Array) -> Array:
     x, y = stage([array.reshape(len(array), -1) for array in (image, other)])
     # Only the sum of the two variances is needed, which saves one blur of five.
     mean_x, mean_y, squares, product = (_blur(image.shape[2], part) for part in (x, y, x * x + y * y, x * y))
-    cross, level = mean_x * mean_y, mean_x * mean_x + mean_y * mean_y
+    cross = mean_x * mean_y
+    level = mean_x * mean_x + mean_y * mean_y
     return (2 * cross + C1) * (2 * (product - cross) + C2) / ((level + C1) * (squares - level + C2))
 
 
@@ -30,7 +31,8 @@ def value_and_gradient(image: Array, other: Array, on_cpu: bool) -> tuple[Array,
 
 
 def _convolve(rows: Array, axis: int, stride: int) -> Array:
-    size, middle = rows.shape[axis] - (WINDOW - 1) * stride, WINDOW // 2
+    size = rows.shape[axis] - (WINDOW - 1) * stride
+    middle = WINDOW // 2
     shifted = [lax.slice_in_dim(rows, i * stride, i * stride + size, axis=axis) for i in range(WINDOW)]
     return stage(sum((TAPS[i] * (shifted[i] + shifted[-1 - i]) for i in range(middle)), TAPS[middle] * shifted[middle]))
 

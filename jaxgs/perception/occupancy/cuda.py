@@ -37,7 +37,8 @@ def _prepare(file: str, extent: Extent, ellipsoids: Ellipsoids) -> tuple[Kernel,
     count, channels = ellipsoids.values.shape
     width, height, depth = extent.shape
     spare = min(_SPARE_PARTS, count * (width * height * depth // _SMALLEST_PART))
-    blocks, voxels = -(-(count + spare) // _WARPS), volumes(ellipsoids.boxes)
+    blocks = -(-(count + spare) // _WARPS)
+    voxels = volumes(ellipsoids.boxes)
     # The total may not fit an integer. A hundredth more covers its rounding.
     even_share = 1.01 * voxels.astype(jnp.float32).sum() / _SPARE_PARTS
     part_size = jnp.ceil(jnp.clip(even_share, _SMALLEST_PART, 2**30)).astype(jnp.int32)

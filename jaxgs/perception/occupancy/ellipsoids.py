@@ -61,9 +61,11 @@ class Extent(NamedTuple):
 
 def place(extent: Extent, fields: Fields) -> Ellipsoids:
     """A Gaussian that is not usable has an empty box."""
-    (grid, cutoff), kept = extent, fields.usable()
+    (grid, cutoff) = extent
+    kept = fields.usable()
     means, quats, scales, opacities, features = keep_rows(kept, fields)
-    rotation, unit = rotation_rows(*split(quats)), max(grid.size)
+    rotation = rotation_rows(*split(quats))
+    unit = max(grid.size)
     sizes = [jnp.clip(abs(scale) / unit, 1 / _SCALE_LIMIT, _SCALE_LIMIT) for scale in split(scales)]
     stretch = [unit / size for size in grid.size]
     # The covariance is A Aᵀ, and its inverse B Bᵀ.

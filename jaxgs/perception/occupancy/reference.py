@@ -12,14 +12,17 @@ _THINNEST = 1e-12  # stands for a scale of 0
 
 
 def sums(extent: Extent, fields: Fields) -> Array:
-    (grid, cutoff), kept = extent, fields.usable()
+    (grid, cutoff) = extent
+    kept = fields.usable()
     means, quats, _, opacities, features = keep_rows(kept, fields)
-    scales, values = keep_rows(kept, fields.scales, 1.0), opacities[:, None] * features
+    scales = keep_rows(kept, fields.scales, 1.0)
+    values = opacities[:, None] * features
     shape = grid.shape[::-1]
     cells = np.indices(shape).reshape(3, -1)[::-1].T
     centres = jnp.asarray(grid.low + (cells + 0.5) * grid.size, means.dtype)
     rotations = jnp.array(rotation_rows(*quats.T)).transpose(2, 0, 1)
-    offsets, deviations = centres[None] - means[:, None], jnp.maximum(abs(scales), _THINNEST)[:, None]
+    offsets = centres[None] - means[:, None]
+    deviations = jnp.maximum(abs(scales), _THINNEST)[:, None]
 
     def distances_squared(offsets: Array) -> Array:
         return jnp.sum((matmul(offsets, rotations) / deviations) ** 2, axis=2)

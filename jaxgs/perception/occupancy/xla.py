@@ -15,7 +15,8 @@ from jaxgs.perception.occupancy.ellipsoids import Ellipsoids, Extent, volumes, w
 State = TypeVar("State")
 
 # The (Gaussian, voxel) pairs of a chunk, and the most Gaussians that they come from. The product must fit int32.
-_CPU_CHUNK, _ACCELERATOR_CHUNK = (2**12, 2**10), (2**17, 2**13)
+_CPU_CHUNK = (2**12, 2**10)
+_ACCELERATOR_CHUNK = (2**17, 2**13)
 
 
 def forward(extent: Extent, ellipsoids: Ellipsoids, on_cpu: bool) -> Array:
@@ -49,7 +50,8 @@ def backward(extent: Extent, ellipsoids: Ellipsoids, d_grid: Array, on_cpu: bool
 def _fold(step: Callable[..., State], state: State, extent: Extent, boxes: Array, dtype: Any, on_cpu: bool) -> State:
     """Calls `step(state, gaussian, voxel, [x, y, z])` on each chunk of pairs. A voxel of -1 is padding."""
     size, window = _CPU_CHUNK if on_cpu else _ACCELERATOR_CHUNK
-    counts, slot = jnp.pad(volumes(boxes), (0, window)), lax.iota(jnp.int32, size)
+    counts = jnp.pad(volumes(boxes), (0, window))
+    slot = lax.iota(jnp.int32, size)
 
     def advance(carry: tuple[Array, Array, State]) -> tuple[Array, Array, State]:
         first, done, state = carry  # the first Gaussian that is not finished, and how many of its voxels are
@@ -58,7 +60,8 @@ def _fold(step: Callable[..., State], state: State, extent: Extent, boxes: Array
         ends = lax.cumsum(left)
         starts = (ends - left).at[0].set(-done)
         owner = ordering.owners(starts, size)
-        within, box = slot - indexing.take(starts, owner), indexing.take(boxes, first + owner).T
+        within = slot - indexing.take(starts, owner)
+        box = indexing.take(boxes, first + owner).T
         line, x = jnp.divmod(within, jnp.maximum(box[3], 1))
         z, y = jnp.divmod(line, jnp.maximum(box[4], 1))
         x, y, z = x + box[0], y + box[1], z + box[2]

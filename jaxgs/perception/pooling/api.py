@@ -117,7 +117,8 @@ def _check_intervals(starts: np.ndarray, lengths: np.ndarray, points: int) -> No
     if (shortest := lengths.min(initial=0)) < 0:
         raise ValueError(f"interval_lengths must not be negative, got {shortest}")
     order = np.flatnonzero(lengths)[np.argsort(starts[lengths > 0], kind="stable")]
-    starts, lengths = starts[order].astype(np.int64), lengths[order]
+    starts = starts[order].astype(np.int64)
+    lengths = lengths[order]
     ends = starts + lengths
     bad = (starts < np.append(0, ends)[:-1]) | (ends > points)
     if bad.any():
@@ -148,7 +149,8 @@ def _pool_forward(
 ) -> tuple[Array, tuple[Array, Array, Ranks]]:
     def run(choice: Choice[Pooling], depth: Array, feat: Array, ranks: Ranks) -> Array:
         block = (len(depth), *shape[1:])
-        depth, feat = depth.reshape(-1), feat.reshape(-1, shape[4])
+        depth = depth.reshape(-1)
+        feat = feat.reshape(-1, shape[4])
         return choice.functions.forward(depth, feat, ranks, block, choice.on_cpu)
 
     def step(ranks: Ranks, depth: Array, feat: Array, bev: Array) -> ring.Blocks:

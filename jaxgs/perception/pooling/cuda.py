@@ -14,7 +14,8 @@ _RUN = 32  # points of a thread, a multiple of 4. More make fewer atomic additio
 
 
 def forward(depth: Array, feat: Array, ranks: Ranks, shape: tuple[int, ...], on_cpu: bool) -> Array:
-    points, file = len(ranks.bev), Path(__file__).with_name("pool_forward.cu")
+    points = len(ranks.bev)
+    file = Path(__file__).with_name("pool_forward.cu")
     kernel = rows.by_packs(file, feat, -(-points // _RUN), points=points, run=_RUN)
     inputs = _inputs(depth, feat, ranks, math.prod(shape[:4]))
     return jnp.moveaxis(

@@ -11,7 +11,9 @@ from jaxgs.perception.pooling.ranks import Ranks
 
 def pool(depth: Array, feat: Array, ranks: Ranks, shape: tuple[int, ...]) -> Array:
     """Builds the whole frustum, and tests every point against every interval."""
-    depth, feat, cell = depth.reshape(-1), feat.reshape(-1, shape[4]), ranks.bev
+    depth = depth.reshape(-1)
+    feat = feat.reshape(-1, shape[4])
+    cell = ranks.bev
     if ranks.starts is not None and ranks.lengths is not None:
         offset = jnp.arange(len(cell), dtype=jnp.int32)[:, None] - ranks.starts[None]
         member = (ranks.starts[None] >= 0) & (offset >= 0) & (offset < ranks.lengths[None])

@@ -146,7 +146,8 @@ def multi_scale_deformable_attention(
 def _attend(value: Array, sizes: Array, locations: Array, attention: Array, summation: sums.Summation) -> Array:
     dtype = checks.float_dtype(value, locations, attention)
     (value, locations, attention), sizes = sharded_alike((value, locations, attention), sizes)
-    (keys, heads), levels = value.shape[1:3], len(sizes)
+    (keys, heads) = value.shape[1:3]
+    levels = len(sizes)
     height, width = sizes.T.reshape(2, 1, 1, 1, levels, 1)
     areas = height * width
     head = jnp.arange(heads, dtype=jnp.int32).reshape(1, 1, heads, 1, 1)

@@ -8,7 +8,8 @@ from jaxgs._common import indexing
 
 def forward(table: Array, index: Array, weights: Array, on_cpu: bool) -> Array:
     # A weight of 0 on a real row would not do: that row may hold an infinity.
-    table, index = jnp.pad(table.astype(weights.dtype), ((1, 0), (0, 0))), index + 1
+    table = jnp.pad(table.astype(weights.dtype), ((1, 0), (0, 0)))
+    index = index + 1
 
     def blend(index: Array, weights: Array) -> Array:
         # Spelled out, the four gathers and their sum fuse into one loop.

@@ -88,7 +88,8 @@ def _queue(voxel: Array, last: int) -> tuple[Array, Array, Array, Array]:
     position = jnp.arange(voxel.size, dtype=jnp.int32).reshape(voxel.shape)
     shift = block.bit_length() - 1
     keys = lax.sort(voxel << shift | position & (block - 1), is_stable=False)
-    voxel, point = keys >> shift, position & -block | keys & (block - 1)
+    voxel = keys >> shift
+    point = position & -block | keys & (block - 1)
 
     def count(state: tuple[Array, Array], chunk: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
         # A voxel's points now sit in a row, so their places count back from the end of that row.

@@ -244,7 +244,8 @@ def _backward_kernel(thresholds: Thresholds, unroll: bool, absolute: bool, span:
     stream = Stream(entries, 0, buffers, semaphores)
     alphas, d_weights, weights, d_log_alphas = (Sheet(ref, rows) for ref in sheets)
     start, end = span[0, 0], span[0, 1]
-    first, last = lax.div(start, LANES), lax.div(end - 1, LANES)
+    first = lax.div(start, LANES)
+    last = lax.div(end - 1, LANES)
     chunks = jnp.where(start < end, last - first + 1, 0)
 
     def copy_totals(chunk: Array, outward: bool) -> Any:

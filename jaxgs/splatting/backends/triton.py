@@ -19,7 +19,8 @@ from jax.experimental import pallas as pl
 from jaxgs.splatting.backends.pallas import gpu, gpu_boxed
 from jaxgs.splatting.backends.pallas.gpu_boxed import BLOCK_PIXELS, TILE_PIXELS
 
-_FORWARD_WARP_PIXELS, _BACKWARD_WARP_PIXELS = 128, 256
+_FORWARD_WARP_PIXELS = 128
+_BACKWARD_WARP_PIXELS = 256
 
 
 def forward(interpret: bool, *args: Any) -> Any:

@@ -114,7 +114,8 @@ def make_lists(
 
 def _measure(grid: TileGrid, alpha_min: float, splats: Array, depths: Array) -> tuple[Array, Array, Array]:
     left, top, columns, rows = gaussian.tile_boxes(splats, grid._replace(tile_size=BLOCK), alpha_min).T
-    first, last = left | top << 16, (left + columns - 1) | (top + rows - 1) << 16
+    first = left | top << 16
+    last = (left + columns - 1) | (top + rows - 1) << 16
     seen = (columns > 0) & (rows > 0)
     boxes = jnp.stack([jnp.where(seen, first, _NO_BLOCK), jnp.where(seen, last, 0)], axis=1)
     keys = lax.bitcast_convert_type(depth_keys(depths), jnp.uint32) ^ np.uint32(2**31)

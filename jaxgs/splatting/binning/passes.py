@@ -76,7 +76,8 @@ def list_pass(
     within = slot + (origin - take(boxes.starts, owner)).astype(jnp.int32)
     left, top, columns = take(boxes.corners, owner).T
     down = lax.div(within, jnp.maximum(columns, 1))
-    column, row = left + within - down * columns, top + down
+    column = left + within - down * columns
+    row = top + down
     wanted = slot < jnp.where(index < boxes.passes - 1, capacity, boxes.last_size)
     if alpha_min:
         wanted &= gaussian.touches(Splat(*take(table[:, :SPLAT], owner).T), column, row, grid.tile_size, alpha_min)

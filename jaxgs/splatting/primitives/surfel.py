@@ -30,7 +30,8 @@ from jaxgs.splatting.projection import Columns, camera_space
 
 _CLEAR = 0.01  # a disc that comes closer to the camera's plane, as 1 − (reach · |g|)², may reach any pixel
 # Bounds are wider than they need be, by more than rounding takes: as a whole, and across a thin ellipse.
-_SLACK, _THINNEST = 1.01, 1e-4
+_SLACK = 1.01
+_THINNEST = 1e-4
 
 
 class Surfel(NamedTuple):

@@ -67,13 +67,15 @@ def sort_row(machine: Machine, count: Array, width: int) -> None:
 
             def pair(number: Array) -> None:
                 low = number + (number & -distance)  # the numbers that have no `distance` bit
-                a, b = machine.load(low), machine.load(low + distance)
+                a = machine.load(low)
+                b = machine.load(low + distance)
                 descending = (((low * np.int32(size) + machine.places) ^ last) >> stage) & _ONE
                 swap = _precedes(b, a) ^ (descending == _ONE)
                 machine.store(low, _select(swap, b, a))
                 machine.store(low + distance, _select(swap, a, b))
 
-            whole, rest = (blocks & -(distance + distance)) >> _ONE, blocks & (distance + distance - _ONE)
+            whole = (blocks & -(distance + distance)) >> _ONE
+            rest = blocks & (distance + distance - _ONE)
             _loop(_ZERO, whole + jnp.maximum(rest - distance, _ZERO), pair)
 
         _loop(_ONE, stage - bits + _ONE, exchange)

@@ -24,7 +24,8 @@ T = TypeVar("T", bound=Sequence[Any] | np.ndarray)
 
 _MAX_ROUNDING = 2e-5  # in viewing distances: a fiftieth of a pixel at a focal length of 1,000
 _MIN_CONVERGENCE = 0.01  # the mean squared sine between viewing axes, under which they do not tell where they meet
-_CORE, _STRAY = 0.8, 4  # a stray is over 4 times as far from the middle as the nearest 80% are
+_CORE = 0.8  # the share of the points, nearest to the middle, that gives a cloud its size
+_STRAY = 4  # a stray is over this many times as far from the middle as those
 _APART = 100
 _RIGID = 1e-3  # a view matrix that stretches no direction by more than this is a rotation, with rounding
 

@@ -17,16 +17,20 @@ from jaxgs.scene.gaussians import Primitive
 from jaxgs.scene.rays import unproject
 from jaxgs.train.data.frames import is_stray, locate, position, thinned
 
-_PER_STEP, _PIXELS_EACH = 30, 16  # a Gaussian takes steps to place, and pixels to pin down
+_PER_STEP = 30  # Gaussians in the default budget for each step, since it takes steps to place one
+_PIXELS_EACH = 16  # the fewest pixels for each Gaussian, since it takes pixels to pin one down
 _SHORT_RUN = 2000  # a longer one is meant for more detail, and gets more for each step
 _MAX_SCALE = 0.05  # a stray point's neighbours are far, and it would start as a veil over every photo
-_SWEPT_POINTS, _SWEPT_VIEWS = 10_000, 40  # the most points that are placed from photos, and the most photos used
+_SWEPT_POINTS = 10_000  # the most points that are placed from photos
+_SWEPT_VIEWS = 40  # the most photos that are used for that
 _NEIGHBOURS = 8  # the views that are asked for a point's depth
 _DEPTHS = 1 / np.linspace(1 / 0.35, 1 / 4, 64, dtype=np.float32)
 # What a neighbour holds against a point: at most the first if it sees another colour or cannot see the point, since
 # that may be occlusion, and the second if it sees the background there.
-_MISMATCH, _HOLE = 0.4, 1.0
-_CELLS, _COVERING_POINTS = 16, 200_000  # a point covers its cell, of this many along a photo's longer side
+_MISMATCH = 0.4
+_HOLE = 1.0
+_CELLS = 16  # a point covers its cell, of this many along a photo's longer side
+_COVERING_POINTS = 200_000  # the most points that are asked which cells they cover
 _QUORUM = 3.5  # by how many views the agreeing must outnumber the others; fewer would put the sky among the cameras
 _ISOLATED = 0.05  # a photo with this share of empty pixels shows an object with nothing behind it
 
@@ -78,7 +82,8 @@ def initial_gaussians(
     elif len(points) > budget:
         warnings.warn(f"starting from a random {budget:,} of the {len(points):,} points: the budget", stacklevel=2)
         chosen = random.choice(len(points), budget, replace=False)
-        points, colors = points[chosen], None if colors is None else colors[chosen]
+        points = points[chosen]
+        colors = None if colors is None else colors[chosen]
     elif views:
         count = min(_SWEPT_POINTS, (budget - len(points)) // 4)
         more_points, more_colors = _fill(views, points, count, np.array(background), random)

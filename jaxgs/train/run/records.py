@@ -95,7 +95,8 @@ class Record:
             )
         wanted = dataclasses.replace(self.options, **given)
         for name in given:
-            old, new = getattr(self.options, name), getattr(wanted, name)
+            old = getattr(self.options, name)
+            new = getattr(wanted, name)
             if old != new and not (name == "steps" and new > old):
                 before = f"without `{name}`" if old is None or old is False else f"with `{name}={old!r}`"
                 after = type(strategy).__name__ if name == "strategy" and strategy else new

@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 _SHRINK = 1.6  # what the scales of a random split are divided by
 # The halves of a cut, after Deng et al. 2024: how far apart from the centre they lie, in standard deviations of the
 # whole, and their share of its length, its width and its opacity.
-_APART, _LENGTH, _WIDTH, _OPACITY = 0.8, 0.5, 0.85, 0.65
+_APART = 0.8
+_LENGTH = 0.5
+_WIDTH = 0.85
+_OPACITY = 0.65
 _RESET_LOGIT = math.log(2 * MIN_OPACITY / (1 - 2 * MIN_OPACITY))
 _RECOVERY = 600  # the fewest steps between resets, unless a number is given
 

@@ -21,8 +21,10 @@ from jaxgs.train.terms.interface import Parameters, Term
 Kind = Literal["metric", "relative", "inverse"]
 
 _SOLID = 0.5  # under this alpha a pixel has no depth to speak of
-_POINTS_A_VIEW, _POINTS_TRIED = 2048, 200_000
-_CELLS, _BEHIND = 24, 1.1  # a point is hidden if one in its cell, of that many along a side, is nearer by this factor
+_POINTS_A_VIEW = 2048
+_POINTS_TRIED = 200_000
+_CELLS = 24  # along a photo's side
+_BEHIND = 1.1  # a point is hidden if one in its cell is nearer by this factor
 _OUTLIER = 0.1  # from this relative error on, a point's gradient shrinks
 
 
@@ -80,7 +82,8 @@ class PointDepth(Term):
         return {"points": self._seen[key]}
 
     def loss(self, parameters: Parameters, rendering: Rendering, batch: Batch) -> Array:
-        camera, points = batch.camera, batch.targets["points"]
+        camera = batch.camera
+        points = batch.targets["points"]
         local = (
             jnp.matmul(jnp.nan_to_num(points), camera.viewmat[:3, :3].T, precision="highest")
             + camera.viewmat[None, :3, 3]

@@ -22,9 +22,12 @@ _TILE = 32  # as in patch.h
 _ARRAYS = 3  # the most arrays of values in one call: colours, depths or normals, and features
 # More channels are split into groups, each with warps of its own. Registers bound the first number, and shared
 # memory the second.
-_FORWARD_CHANNELS, _BACKWARD_CHANNELS = 16, 8
+_FORWARD_CHANNELS = 16
+_BACKWARD_CHANNELS = 8
 # Registers of a thread. Left to itself, the assembler spills in order to fit one more block on a multiprocessor.
-_FORWARD_REGISTERS, _BACKWARD_REGISTERS, _WIDE_REGISTERS = 80, 128, 168
+_FORWARD_REGISTERS = 80
+_BACKWARD_REGISTERS = 128
+_WIDE_REGISTERS = 168
 
 
 class Residuals(NamedTuple):

@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 
     from jaxgs.splatting.binning.bins import Lists
 
-BLOCK_PIXELS, TILE_PIXELS = BLOCK**2, 4 * BLOCK**2
+BLOCK_PIXELS = BLOCK**2
+TILE_PIXELS = 4 * BLOCK**2
 _UNROLLED = 4  # Gaussians whose loads overlap on the way forward; each takes registers for its row
 
 

@@ -106,7 +106,8 @@ class Window(NamedTuple):
         self, step: Callable[[Array, Array, State], State], state: State, unroll: bool, reverse: bool = False
     ) -> State:
         """Calls `step(k, inside, state)` on the window, widened to whole groups of `_UNROLL` entries."""
-        first, stop = lax.div(self.low, _UNROLL), lax.div(self.high + _UNROLL - 1, _UNROLL)
+        first = lax.div(self.low, _UNROLL)
+        stop = lax.div(self.high + _UNROLL - 1, _UNROLL)
 
         def group(index: Array, state: State) -> State:
             def one(offset: Array, state: State) -> State:
