@@ -14,8 +14,8 @@ class Settings:
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if dataclasses.is_dataclass(cls) and "__eq__" not in vars(cls):
-            cls.__eq__ = _have_equal_attributes  # type: ignore[method-assign, assignment]
-            cls.__hash__ = lambda self: hash(type(self))  # type: ignore[method-assign]
+            cls.__eq__ = _have_equal_attributes
+            cls.__hash__ = lambda self: hash(type(self))
 
 
 def _have_equal_attributes(first: Any, second: Any) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxgs._common import checks
@@ -143,7 +144,7 @@ def _as_json(value: Any) -> Any:
     """Numbers and text, also within containers and dataclasses. Of anything else, such as an array, only the type."""
     if isinstance(value, np.generic | np.ndarray | jax.Array) and value.shape == ():
         if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-            return jax.random.key_data(value).tolist()
+            return jax.random.key_data(jnp.asarray(value)).tolist()
         value = np.asarray(value).item()
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
