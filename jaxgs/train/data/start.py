@@ -80,7 +80,8 @@ def initial_gaussians(
     if not len(points):
         points, colors = _sweep(views, min(_SWEPT_POINTS, max(1, budget // 4)), np.array(background), random)
     elif len(points) > budget:
-        warnings.warn(f"starting from a random {budget:,} of the {len(points):,} points: the budget", stacklevel=2)
+        message = f"starting from a random {budget:,} of the {len(points):,} points, as the budget allows no more"
+        warnings.warn(message, stacklevel=2)
         chosen = random.choice(len(points), budget, replace=False)
         points = points[chosen]
         colors = None if colors is None else colors[chosen]
