@@ -20,15 +20,6 @@ def known_or(size: Any, guess: int) -> int:
     return guess if is_symbolic(size) else size
 
 
-def implementation_for(implementation: Any, count: Any) -> Any:
-    """The implementation that draws `count` Gaussians. Kernels are built for one count, so a symbolic one gets none."""
-    if not is_symbolic(count) or implementation == "xla":
-        return implementation
-    if implementation is not None:
-        raise ValueError(f'a symbolic number of Gaussians needs implementation="xla", got "{implementation}"')
-    return "xla"
-
-
 def naming_symbolic_sizes(operator: Callable[Parameters, T]) -> Callable[Parameters, T]:
     """Where the operator needs a size that is symbolic, its error names the arguments that have one."""
 

@@ -8,11 +8,12 @@ from __future__ import annotations
 import dataclasses
 import importlib.util
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 
+from jaxgs._common.symbolic import is_symbolic
 from jaxgs._dispatch import cards
 
 Implementation = Literal["xla", "native", "cuda", "triton", "mosaic_gpu", "mosaic_tpu", "reference"]
@@ -82,3 +83,12 @@ MOSAIC_GPU = Support(
 MOSAIC_TPU = Support(name="mosaic_tpu", platform="tpu", stand_in=_PALLAS)
 XLA = Support(name="xla")
 REFERENCE = Support(name="reference")
+
+
+def implementation_for(implementation: Any, count: Any) -> Any:
+    """The implementation that draws `count` Gaussians. Kernels are built for one count, so a symbolic one gets none."""
+    if not is_symbolic(count):
+        return implementation
+    if implementation not in (None, XLA.name):
+        raise ValueError(f'a symbolic number of Gaussians needs implementation="xla", got "{implementation}"')
+    return XLA.name

@@ -10,10 +10,10 @@ from jax import Array
 
 from jaxgs._common import checks
 from jaxgs._common.culling import finite_rows, keep_rows
-from jaxgs._common.symbolic import implementation_for, naming_symbolic_sizes
+from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.meshes import on_any_mesh
 from jaxgs._dispatch.registry import Plan
-from jaxgs._dispatch.support import Autodiff, Implementation
+from jaxgs._dispatch.support import Autodiff, Implementation, implementation_for
 from jaxgs.splatting import rasterize_vjp
 from jaxgs.splatting.backends import BACKENDS
 from jaxgs.splatting.backends.record import Layers, Renderer

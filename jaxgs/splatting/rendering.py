@@ -10,10 +10,10 @@ import jax
 from jax import Array
 
 from jaxgs._common import checks
-from jaxgs._common.symbolic import implementation_for, naming_symbolic_sizes
+from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.meshes import on_any_mesh
 from jaxgs._dispatch.registry import Plan
-from jaxgs._dispatch.support import Autodiff, Implementation
+from jaxgs._dispatch.support import Autodiff, Implementation, implementation_for
 from jaxgs.scene import harmonics
 from jaxgs.scene.camera import Camera, check_camera
 from jaxgs.scene.gaussians import Gaussians, Primitive, check_gaussians

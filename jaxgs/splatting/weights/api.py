@@ -12,10 +12,10 @@ from jax import Array, lax
 
 from jaxgs._common import checks
 from jaxgs._common.exports import serializable
-from jaxgs._common.symbolic import implementation_for, naming_symbolic_sizes
+from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.meshes import on_any_mesh
 from jaxgs._dispatch.registry import Choice, Plan
-from jaxgs._dispatch.support import Implementation
+from jaxgs._dispatch.support import Implementation, implementation_for
 from jaxgs._dispatch.varying import vary_like
 from jaxgs.scene.camera import Camera, check_camera
 from jaxgs.scene.gaussians import Gaussians
