@@ -34,7 +34,14 @@ def per_item(
     """
     at_once = at_once or {}
     if isinstance(primitives.load("split"), str):
-        return _with_vmap_rule(function, in_turn, at_once, None)(*vary_like(args))
+        # Under `jacfwd`, `custom_vmap` fails on an argument that holds a None. So it gets only the arrays.
+        leaves, structure = jax.tree.flatten(vary_like(args))
+
+        def on_leaves(version: Callable[..., T]) -> Callable[..., T]:
+            return lambda *leaves: version(*jax.tree.unflatten(structure, leaves))
+
+        versions = {platform: on_leaves(version) for platform, version in at_once.items()}
+        return _with_vmap_rule(on_leaves(function), in_turn, versions, None)(*leaves)
     staged = functools.partial(_staged, function, in_turn, at_once, jax.config.jax_enable_x64)
     if not _mesh(args).empty:
         return staged(*args)

@@ -4,6 +4,7 @@ python -m tests.dispatch.first_use OPERATOR TRANSFORM... [--distributed ADDRESS 
 """
 
 import json
+import signal
 import sys
 import warnings
 
@@ -41,6 +42,7 @@ def main(operator, *transforms):
         jax.distributed.initialize(
             address, 2, int(process), cluster_detection_method="deactivate", coordinator_bind_address=address
         )
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with Ctrl+C ignored
     stand_in.install()
     problem = selfcheck.OPERATORS[operator].problem()
     arguments = problem.differentiable, problem.others

@@ -9,6 +9,7 @@ As a program it is the child process of a trial. Variables of the environment de
     STAND_IN_LOG     a file that gets a line for each trial
 """
 
+import functools
 import os
 import signal
 import threading
@@ -45,7 +46,7 @@ def install():
 
     def load_with_the_fault(program):
         if program.name == kernel and kind.startswith("SIG"):
-            signal.pthread_kill(threading.main_thread().ident, signal.Signals[kind])
+            signal_once(signal.Signals[kind])
         elif program.name == kernel:
             program = program._replace(text=program.text.replace("  jaxgs::run(", f"{FAULTS[kind]}\njaxgs::run("))
         return load(program)
@@ -64,6 +65,11 @@ def install():
         trial.RUN_SECONDS = 2
     if kernel == "pallas":
         gpu.backward, gpu_boxed.backward = too_large(gpu.backward), too_large(gpu_boxed.backward)
+
+
+@functools.cache
+def signal_once(number):
+    signal.pthread_kill(threading.main_thread().ident, number)
 
 
 def too_large(function):
