@@ -10,8 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.compile.cases import CASES
-
 COMPILERS = os.environ.get("JAXGS_COMPILERS")
 collect_ignore_glob = [] if COMPILERS else ["*"]
 
@@ -30,20 +28,18 @@ def compile_for(tmp_path_factory):
 
     The compilers can crash, so they run in other processes, which are started again if they die. Each
     chip has its own, because Mosaic GPU keeps assembling for the first architecture that it met.
-    So has a case with several devices: after other cases it crashes the compiler of JAX 0.11.2.
     """
     logs, workers = tmp_path_factory.mktemp("compile"), {}
 
     def request(case, chip):
         if not chip.startswith("sm_") and not Path(COMPILERS, "libtpu").exists():
             pytest.skip("libtpu is not installed")
-        key = f"{chip}-{CASES[case].devices if case in CASES else 1}"
-        log = logs / key
-        if key not in workers or workers[key].poll() is not None:
+        log = logs / chip
+        if chip not in workers or workers[chip].poll() is not None:
             with log.open("w") as errors:
                 pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
-                workers[key] = started.enter_context(subprocess.Popen(LAUNCH, text=True, **pipes))
-        worker = workers[key]
+                workers[chip] = started.enter_context(subprocess.Popen(LAUNCH, text=True, **pipes))
+        worker = workers[chip]
         print(json.dumps([case, chip]), file=worker.stdin, flush=True)
         if reply := worker.stdout.readline():
             return json.loads(reply)

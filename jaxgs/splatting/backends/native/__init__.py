@@ -35,7 +35,7 @@ class Residuals(NamedTuple):
     ranked: Array  # the Gaussians that may show, near to far, with their boxes
     visible: Array  # how many of them there are
     taken: Array  # one more than the rank of the last Gaussian that each pixel took, tile by tile
-    at_median: Array  # the same for the Gaussian that gave its median depth; empty unless the options have surfaces
+    at_median: Array  # the same for the Gaussian that gave its median depth; unused unless the options have surfaces
     transmittance: Array
 
 
@@ -84,7 +84,8 @@ def _rasterize(on_cpu: bool, options: RenderOptions, layers: Layers) -> tuple[Pi
         "ranked": integers(len(layers.depths), 4),
         "visible": integers(),
         "taken": by_tile,
-        "at_median": by_tile if options.has_surfaces else integers(0),
+        # An empty residual would crash JAX 0.11.2's partitioner inside `shard_map`.
+        "at_median": by_tile if options.has_surfaces else integers(1),
     }
     inputs = _table(options, layers) | {"depths": layers.depths}
     results = library.call("rasterize_forward", inputs, outputs, **rasterizer_settings(options, pair_bytes=4))
