@@ -22,6 +22,7 @@ MAX_LINE = 1 << 16  # characters
 _TOP_LINES = 1000  # the header and the first row are among this many
 _DELIMITERS = ",;|\t "
 _COMMENT = re.compile(r"//|#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's error, such as #DIV/0!
+_SUMMARY = re.compile(r'"?(grand )?(totals?|sum|average|mean):?"?[,;|\t ]', re.IGNORECASE)  # a spreadsheet's last row
 _UNIT = re.compile(r"\s*(\([^()]*\)|\[[^][]*\])")
 _NUMBER = re.compile(r"[-+−]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 _SPACED_DECIMALS = re.compile(r"\d([.,])\d+ +[-+]?\d+\1\d")  # as in 1,5 2,5
@@ -109,6 +110,8 @@ class TextTable:
     def _rows(self) -> Iterator[tuple[int, str]]:
         """The lines that are rows. Joined files, and the scans of a .pts file, repeat the header or the count."""
         for number, line in itertools.islice(self._lines(), self._start, None):
+            if self._has_labels and _SUMMARY.match(line):
+                continue
             if _has_content(line) and line != self._header and not (self._has_count and line.strip().isdecimal()):
                 yield number, line
 

@@ -21,6 +21,9 @@ PLAIN = rows("{x},{y},{z},{r},{g},{b}")
 TABLES = {
     "no header": PLAIN,
     "labels that look like comments": "id,x,y,z,r,g,b\n#surveyed\n" + rows("#7,{x},{y},{z},{r},{g},{b}"),
+    "a row of totals": "id,x,y,z,r,g,b\n"
+    + rows("P,{x},{y},{z},{r},{g},{b}")
+    + "Total,11.5,12.25,1515.875,465,121,32\n",
     "another order": "b,z,y,x,g,r\n" + rows("{b},{z},{y},{x},{g},{r}"),
     "CloudCompare": "//X Y Z Nx Ny Nz R G B\n3\n" + rows("{x} {y} {z} 0 0.6 0.8 {r} {g} {b}"),
     "normals first, and no header": rows("{x} {y} {z} 0 0.6 0.8 {r} {g} {b}"),
