@@ -16,7 +16,7 @@ from jaxgs._dispatch.deferred import deferred
 from jaxgs.scene import harmonics, rotations, shutter
 from jaxgs.scene.camera import Camera
 from jaxgs.scene.gaussians import Gaussians, sigmoid
-from jaxgs.splatting.backends.record import Projector, projected_shapes
+from jaxgs.splatting.backends.projector import Projector, projected_shapes
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives import gaussian
 from jaxgs.splatting.projection import Columns, Projection, camera_space, project_kept, screen_radii, trial_projection

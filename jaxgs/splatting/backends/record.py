@@ -10,16 +10,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxgs.scene import lenses
-from jaxgs.scene.camera import Camera, Model
-from jaxgs.scene.gaussians import ARRAYS, Gaussians
+from jaxgs.splatting.backends.projector import Projector
 from jaxgs.splatting.options import RenderOptions
-from jaxgs.splatting.primitives.gaussian import SPLAT
 from jaxgs.splatting.primitives.table import PRIMITIVES
 
 MEDIAN = 0.5  # the last contributor with more transmittance than this before it gives the median depth
@@ -94,29 +91,6 @@ def split_like(parts: Sequence[Array], array: Array, axis: int) -> list[Array]:
     return jnp.split(array, list(itertools.accumulate(part.shape[1] for part in parts)), axis=axis)
 
 
-def projected_shapes(options: RenderOptions, count: int) -> dict[str, tuple[int, ...]]:
-    """The results of the first half, in their order."""
-    splats = (count, options.shape.COLUMNS)
-    bounds = {"bounds": (count, SPLAT)} if options.shape.HAS_BOUNDS else {}
-    return {"splats": splats, "colors": (count, 3), "depths": (count,), **bounds, "radii": (count, 2)}
-
-
-def scene_arrays(gaussians: Gaussians, camera: Camera) -> dict[str, Any]:
-    """The inputs of the first half, by the names that the C++ and CUDA kernels know."""
-    of_camera = {"viewmat": camera.viewmat, "intrinsics": camera.K, "optics": lenses.for_kernels(camera)}
-    return {name: getattr(gaussians, name) for name in ARRAYS} | of_camera
-
-
-def kind_settings(options: RenderOptions, camera: Camera) -> dict[str, int]:
-    """Which lens and which primitive those kernels project with."""
-    return {
-        "model": get_args(Model).index(camera.model),
-        "distorted": camera.distortion is not None,
-        "rolling": camera.viewmat_end is not None,
-        "primitive": list(PRIMITIVES).index(options.primitive),
-    }
-
-
 def blend_settings(options: RenderOptions) -> dict[str, float]:
     """What the C++ and CUDA compositors draw, and where their pixels stop."""
     return {
@@ -125,16 +99,6 @@ def blend_settings(options: RenderOptions) -> dict[str, float]:
         "near": options.near,
         "pixel_stop": options.thresholds.pixel_stop,
     }
-
-
-class Projector(NamedTuple):
-    """The first half."""
-
-    # (on_cpu, options, gaussians, camera, active) -> the arrays of `projected_shapes`
-    forward: Callable[[bool, RenderOptions, Gaussians, Camera, Array | None], list[Array]]
-    # (on_cpu, options, camera_moves, gaussians, camera, radii, cotangents of the first three) -> d_gaussians, d_camera
-    # Unless `camera_moves`, nothing reads d_camera. It is asked for only with Gaussians and a simple camera.
-    backward: Callable[[bool, RenderOptions, bool, Gaussians, Camera, Array, list[Array]], tuple[Gaussians, Camera]]
 
 
 class Rasterizer(NamedTuple):

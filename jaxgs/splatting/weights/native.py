@@ -4,7 +4,7 @@ from jax import Array
 
 from jaxgs._native import library
 from jaxgs._native.library import floats, integers
-from jaxgs.splatting.backends.native import rasterizer_settings
+from jaxgs.splatting.backends.native.rasterize import rasterizer_settings
 from jaxgs.splatting.options import RenderOptions
 
 

@@ -8,7 +8,8 @@ from jaxgs._dispatch.registry import Backend
 from jaxgs.splatting.backends import plain_projector
 from jaxgs.splatting.backends.cuda import project, rasterize
 from jaxgs.splatting.backends.cuda.tuning import Shape, Tuning
-from jaxgs.splatting.backends.record import Projector, Rasterizer, Renderer
+from jaxgs.splatting.backends.projector import Projector
+from jaxgs.splatting.backends.record import Rasterizer, Renderer
 
 __all__ = ["Shape", "Tuning", "backend"]
 

@@ -11,7 +11,7 @@ from jaxgs._cuda.launch import launch
 from jaxgs._cuda.source import Kernel
 from jaxgs.scene.camera import Camera
 from jaxgs.scene.gaussians import ARRAYS, Gaussians
-from jaxgs.splatting.backends.record import kind_settings, projected_shapes, scene_arrays
+from jaxgs.splatting.backends.projector import kind_settings, projected_shapes, scene_arrays
 from jaxgs.splatting.options import RenderOptions
 
 _THREADS = 128  # their harmonics of degree 4 take 38 of a block's 48 KB of shared memory

@@ -19,16 +19,8 @@ from jaxgs._dispatch.deferred import deferred
 from jaxgs.splatting.backends import plain_projector
 from jaxgs.splatting.backends.cuda import bin_steps, project
 from jaxgs.splatting.backends.pallas.compositors import PallasKernels
-from jaxgs.splatting.backends.record import (
-    Cotangents,
-    Gradients,
-    Layers,
-    Pictures,
-    Projector,
-    Rasterizer,
-    Renderer,
-    split_like,
-)
+from jaxgs.splatting.backends.projector import Projector
+from jaxgs.splatting.backends.record import Cotangents, Gradients, Layers, Pictures, Rasterizer, Renderer, split_like
 from jaxgs.splatting.binning import bins
 from jaxgs.splatting.compositing import BLOCK, PixelState
 from jaxgs.splatting.options import RenderOptions
