@@ -14,6 +14,7 @@ import jaxgs
 from benchmarks import render, timing
 from jaxgs._native import library
 from jaxgs.scene import harmonics
+from jaxgs.scene.gaussians import ARRAYS
 from jaxgs.splatting.backends import native
 from jaxgs.splatting.options import RenderOptions
 
@@ -43,7 +44,7 @@ def stages(gaussians, camera, target):
     d_splats, (d_colors,), _ = add(
         "rasterize back", draw_backward, splats, colors, saved, np.sign(image - target) + target
     )
-    project_backward = functools.partial(projector.backward, True, options, False)
+    project_backward = functools.partial(projector.backward, True, options, frozenset(ARRAYS))
     add("project back", project_backward, gaussians, camera, radii, [d_splats, d_colors, 0 * depths])
     for name, function in {"`render`": render.forward, "with backward": render.with_backward}.items():
         add(name, functools.partial(function, "native"), gaussians, camera, target)

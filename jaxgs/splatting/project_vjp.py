@@ -13,8 +13,9 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jaxgs._dispatch.registry import Choice, Plan
 from jaxgs._dispatch.varying import vary_like
 from jaxgs.scene.camera import Camera
-from jaxgs.scene.gaussians import Gaussians
+from jaxgs.scene.gaussians import ARRAYS, Gaussians
 from jaxgs.splatting.backends import plain_projector
+from jaxgs.splatting.backends.projector import by_name
 from jaxgs.splatting.backends.record import Renderer
 from jaxgs.splatting.options import RenderOptions
 
@@ -39,26 +40,28 @@ def _project(
 def _forward_rule(plan: Plan[Renderer], options: RenderOptions, *primals: Any) -> tuple[list[Array], Any]:
     gaussians, camera, active = custom_vjp_primal_tree_values(primals)
     results = _project(plan, options, gaussians, camera, active)
-    # Residuals are arrays, so their structure must say whether the camera's gradient is wanted.
-    camera_moves = any(leaf.perturbed for leaf in jax.tree.leaves(primals[1]))
-    return results, (gaussians, camera, results[-1], () if camera_moves else None)
+    inputs = by_name(*primals[:2])
+    wanted = [name for name, each in inputs.items() if any(leaf.perturbed for leaf in jax.tree.leaves(each))]
+    # Residuals are arrays, so their structure must say which gradients are wanted.
+    return results, (gaussians, camera, results[-1], dict.fromkeys(wanted))
 
 
 def _backward_rule(
     plan: Plan[Renderer], options: RenderOptions, residuals: Any, cotangents: list[Any]
 ) -> tuple[Any, ...]:
-    gaussians, camera, radii, marker = residuals
-    camera_moves = marker is not None
+    gaussians, camera, radii, names = residuals
+    wanted = frozenset(names)
 
-    def run(choice: Choice[Renderer], *arguments: Any) -> tuple[Gaussians, Camera | None]:
-        d_gaussians, d_camera = choice.functions.projector.backward(choice.on_cpu, options, camera_moves, *arguments)
-        return d_gaussians, d_camera if camera_moves else None
+    def run(choice: Choice[Renderer], *arguments: Any) -> dict[str, Any]:
+        return choice.functions.projector.backward(choice.on_cpu, options, wanted, *arguments)
 
     cotangents = [jnp.zeros(x.shape, x.dtype) if isinstance(x, SymbolicZero) else x for x in cotangents[:3]]
-    if camera_moves and not (camera.is_simple and options.primitive == "gaussian"):
+    if "camera" in wanted and not (camera.is_simple and options.primitive == "gaussian"):
         # The kernels lack this camera's gradient.
-        return *plain_projector.gradients(options, gaussians, camera, radii, cotangents), None
-    return *plan.dispatch(run, in_turn=True)(gaussians, camera, radii, cotangents), None
+        gradients = plain_projector.gradients(options, wanted, gaussians, camera, radii, cotangents)
+    else:
+        gradients = plan.dispatch(run, in_turn=True)(gaussians, camera, radii, cotangents)
+    return gaussians.replace(**{name: gradients.get(name) for name in ARRAYS}), gradients.get("camera"), None
 
 
 _project.defvjp(_forward_rule, _backward_rule, symbolic_zeros=True)

@@ -10,23 +10,40 @@ struct CameraGradient {
   Floats viewmat[3][4] = {}, intrinsics[2][3] = {};
 };
 
-// Replaces the `stored` coefficients by their gradient, and returns that of the mean through the view direction.
+// Which gradients the caller asked for.
+struct Wanted {
+  bool means, quats, log_scales, opacity_logits, sh, camera;
+
+  constexpr bool needs_geometry() const { return means || quats || log_scales || opacity_logits || camera; }
+  constexpr bool needs_direction(int degree) const { return degree > 0 && (means || camera); }
+  constexpr bool needs_shading(int degree) const { return sh || needs_direction(degree); }
+};
+
+// Returns the gradient of the mean through the view direction. If the gradient of the `stored` coefficients is wanted,
+// it replaces them.
 JAXGS_INLINE Vector<3> shade_backward(const Camera& camera, const Harmonics& harmonics, const Vector<3>& mean,
                                       Floats* coefficients, int stored, Vector<3> d_color, Mask kept,
-                                      CameraGradient& d_camera) {
+                                      const Wanted& wanted, CameraGradient& d_camera) {
   const Unit<3> ray = camera.view_direction(mean);
   const Vector<3> color = unclamped_color(harmonics, ray.direction, coefficients);
   constexpr float kBlack = -3e-4F;  // as `_BLACK` in plain_projector.py
   for (int c = 0; c < 3; ++c) d_color[c] = only(color[c] >= kBlack, d_color[c]);
 
   Vector<3> d_direction{};
-  harmonics.each(variables(ray.direction), [&](long k, const Dual& harmonic) {
-    Floats* three = coefficients + 3 * k;
-    const Floats d_harmonic = dot(d_color, Vector<3>{three[0], three[1], three[2]});
-    for (int i = 0; i < 3; ++i) d_direction[i] += d_harmonic * harmonic.by[i], three[i] = harmonic.value * d_color[i];
-  });
-  for (int i = 3 * harmonics.count; i < stored; ++i) coefficients[i] = Floats{};
-  if (harmonics.degree == 0) return {};
+  if (wanted.needs_direction(harmonics.degree)) {
+    harmonics.each(variables(ray.direction), [&](long k, const Dual& harmonic) {
+      const Floats* three = coefficients + 3 * k;
+      const Floats d_harmonic = dot(d_color, Vector<3>{three[0], three[1], three[2]});
+      for (int i = 0; i < 3; ++i) d_direction[i] += d_harmonic * harmonic.by[i];
+    });
+  }
+  if (wanted.sh) {
+    harmonics.each(ray.direction, [&](long k, Floats harmonic) {
+      for (int c = 0; c < 3; ++c) coefficients[3 * k + c] = harmonic * d_color[c];
+    });
+    for (int i = 3 * harmonics.count; i < stored; ++i) coefficients[i] = Floats{};
+  }
+  if (!wanted.needs_direction(harmonics.degree)) return {};
 
   // With the view matrix's parts W and t, the ray is the mean − p for the position p = −W⁻¹ t. Its change is then
   // W⁻¹ (dW p + dt). An ortho camera's ray is r = W⁻¹ (0, 0, 1), whose change is −W⁻¹ dW r.

@@ -1,13 +1,16 @@
 """Each back end's first half against central differences in float64. "xla" stands for all that use plain JAX."""
 
 import functools
+import re
 
 import jax
 import numpy as np
 import pytest
 
+from jaxgs import Gaussians
 from jaxgs.splatting import project_vjp
 from jaxgs.splatting.backends import BACKENDS, plain_projector
+from jaxgs.splatting.backends.projector import by_name
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives import gaussian
 from tests.splatting.scenes import HEIGHT, WIDTH, assert_close, augmented, odd_camera, random_gaussians
@@ -77,3 +80,27 @@ def test_projection_and_its_gradients(implementation, model, stored, used, antia
         [*np.asarray(results[0]).T, results[1][kept], *results[2:]], [*wanted[0].T, wanted[1][kept], *wanted[2:]], 1e-5
     )
     assert_close(gradients, wanted_gradients, 2e-5)
+
+
+@pytest.mark.parametrize("implementation", ["native", "cuda"])
+@pytest.mark.parametrize("wanted", [["sh"], ["camera"], ["means", "opacity_logits"]], ids="+".join)
+def test_only_the_wanted_gradients_are_written(implementation, wanted):
+    options = RenderOptions(WIDTH, HEIGHT, 1, True)
+    plan = BACKENDS.choose(implementation, np.float32)
+    gaussians, camera, cotangents = wide_scene("pinhole", 1)
+    inputs = by_name(gaussians, camera)
+
+    def gradients(moving):
+        def project(moving):
+            *fields, camera = (inputs | moving).values()
+            return project_vjp.project(plan, options, Gaussians(*fields), camera, None)[:3]
+
+        return jax.vjp(project, moving)[1](cotangents)[0]
+
+    moving = {name: inputs[name] for name in wanted}
+    everything = by_name(*project_and_gradients(plan, options, gaussians, camera, cotangents)[1])
+    assert_close(jax.jit(gradients)(moving), {name: everything[name] for name in wanted}, 1e-6)
+    program = jax.jit(gradients).lower(moving).as_text()
+    results_of_kernels = "".join(re.findall(r"custom_call.* -> (.*)", program))
+    assert (f"{gaussians.count}x4x3xf32" in results_of_kernels) == ("sh" in wanted)
+    assert f"{gaussians.count}x4xf32" not in results_of_kernels  # the quaternions

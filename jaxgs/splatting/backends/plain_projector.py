@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from jaxgs._dispatch.deferred import deferred
 from jaxgs.scene import harmonics, rotations, shutter
 from jaxgs.scene.camera import Camera
 from jaxgs.scene.gaussians import Gaussians, sigmoid
-from jaxgs.splatting.backends.projector import Projector, projected_shapes
+from jaxgs.splatting.backends.projector import Projector, by_name, projected_shapes
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives import gaussian
 from jaxgs.splatting.projection import Columns, Projection, camera_space, project_kept, screen_radii, trial_projection
@@ -127,8 +128,13 @@ def project_values(options: RenderOptions, gaussians: Gaussians, camera: Camera,
 
 
 def gradients(
-    options: RenderOptions, gaussians: Gaussians, camera: Camera, radii: Array, cotangents: Sequence[Array]
-) -> tuple[Gaussians, Camera]:
+    options: RenderOptions,
+    wanted: frozenset[str],
+    gaussians: Gaussians,
+    camera: Camera,
+    radii: Array,
+    cotangents: Sequence[Array],
+) -> dict[str, Any]:
     """It projects again: that moves less memory than keeping what autodiff would save."""
 
     def outputs(gaussians: Gaussians, camera: Camera) -> list[Array]:
@@ -139,7 +145,8 @@ def gradients(
         projection = _project_kept(options, split(radii), _fields(gaussians), camera)
         return [_splats(projection), colors, projection.depths]
 
-    return jax.vjp(outputs, gaussians, camera)[1](list(cotangents))
+    found = by_name(*jax.vjp(outputs, gaussians, camera)[1](list(cotangents)))
+    return {name: found[name] for name in wanted}
 
 
 # Both are deferred, so that a first call does not trace them for platforms that it will not run on.
@@ -153,13 +160,14 @@ def _forward(
 def _backward(
     on_cpu: bool,
     options: RenderOptions,
-    camera_moves: bool,
+    wanted: frozenset[str],
     gaussians: Gaussians,
     camera: Camera,
     radii: Array,
     cotangents: list[Array],
-) -> tuple[Gaussians, Camera]:
-    return deferred(functools.partial(gradients, options), (gaussians, camera), gaussians, camera, radii, cotangents)
+) -> dict[str, Any]:
+    like = {name: by_name(gaussians, camera)[name] for name in wanted}
+    return deferred(functools.partial(gradients, options, wanted), like, gaussians, camera, radii, cotangents)
 
 
 PROJECTOR = Projector(_forward, _backward)

@@ -22,6 +22,11 @@ def projected_shapes(options: RenderOptions, count: int) -> dict[str, tuple[int,
     return {"splats": splats, "colors": (count, 3), "depths": (count,), **bounds, "radii": (count, 2)}
 
 
+def by_name(gaussians: Gaussians, camera: Camera) -> dict[str, Any]:
+    """The inputs whose derivatives can be asked for separately: each array of the Gaussians, and the whole camera."""
+    return {name: getattr(gaussians, name) for name in ARRAYS} | {"camera": camera}
+
+
 def scene_arrays(gaussians: Gaussians, camera: Camera) -> dict[str, Any]:
     """The inputs of the first half, by the names that the C++ and CUDA kernels know."""
     of_camera = {"viewmat": camera.viewmat, "intrinsics": camera.K, "optics": lenses.for_kernels(camera)}
@@ -43,6 +48,6 @@ class Projector(NamedTuple):
 
     # (on_cpu, options, gaussians, camera, active) -> the arrays of `projected_shapes`
     forward: Callable[[bool, RenderOptions, Gaussians, Camera, Array | None], list[Array]]
-    # (on_cpu, options, camera_moves, gaussians, camera, radii, cotangents of the first three) -> d_gaussians, d_camera
-    # Unless `camera_moves`, nothing reads d_camera. It is asked for only with Gaussians and a simple camera.
-    backward: Callable[[bool, RenderOptions, bool, Gaussians, Camera, Array, list[Array]], tuple[Gaussians, Camera]]
+    # (on_cpu, options, wanted, gaussians, camera, radii, cotangents of the first three) -> the wanted gradients
+    # Both use the names of `by_name`. No work is spent on a gradient that is not wanted.
+    backward: Callable[[bool, RenderOptions, frozenset[str], Gaussians, Camera, Array, list[Array]], dict[str, Any]]

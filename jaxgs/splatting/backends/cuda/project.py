@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
@@ -31,13 +32,14 @@ def forward(
 def backward(
     on_cpu: bool,
     options: RenderOptions,
-    camera_moves: bool,
+    wanted: frozenset[str],
     gaussians: Gaussians,
     camera: Camera,
     radii: Array,
     cotangents: list[Array],
-) -> tuple[Gaussians, Camera]:
-    kernel = _kernel("project_backward.cu", options, gaussians, camera, camera_gradient=camera_moves)
+) -> dict[str, Any]:
+    wants = {f"wants_{name}": name in wanted for name in (*ARRAYS, "camera")}
+    kernel = _kernel("project_backward.cu", options, gaussians, camera, **wants)
     d_splats, d_colors, d_depths = cotangents
     inputs = scene_arrays(gaussians, camera) | {
         "radii": radii,
@@ -45,13 +47,14 @@ def backward(
         "d_colors": d_colors,
         "d_depths": d_depths,
     }
-    outputs = {f"d_{name}": ShapeDtypeStruct(inputs[name].shape, jnp.float32) for name in ARRAYS}
-    outputs["d_camera"] = ShapeDtypeStruct((kernel.blocks * _THREADS // 32 * camera_moves, _CAMERA_SUMS), jnp.float32)
-    *d_fields, d_camera_by_warp = launch(kernel, inputs, outputs, emulate=on_cpu).values()
-
-    d_viewmat, d_intrinsics = jnp.split(d_camera_by_warp.sum(axis=0), [12])
-    d_viewmat, d_intrinsics = jnp.pad(d_viewmat, (0, 4)), jnp.pad(d_intrinsics, (0, 3))
-    return Gaussians(*d_fields), camera.replace(viewmat=d_viewmat.reshape(4, 4), K=d_intrinsics.reshape(3, 3))
+    shapes = {name: inputs[name].shape for name in ARRAYS} | {"camera": (kernel.blocks * _THREADS // 32, _CAMERA_SUMS)}
+    outputs = {f"d_{name}": ShapeDtypeStruct(shape, jnp.float32) for name, shape in shapes.items() if name in wanted}
+    results = launch(kernel, inputs, outputs, emulate=on_cpu)
+    if "camera" in wanted:
+        d_viewmat, d_intrinsics = jnp.split(results["d_camera"].sum(axis=0), [12])
+        d_viewmat, d_intrinsics = jnp.pad(d_viewmat, (0, 4)), jnp.pad(d_intrinsics, (0, 3))
+        results["d_camera"] = camera.replace(viewmat=d_viewmat.reshape(4, 4), K=d_intrinsics.reshape(3, 3))
+    return {name: results[f"d_{name}"] for name in wanted}
 
 
 def _kernel(file: str, options: RenderOptions, gaussians: Gaussians, camera: Camera, **more: float) -> Kernel:

@@ -1,5 +1,7 @@
 """The first half of `render`, in C++."""
 
+from typing import Any
+
 from jax import Array
 
 from jaxgs._native import library
@@ -22,19 +24,22 @@ def _project(
 def _project_backward(
     on_cpu: bool,
     options: RenderOptions,
-    camera_moves: bool,
+    wanted: frozenset[str],
     gaussians: Gaussians,
     camera: Camera,
     radii: Array,
     cotangents: list[Array],
-) -> tuple[Gaussians, Camera]:
+) -> dict[str, Any]:
     scene = scene_arrays(gaussians, camera)
     d_splats, d_colors, d_depths = cotangents
     inputs = scene | {"radii": radii, "d_splats": d_splats, "d_colors": d_colors, "d_depths": d_depths}
-    outputs = {f"d_{name}": floats(*array.shape) for name, array in scene.items() if name != "optics"}
+    outputs = {f"d_{name}": floats(*scene[name].shape) for name in ARRAYS if name in wanted}
+    if "camera" in wanted:
+        outputs |= {"d_viewmat": floats(4, 4), "d_intrinsics": floats(3, 3)}
     results = library.call("project_backward", inputs, outputs, **_projection_settings(options, camera))
-    d_gaussians = Gaussians(**{name: results[f"d_{name}"] for name in ARRAYS})
-    return d_gaussians, camera.replace(viewmat=results["d_viewmat"], K=results["d_intrinsics"])
+    if "camera" in wanted:
+        results["d_camera"] = camera.replace(viewmat=results["d_viewmat"], K=results["d_intrinsics"])
+    return {name: results[f"d_{name}"] for name in wanted}
 
 
 def _projection_settings(options: RenderOptions, camera: Camera) -> dict[str, float]:

@@ -11,28 +11,35 @@ namespace {
 
 struct Adjoint {
   const float *radii, *d_splats, *d_colors, *d_depths;
-  float *d_means, *d_quats, *d_log_scales, *d_opacity_logits, *d_sh;
+  float *d_means, *d_quats, *d_log_scales, *d_opacity_logits, *d_sh;  // null unless wanted
+  Wanted wanted;
 };
 
 template <int kColumns>
 void backward_rows(const Scene& scene, const Rows& rows, const Adjoint& job, CameraGradient& d_camera) {
+  const Wanted& wanted = job.wanted;
   const Mask kept = rows.present() & (rows.read<2>(job.radii)[0] > 0);
-  if (!any(kept)) {
-    rows.clear(3, job.d_means), rows.clear(4, job.d_quats), rows.clear(3, job.d_log_scales);
-    rows.clear(1, job.d_opacity_logits), rows.clear(scene.sh_width, job.d_sh);
-    return;
+  Gaussian gradient{};
+  if (any(kept)) {
+    Vector<3> d_mean{};
+    if (wanted.needs_shading(scene.harmonics.degree)) {
+      Floats coefficients[3 * kMaxHarmonics];
+      rows.read(scene.sh.data, scene.sh_width, coefficients);
+      d_mean = shade_backward(scene.camera, scene.harmonics, rows.read<3>(scene.means), coefficients,
+                              static_cast<int>(scene.sh_width), rows.read<3>(job.d_colors), kept, wanted, d_camera);
+      if (wanted.sh) rows.write(kept, coefficients, scene.sh_width, job.d_sh);
+    }
+    if (wanted.needs_geometry()) {
+      gradient = project_backward(scene.camera, scene.read(rows), scene.antialias, rows.read<kColumns>(job.d_splats),
+                                  rows.read<1>(job.d_depths)[0], d_mean, kept, d_camera);
+    }
+  } else if (wanted.sh) {
+    rows.clear(scene.sh_width, job.d_sh);
   }
-  const Gaussian gaussian = scene.read(rows);
-  Floats coefficients[3 * kMaxHarmonics];
-  rows.read(scene.sh.data, scene.sh_width, coefficients);
-  const Vector<3> d_mean = shade_backward(scene.camera, scene.harmonics, gaussian.mean, coefficients,
-                                          static_cast<int>(scene.sh_width), rows.read<3>(job.d_colors), kept, d_camera);
-  rows.write(kept, coefficients, scene.sh_width, job.d_sh);
-  const Gaussian gradient = project_backward(scene.camera, gaussian, scene.antialias, rows.read<kColumns>(job.d_splats),
-                                             rows.read<1>(job.d_depths)[0], d_mean, kept, d_camera);
-  rows.write(kept, gradient.mean, job.d_means), rows.write(kept, gradient.quat, job.d_quats);
-  rows.write(kept, gradient.log_scales, job.d_log_scales);
-  rows.write(kept, Vector<1>{gradient.opacity_logit}, job.d_opacity_logits);
+  if (wanted.means) rows.write(kept, gradient.mean, job.d_means);
+  if (wanted.quats) rows.write(kept, gradient.quat, job.d_quats);
+  if (wanted.log_scales) rows.write(kept, gradient.log_scales, job.d_log_scales);
+  if (wanted.opacity_logits) rows.write(kept, Vector<1>{gradient.opacity_logit}, job.d_opacity_logits);
 }
 
 // Fills a square matrix with the totals over all tasks and lanes of its first rows, and zeros.
@@ -54,9 +61,14 @@ void add_up(const std::vector<CameraGradient>& tasks, Floats (CameraGradient::*s
 JAXGS_KERNEL(project_backward) {
   const Scene scene(call);
   const auto in = [&](const char* name) { return call.input<float>(name).data; };
-  const auto out = [&](const char* name) { return call.output<float>(name).data; };
+  const auto has = [&](const char* name) {
+    return std::any_of(call.outputs.begin(), call.outputs.end(), [&](const Buffer& each) { return each.name == name; });
+  };
+  const auto out = [&](const char* name) { return has(name) ? call.output<float>(name).data : nullptr; };
+  const Wanted wanted{has("d_means"),          has("d_quats"), has("d_log_scales"),
+                      has("d_opacity_logits"), has("d_sh"),    has("d_viewmat")};
   const Adjoint job{in("radii"),    in("d_splats"),      in("d_colors"),          in("d_depths"), out("d_means"),
-                    out("d_quats"), out("d_log_scales"), out("d_opacity_logits"), out("d_sh")};
+                    out("d_quats"), out("d_log_scales"), out("d_opacity_logits"), out("d_sh"),    wanted};
   std::vector<CameraGradient> tasks(divide_up(scene.count, kGaussiansPerTask));
   with_primitive(call, [&](auto primitive) {
     parallel_ranges(call, scene.count, kGaussiansPerTask, [&](Index begin, Index end) {
@@ -67,6 +79,7 @@ JAXGS_KERNEL(project_backward) {
       tasks[begin / kGaussiansPerTask] = d_camera;
     });
   });
+  if (!wanted.camera) return;
   add_up(tasks, &CameraGradient::viewmat, out("d_viewmat"));
   add_up(tasks, &CameraGradient::intrinsics, out("d_intrinsics"));
 }

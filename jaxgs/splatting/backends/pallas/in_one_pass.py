@@ -55,8 +55,8 @@ def renderer(kernels: PallasKernels, fuses: Callable[[bool], bool] = fuses_on_a_
         fused, plain = (functools.partial(each.forward, on_cpu, options) for each in _PROJECTORS)
         return _fused_or_plain(fuses(on_cpu), fused, plain, *arrays)
 
-    def project_backward(on_cpu: bool, options: RenderOptions, camera_moves: bool, *arrays: Any) -> Any:
-        fused, plain = (functools.partial(each.backward, on_cpu, options, camera_moves) for each in _PROJECTORS)
+    def project_backward(on_cpu: bool, options: RenderOptions, wanted: frozenset[str], *arrays: Any) -> Any:
+        fused, plain = (functools.partial(each.backward, on_cpu, options, wanted) for each in _PROJECTORS)
         return _fused_or_plain(fuses(on_cpu), fused, plain, *arrays)
 
     rasterizer = Rasterizer(functools.partial(_forward, kernels, fuses), functools.partial(_backward, kernels))
