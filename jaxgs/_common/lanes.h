@@ -21,6 +21,7 @@ JAXGS_INLINE Floats infinity() { return all(kInfinity); }
 #else
 
 #define JAXGS_INLINE __forceinline__
+#define JAXGS_LAMBDA
 #define JAXGS_APART __forceinline__     // a kernel is compiled for its one path
 #define JAXGS_UNROLL _Pragma("unroll")  // an array stays in registers only if all its indices are constants
 

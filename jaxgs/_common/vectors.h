@@ -1,7 +1,7 @@
 // Short vectors in space.
 #pragma once
 
-#include "lanes.h"
+#include "dual.h"
 
 namespace jaxgs {
 
@@ -13,30 +13,45 @@ struct Vector {
   JAXGS_INLINE const Number& operator[](int i) const { return components[i]; }
 };
 
-template <int kSize>
-JAXGS_INLINE Floats dot(const Vector<kSize>& a, const Vector<kSize>& b) {
-  Floats sum = a[0] * b[0];
+template <int kSize, typename Number>
+JAXGS_INLINE Vector<kSize> values_of(const Vector<kSize, Number>& vector) {
+  Vector<kSize> values;
+  for (int i = 0; i < kSize; ++i) values[i] = value_of(vector[i]);
+  return values;
+}
+
+// A point as three variables. A function of them then has its Jacobian as its derivatives.
+JAXGS_INLINE Vector<3, Dual<3>> variables(const Vector<3>& point) {
+  Vector<3, Dual<3>> duals{};
+  for (int i = 0; i < 3; ++i) duals[i].value = point[i], duals[i].by[i] = all(1.0F);
+  return duals;
+}
+
+template <int kSize, typename A, typename B>
+JAXGS_INLINE auto dot(const Vector<kSize, A>& a, const Vector<kSize, B>& b) {
+  auto sum = a[0] * b[0];
   for (int i = 1; i < kSize; ++i) sum += a[i] * b[i];
   return sum;
 }
 
-JAXGS_INLINE Vector<3> cross(const Vector<3>& a, const Vector<3>& b) {
+template <typename Number>
+JAXGS_INLINE Vector<3, Number> cross(const Vector<3, Number>& a, const Vector<3, Number>& b) {
   return {a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]};
 }
 
 // A vector scaled to length 1, or zero.
-template <int kSize>
+template <int kSize, typename Number = Floats>
 struct Unit {
-  Vector<kSize> direction;
+  Vector<kSize, Number> direction;
   Mask nonzero;
 
-  JAXGS_INLINE explicit Unit(const Vector<kSize>& vector) : largest_{} {
+  JAXGS_INLINE explicit Unit(const Vector<kSize, Number>& vector) : largest_{} {
     // Dividing first keeps the squares of very long and very short vectors in range.
-    for (int i = 0; i < kSize; ++i) largest_ = max(abs(vector[i]), largest_);
+    for (int i = 0; i < kSize; ++i) largest_ = max(abs(value_of(vector[i])), largest_);
     nonzero = largest_ > 0;
     largest_ = nonzero ? largest_ : all(1.0F);
     for (int i = 0; i < kSize; ++i) direction[i] = vector[i] / largest_;
-    factor_ = 1 / sqrt(nonzero ? dot(direction, direction) : all(1.0F));
+    factor_ = 1 / sqrt(select(nonzero, dot(direction, direction), as<Number>(1)));
     for (int i = 0; i < kSize; ++i) direction[i] *= factor_;
   }
 
@@ -48,7 +63,8 @@ struct Unit {
   }
 
  private:
-  Floats largest_, factor_;
+  Floats largest_;
+  Number factor_;
 };
 
 }  // namespace jaxgs

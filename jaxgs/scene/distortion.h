@@ -1,7 +1,7 @@
 // The lens distortion of distortion.py.
 #pragma once
 
-#include "_common/dual.h"
+#include "_common/vectors.h"
 
 namespace jaxgs {
 
@@ -21,7 +21,7 @@ struct Distortion {
     const Number &x = point[0], &y = point[1];
     const Number x2 = x * x, y2 = y * y, xy = x * y, squared = x2 + y2;
     const Vector<2, Number> above = polynomial(numerator, squared), below = polynomial(denominator, squared);
-    const Number factor = inverse(below[0]), radial = above[0] * factor;
+    const Number factor = 1 / below[0], radial = above[0] * factor;
     const Number slope = 2.0F * ((above[1] - radial * below[1]) * factor);
     return {
         {x * radial + 2 * p1 * xy + p2 * (squared + 2.0F * x2), y * radial + 2 * p2 * xy + p1 * (squared + 2.0F * y2)},
@@ -35,7 +35,7 @@ struct Distortion {
   // 1 + terms[0] · t + terms[1] · t² + ..., and its derivative.
   template <typename Number, int kTerms>
   static JAXGS_INLINE Vector<2, Number> polynomial(const float (&terms)[kTerms], const Number& t) {
-    Number value = constant<Number>(terms[kTerms - 1]), slope = constant<Number>(0);
+    Number value = as<Number>(terms[kTerms - 1]), slope = as<Number>(0);
     JAXGS_UNROLL
     for (int k = kTerms - 1; k >= 0; --k) slope = slope * t + value, value = (k > 0 ? terms[k - 1] : 1.0F) + value * t;
     return {value, slope};

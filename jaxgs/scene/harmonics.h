@@ -1,7 +1,7 @@
 // Real spherical harmonics, by the recurrence of jaxgs/scene/harmonics.py.
 #pragma once
 
-#include "_common/dual.h"
+#include "_common/vectors.h"
 
 namespace jaxgs {
 
@@ -29,10 +29,10 @@ class Harmonics {
   template <typename Number, typename Use>
   JAXGS_INLINE void each(const Vector<3, Number>& direction, const Use& use) const {
     const Number &x = direction[0], &y = direction[1], &z = direction[2];
-    Number cosine = constant<Number>(1), sine = constant<Number>(0);  // the parts of (x + iy)ᵐ
+    Number cosine = as<Number>(1), sine = as<Number>(0);  // the parts of (x + iy)ᵐ
     JAXGS_UNROLL
     for (int m = 0; m <= degree; ++m) {
-      Number previous = constant<Number>(0), legendre = constant<Number>(1);
+      Number previous = as<Number>(0), legendre = as<Number>(1);
       JAXGS_UNROLL
       for (int n = m; n <= degree; ++n) {
         const Step& step = steps_[n][m];

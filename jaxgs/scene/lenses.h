@@ -1,7 +1,6 @@
 // The camera models of lenses.py.
 #pragma once
 
-#include "_common/dual.h"
 #include "_common/vectors.h"
 #include "distortion.h"
 #include "shutter.h"
@@ -124,7 +123,7 @@ struct Lens {
 
 template <typename Number>
 JAXGS_INLINE Number clamped(const Number& x, float low, float high) {
-  return select(value_of(x) < low, constant<Number>(low), select(value_of(x) > high, constant<Number>(high), x));
+  return select(value_of(x) < low, as<Number>(low), select(value_of(x) > high, as<Number>(high), x));
 }
 
 // The nearest point to (x, y) whose pixel lies within the margin. `moved` tells along which axes it is another.
@@ -142,13 +141,13 @@ JAXGS_INLINE Vector<2, Number> within_margin(const Camera& camera, const Number&
 
 template <typename Number>
 JAXGS_INLINE Lens<Number> pinhole(const Camera& camera, const Vector<3, Number>& point) {
-  const Number inverse_z = inverse(point[2]);
+  const Number inverse_z = 1 / point[2];
   Lens<Number> lens;
   lens.depth = point[2], lens.unsound = Mask{};
   for (int i = 0; i < 2; ++i) lens.normalized[i] = point[i] * inverse_z;
   const Vector<2, Number> tame = within_margin(camera, lens.normalized[0], lens.normalized[1], lens.clamped);
   for (int i = 0; i < 2; ++i) {
-    lens.jacobian[i][i] = inverse_z, lens.jacobian[i][1 - i] = constant<Number>(0);
+    lens.jacobian[i][i] = inverse_z, lens.jacobian[i][1 - i] = as<Number>(0);
     lens.jacobian[i][2] = -inverse_z * tame[i];
   }
   return lens;
@@ -163,15 +162,15 @@ JAXGS_INLINE Lens<Number> fisheye(const Vector<3, Number>& point) {
   // Only the direction matters, so the point is first scaled to where no square overflows.
   const Floats scale = 1 / max(max(abs(value_of(point[0])), abs(value_of(point[1]))), value_of(point[2]));
   const Number x = scale * point[0], y = scale * point[1], z = scale * point[2];
-  const Number rho2 = x * x + y * y, rho = sqrt(rho2), inverse_range2 = inverse(rho2 + z * z);
-  const Number inverse_z = inverse(z), tan2 = rho2 * inverse_z * inverse_z;
-  Number series = constant<Number>(0);
+  const Number rho2 = x * x + y * y, rho = sqrt(rho2), inverse_range2 = 1 / (rho2 + z * z);
+  const Number inverse_z = 1 / z, tan2 = rho2 * inverse_z * inverse_z;
+  Number series = as<Number>(0);
   for (int n = 11; n >= 3; n -= 2) series = 1.0F / static_cast<float>(n) + -(series * tan2);
 
   const Mask central = value_of(tan2) < kSeriesLimit;
-  const Number gain = select(central, (1.0F + -(tan2 * series)) * inverse_z, atan2(rho, z) * inverse(rho));
+  const Number gain = select(central, (1.0F + -(tan2 * series)) * inverse_z, atan2(rho, z) / rho);
   const Number gain_slope = select(central, (series - z * z * inverse_range2) * inverse_z * inverse_z * inverse_z,
-                                   (z * inverse_range2 - gain) * inverse(rho2));  // ∂g/∂ρ, over ρ
+                                   (z * inverse_range2 - gain) / rho2);  // ∂g/∂ρ, over ρ
   const Number across = scale * (x * y * gain_slope);
   return {{x * gain, y * gain},
           {{scale * (gain + x * x * gain_slope), across, -scale * (x * inverse_range2)},
@@ -197,12 +196,12 @@ JAXGS_INLINE Lens<Number> equirect(const Optics& optics, const Vector<3, Number>
   const Floats largest = max(max(abs(value_of(point[0])), abs(value_of(point[1]))), abs(value_of(point[2])));
   const Floats scale = 1 / largest;
   const Number x = scale * point[0], y = scale * point[1], ahead = scale * point[2];
-  const Number z = select(value_of(x * x + ahead * ahead) < kPole * kPole, constant<Number>(kPole), ahead);
+  const Number z = select(value_of(x * x + ahead * ahead) < kPole * kPole, as<Number>(kPole), ahead);
   const Number level2 = x * x + z * z, level = sqrt(level2), range2 = level2 + y * y;
   const float cosine = optics.middle_cosine, sine = optics.middle_sine;
-  const Number around = scale * inverse(level2), tilt = -scale * (y * inverse(level * range2));
+  const Number around = scale / level2, tilt = -scale * (y / (level * range2));
   return {{optics.middle + angle_of(cosine * x - sine * z, sine * x + cosine * z), angle_of(y, level)},
-          {{around * z, constant<Number>(0), -(around * x)}, {tilt * x, scale * (level * inverse(range2)), tilt * z}},
+          {{around * z, as<Number>(0), -(around * x)}, {tilt * x, scale * (level / range2), tilt * z}},
           largest * sqrt(range2),
           {},
           Mask{}};
@@ -221,7 +220,7 @@ JAXGS_INLINE void distort(const Camera& camera, Lens<Number>& lens) {
         within_margin(camera, lens.normalized[0] * image.radial, lens.normalized[1] * image.radial, lens.clamped);
     Number tame[2];
     for (int i = 0; i < 2; ++i) {
-      tame[i] = edge[i] * inverse(image.radial);
+      tame[i] = edge[i] / image.radial;
       lens.jacobian[i][2] = -(lens.jacobian[i][i] * tame[i]);
     }
     local = distortion.apply(tame);
@@ -237,7 +236,7 @@ template <typename Number>
 JAXGS_INLINE Lens<Number> simple_lens(const Camera& camera, const Vector<3, Number>& point) {
   if (camera.model == Model::kPinhole) return pinhole(camera, point);
   if (camera.model == Model::kFisheye) return fisheye(point);
-  const Number zero = constant<Number>(0), one = constant<Number>(1);
+  const Number zero = as<Number>(0), one = as<Number>(1);
   return {{point[0], point[1]}, {{one, zero, zero}, {zero, one, zero}}, point[2], {}, Mask{}};
 }
 
@@ -266,7 +265,7 @@ struct Moment {
     const bool has_front = camera.model == Model::kPinhole || camera.model == Model::kFisheye;
     const Mask behind = has_front ? value_of(seen[2]) <= 0 : Mask{};
     Vector<3, Number> harmless;
-    for (int k = 0; k < 3; ++k) harmless[k] = select(behind, constant<Number>(1), seen[k]);
+    for (int k = 0; k < 3; ++k) harmless[k] = select(behind, as<Number>(1), seen[k]);
     lens = still_lens(camera, harmless);
     const auto along = [&](const Number* row) {
       return row[0] * velocity[0] + row[1] * velocity[1] + row[2] * velocity[2];
@@ -274,7 +273,7 @@ struct Moment {
     for (int i = 0; i < 2; ++i) speed[i] = along(lens.jacobian[i]);
     gain = 1.0F + -delay(camera, speed[0], speed[1]);
     const Mask outrun = value_of(gain) <= kLeastGain;
-    lens.unsound |= behind | outrun, gain = select(outrun, constant<Number>(kLeastGain), gain);
+    lens.unsound |= behind | outrun, gain = select(outrun, as<Number>(kLeastGain), gain);
   }
 
   // How much later the shutter reads a point that lies further by (x, y), at a focal length of 1.
@@ -297,12 +296,11 @@ JAXGS_APART Lens<Number> rolling_lens(const Camera& camera, const Vector<3, Numb
   const Vector<3> values = {value_of(point[0]), value_of(point[1]), value_of(point[2])};
   Floats nearly = all(0.5F);
   for (int step = 1; step < kRowSteps; ++step) nearly = Moment<Floats>(camera, values, nearly).improved(camera);
-  const Moment<Number> moment(camera, point,
-                              Moment<Number>(camera, point, nearly * constant<Number>(1)).improved(camera));
+  const Moment<Number> moment(camera, point, Moment<Number>(camera, point, nearly * as<Number>(1)).improved(camera));
   Lens<Number> lens = moment.lens;
   const Vector<3, Number> across = moment.turn.back(lens.jacobian[0]), down = moment.turn.back(lens.jacobian[1]);
   for (int k = 0; k < 3; ++k) {
-    const Number delay = moment.delay(camera, across[k], down[k]) * inverse(moment.gain);
+    const Number delay = moment.delay(camera, across[k], down[k]) / moment.gain;
     lens.jacobian[0][k] = across[k] + moment.speed[0] * delay, lens.jacobian[1][k] = down[k] + moment.speed[1] * delay;
   }
   lens.unsound |= abs(value_of(moment.time) - nearly) >= kRowFound;

@@ -1,7 +1,7 @@
 // The rolling shutter's motion of shutter.py.
 #pragma once
 
-#include "_common/dual.h"
+#include "_common/vectors.h"
 
 namespace jaxgs {
 
@@ -16,7 +16,7 @@ class Turn {
   JAXGS_INLINE Turn(const Motion& motion, const Number& time) : motion_(motion), time_(time) {
     const float* axis = motion.turn;
     const Number squared = (axis[0] * axis[0] + axis[1] * axis[1] + axis[2] * axis[2]) * (time * time);
-    Number sinc = constant<Number>(0), versine = sinc;
+    Number sinc = as<Number>(0), versine = sinc;
     JAXGS_UNROLL
     for (int k = kTerms - 1; k >= 0; --k) {
       sinc = 1.0F + -1 / static_cast<float>((2 * k + 2) * (2 * k + 3)) * (sinc * squared);
@@ -33,8 +33,7 @@ class Turn {
 
   JAXGS_INLINE Vector<3, Number> velocity(const Vector<3, Number>& seen) const {
     const float* shift = motion_.shift;
-    const auto moved =
-        turned({constant<Number>(shift[0]), constant<Number>(shift[1]), constant<Number>(shift[2])}, once_);
+    const auto moved = turned({as<Number>(shift[0]), as<Number>(shift[1]), as<Number>(shift[2])}, once_);
     const Vector<3, Number> spin = crossed(seen);
     return {spin[0] - moved[0], spin[1] - moved[1], spin[2] - moved[2]};
   }

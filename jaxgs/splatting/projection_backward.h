@@ -31,7 +31,7 @@ JAXGS_INLINE Vector<3> shade_backward(const Camera& camera, const Harmonics& har
 
   Vector<3> d_direction{};
   if (wanted.needs_direction(harmonics.degree)) {
-    harmonics.each(variables(ray.direction), [&](long k, const Dual& harmonic) {
+    harmonics.each(variables(ray.direction), [&](long k, const Dual<3>& harmonic) {
       const Floats* three = coefficients + 3 * k;
       const Floats d_harmonic = dot(d_color, Vector<3>{three[0], three[1], three[2]});
       for (int i = 0; i < 3; ++i) d_direction[i] += d_harmonic * harmonic.by[i];
@@ -86,7 +86,7 @@ JAXGS_INLINE Vector<2, Vector<3>> conic_backward(const Footprint& footprint, con
 }
 
 // Adds to the gradient of row i of K, from those of the centre's coordinate i and of that row of J, both in pixels.
-JAXGS_INLINE void intrinsics_backward(const Camera& camera, const Lens<Dual>& lens, int i, Floats d_centre,
+JAXGS_INLINE void intrinsics_backward(const Camera& camera, const Lens<Dual<3>>& lens, int i, Floats d_centre,
                                       const Vector<3>& d_row, Mask kept, CameraGradient& d_camera) {
   // A pinhole's row ends in −(pixel − principal point) / z, and past the margin that pixel is fixed.
   const bool pinhole = camera.model == Model::kPinhole;
@@ -101,7 +101,7 @@ JAXGS_INLINE void intrinsics_backward(const Camera& camera, const Lens<Dual>& le
 }
 
 // Adds to the gradient of the point what comes through the lens: from the centre, and from the rows of J W.
-JAXGS_INLINE void lens_backward(const Camera& camera, const Lens<Dual>& lens, const Footprint& footprint,
+JAXGS_INLINE void lens_backward(const Camera& camera, const Lens<Dual<3>>& lens, const Footprint& footprint,
                                 const Vector<2>& d_centre, const Vector<3> (&d_turned)[2], Mask kept,
                                 Vector<3>& d_point, CameraGradient& d_camera) {
   Vector<3> d_jacobian[2] = {};
@@ -115,7 +115,7 @@ JAXGS_INLINE void lens_backward(const Camera& camera, const Lens<Dual>& lens, co
   JAXGS_UNROLL
   for (int i = 0; i < 2; ++i) {
     intrinsics_backward(camera, lens, i, d_centre[i], d_jacobian[i], kept, d_camera);
-    const auto through_focal = [&](const Dual& entry, Floats d_x, Floats d_y) {
+    const auto through_focal = [&](const Dual<3>& entry, Floats d_x, Floats d_y) {
       const Floats d_entry = camera.focal[0][i] * d_x + camera.focal[1][i] * d_y;
       for (int k = 0; k < 3; ++k) d_point[k] += d_entry * entry.by[k];
     };
@@ -129,7 +129,7 @@ JAXGS_INLINE void lens_backward(const Camera& camera, const Lens<Dual>& lens, co
 JAXGS_INLINE Gaussian project_backward(const Camera& camera, const Gaussian& gaussian, bool antialias,
                                        const Vector<kSplat>& d_splat, Floats d_depth, Vector<3> d_mean, Mask kept,
                                        CameraGradient& d_camera) {
-  const Lens<Dual> lens = through_lens(camera, variables(camera.from_world(gaussian.mean)));
+  const Lens<Dual<3>> lens = through_lens(camera, variables(camera.from_world(gaussian.mean)));
   const Footprint footprint(camera, gaussian, lens);
   const Floats d_log_opacity = d_splat[5] * kLog2E;
 

@@ -9,28 +9,36 @@ constexpr int kSplat = 6;  // numbers in a splat, and moments in its gradient
 constexpr float kAlphaMax = 0.999F;
 
 // What a pixel sees of a primitive: the exponent of 2 that gives its alpha, and its depth.
-struct Hit {
-  Floats exponent, depth;
+template <typename Number>
+struct HitOf {
+  Number exponent, depth;
 };
+using Hit = HitOf<Floats>;
 
-// One Gaussian in all lanes, or one in each.
-struct Splat {
+// One Gaussian in all lanes, or one in each. On dual numbers, `hit` gives its own derivatives.
+template <typename Number>
+struct SplatOf {
   static constexpr int kColumns = kSplat;
   static constexpr bool kHasBounds = false;  // whether a Gaussian of its own stands for it in binning and culling
 
-  Floats x, y, xx, xy, yy, log2_opacity;
+  template <typename Other>
+  using On = SplatOf<Other>;  // the same primitive on another type of number
+
+  Number x, y, xx, xy, yy, log2_opacity;
 
   template <typename Column>
-  static JAXGS_INLINE Splat from(const Column& column) {
+  static JAXGS_INLINE SplatOf from(const Column& column) {
     return {column(0), column(1), column(2), column(3), column(4), column(5)};
   }
 
-  JAXGS_INLINE Floats exponent(Floats dx, Floats dy) const {
+  JAXGS_INLINE Number exponent(Number dx, Number dy) const {
     return fma(dx, fma(xx, dx, xy * dy), fma(yy * dy, dy, log2_opacity));
   }
 
   // At pixel − centre = (dx, dy), for a centre at this depth.
-  JAXGS_INLINE Hit hit(Floats dx, Floats dy, Floats depth, float /*near*/) const { return {exponent(dx, dy), depth}; }
+  JAXGS_INLINE HitOf<Number> hit(Number dx, Number dy, Number depth, float /*near*/) const {
+    return {exponent(dx, dy), depth};
+  }
 
   // A pixel's terms of the gradient, from the gradient of its hit. Here they are moments.
   JAXGS_INLINE Vector<kColumns + 1> terms(const Hit& /*hit*/, Floats dx, Floats dy, Floats /*depth*/, Floats d_exponent,
@@ -47,6 +55,7 @@ struct Splat {
     return terms;
   }
 };
+using Splat = SplatOf<Floats>;
 
 // Where the exponent of a splat may reach `exponent_min`. It is widened by more than rounding can add.
 struct Ellipse {

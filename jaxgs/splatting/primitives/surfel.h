@@ -7,31 +7,36 @@
 namespace jaxgs {
 
 // One surfel on the screen in all lanes.
-struct Surfel {
+template <typename Number>
+struct SurfelOf {
   static constexpr int kColumns = 10;
   static constexpr bool kHasBounds = true;
 
-  Floats x, y, ux, uy, vx, vy, wx, wy, determinant, log2_opacity;
+  template <typename Other>
+  using On = SurfelOf<Other>;
 
-  struct DiscHit : Hit {
+  Number x, y, ux, uy, vx, vy, wx, wy, determinant, log2_opacity;
+
+  struct DiscHit : HitOf<Number> {
     Mask on_disc;  // elsewhere the filter gives the alpha
-    Floats u, v, inverse_w;
+    Number u, v, inverse_w;
   };
 
   template <typename Column>
-  static JAXGS_INLINE Surfel from(const Column& column) {
+  static JAXGS_INLINE SurfelOf from(const Column& column) {
     return {column(0), column(1), column(2), column(3), column(4),
             column(5), column(6), column(7), column(8), column(9)};
   }
 
   // The backward pass must round as the forward pass did, so the order of operations is fixed.
-  JAXGS_INLINE DiscHit hit(Floats dx, Floats dy, Floats depth, float near) const {
-    const Floats inverse_w = 1 / fma(wx, dx, fma(wy, dy, determinant));
-    const Floats u = fma(ux, dx, uy * dy) * inverse_w, v = fma(vx, dx, vy * dy) * inverse_w;
-    const Floats squared = fma(u, u, v * v), filtered = 2 * fma(dx, dx, dy * dy), z = determinant * inverse_w * depth;
+  JAXGS_INLINE DiscHit hit(Number dx, Number dy, Number depth, float near) const {
+    const Number inverse_w = 1 / fma(wx, dx, fma(wy, dy, determinant));
+    const Number u = fma(ux, dx, uy * dy) * inverse_w, v = fma(vx, dx, vy * dy) * inverse_w;
+    const Number squared = fma(u, u, v * v), filtered = 2 * fma(dx, dx, dy * dy), z = determinant * inverse_w * depth;
     const Mask on_disc = (squared <= filtered) & (z > near);
-    const Floats exponent = fma(on_disc ? squared : filtered, all(-0.5F * kLog2E), log2_opacity);
-    return {{exponent, on_disc ? z : depth}, on_disc, only(on_disc, u), only(on_disc, v), only(on_disc, inverse_w)};
+    const Number exponent = fma(select(on_disc, squared, filtered), all(-0.5F * kLog2E), log2_opacity);
+    return {
+        {exponent, select(on_disc, z, depth)}, on_disc, only(on_disc, u), only(on_disc, v), only(on_disc, inverse_w)};
   }
 
   JAXGS_INLINE Vector<kColumns + 1> terms(const DiscHit& hit, Floats dx, Floats dy, Floats depth, Floats d_exponent,
@@ -54,6 +59,7 @@ struct Surfel {
 
   JAXGS_INLINE Vector<kColumns + 1> gradient(const Vector<kColumns + 1>& terms) const { return terms; }
 };
+using Surfel = SurfelOf<Floats>;
 
 // A surfel in front of a pinhole camera.
 struct Disc {
