@@ -44,6 +44,15 @@ inline const Buffer& find(const std::vector<Buffer>& buffers, std::string_view n
   throw std::invalid_argument("no array " + std::string(name));
 }
 
+// An array that may be None. It is then empty, and its data is null.
+template <typename T>
+Array<T> find_optional(const std::vector<Buffer>& buffers, std::string_view name) {
+  for (const Buffer& buffer : buffers) {
+    if (buffer.name == name) return buffer.as<T>();
+  }
+  return {};
+}
+
 class Call {
  public:
   std::vector<Buffer> inputs, outputs;
@@ -53,17 +62,17 @@ class Call {
   Array<const T> input(std::string_view name) const {
     return find(inputs, name).as<const T>();
   }
-  // An input that may be None. It is then empty, and its data is null.
   template <typename T>
   Array<const T> optional_input(std::string_view name) const {
-    for (const Buffer& buffer : inputs) {
-      if (buffer.name == name) return buffer.as<const T>();
-    }
-    return {};
+    return find_optional<const T>(inputs, name);
   }
   template <typename T>
   Array<T> output(std::string_view name) const {
     return find(outputs, name).as<T>();
+  }
+  template <typename T>
+  Array<T> optional_output(std::string_view name) const {
+    return find_optional<T>(outputs, name);
   }
   Index integer(std::string_view name) const { return static_cast<Index>(number(name)); }
 

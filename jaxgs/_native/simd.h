@@ -131,17 +131,23 @@ JAXGS_INLINE Floats shuffle(Floats a, Floats b) {
 
 JAXGS_INLINE Quad quad_of(Floats x, int first) { return load<Quad>(reinterpret_cast<const float*>(&x) + first); }
 
-// A vector of quads that are `stride` apart.
-JAXGS_INLINE Floats load_quads(const float* first, std::int64_t stride) {
+// A vector of quads, of which the i-th is at place(i).
+template <typename Place>
+JAXGS_INLINE Floats join_quads(const Place& place) {
 #if defined(__AVX2__) && JAXGS_LANES == 8
-  return _mm256_set_m128(load<Quad>(first + stride), load<Quad>(first));  // GCC would go through the stack
+  return _mm256_set_m128(load<Quad>(place(1)), load<Quad>(place(0)));  // GCC would go through the stack
 #elif defined(__AVX512DQ__) && JAXGS_LANES == 16
-  Floats quads = _mm512_maskz_broadcast_f32x4(0xFFFF, load<Quad>(first));
-  for (int i = 1; i < 4; ++i) quads = _mm512_mask_broadcast_f32x4(quads, 0xF << 4 * i, load<Quad>(first + i * stride));
+  Floats quads = _mm512_maskz_broadcast_f32x4(0xFFFF, load<Quad>(place(0)));
+  for (int i = 1; i < 4; ++i) quads = _mm512_mask_broadcast_f32x4(quads, 0xF << 4 * i, load<Quad>(place(i)));
   return quads;
 #else
-  return by_lane([&](int lane) { return load<Quad>(first + lane / 4 * stride)[lane % 4]; });
+  return by_lane([&](int lane) { return load<Quad>(place(lane / 4))[lane % 4]; });
 #endif
+}
+
+// A vector of quads that are `stride` apart.
+JAXGS_INLINE Floats load_quads(const float* first, std::int64_t stride) {
+  return join_quads([=](int quad) { return first + quad * stride; });
 }
 
 // In each group of four lanes: the even (0) or odd (1) lanes of a, then those of b.

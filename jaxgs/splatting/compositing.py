@@ -8,7 +8,7 @@ A compositor reads a table with a row for each Gaussian: its splat, and then the
 `forward` adds to `image` `[tiles, channels, pixels]`, and `taken` says how many entries of its tile's list each
 pixel went through. `backward` walks those back to front and adds to `sums`, which has a row for each row of the
 table: the six `moments`, a gradient for each value, and, if it is two columns wider than the table, the sums of
-`absolute_gradients`.
+`absolute_gradients`. A compositor that `sums_values_alone` may also get only the values' columns.
 """
 
 from __future__ import annotations
@@ -74,6 +74,7 @@ class Compositor(NamedTuple):
     forward: Callable[[bool, Thresholds, Tiles, Array, Array, Array], tuple[Array, Array, Array]]
     # (on_cpu, thresholds, tiles, table, d_image, state, sums) -> state, sums
     backward: Callable[[bool, Thresholds, Tiles, Array, Array, PixelState, Array], tuple[PixelState, Array]]
+    sums_values_alone: bool = False
 
 
 def blend(thresholds: Thresholds, alpha: Array, transmittance: Array) -> tuple[Array, Array, Array]:

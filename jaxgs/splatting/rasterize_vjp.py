@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +15,16 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jaxgs._dispatch.registry import Choice, Plan
 from jaxgs._dispatch.varying import vary_like
 from jaxgs.splatting import reference
-from jaxgs.splatting.backends.record import Cotangents, DepthCotangents, Gradients, Layers, Pictures, Renderer
+from jaxgs.splatting.backends.record import (
+    Cotangents,
+    DepthCotangents,
+    Gradients,
+    Layers,
+    Pictures,
+    Renderer,
+    Wanted,
+    at_positions,
+)
 from jaxgs.splatting.options import RenderOptions
 
 
@@ -33,33 +43,48 @@ def _draw(plan: Plan[Renderer], options: RenderOptions, layers: Layers, probe: A
 
 
 def _forward_rule(plan: Plan[Renderer], options: RenderOptions, *primals: Any) -> tuple[Pictures, Any]:
-    layers, probe = custom_vjp_primal_tree_values(primals)
+    layers, _ = custom_vjp_primal_tree_values(primals)
     pictures, saved = _forward(plan, options, layers)
-    probed = probe is not None and primals[-1].perturbed
+    of_layers, of_probe = primals
+    probed = of_probe is not None and of_probe.perturbed
+    moved = probed or of_layers.splats.perturbed or of_layers.depths.perturbed
+    wanted = Wanted(moved, probed, tuple(part.perturbed for part in of_layers.values))
     for_depth = None if pictures.statistics is None else (pictures.statistics.mean, pictures.alpha)
-    return pictures, (layers, probe if probed else None, for_depth, saved)
+    return pictures, (layers, _Static(wanted), for_depth, saved)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Static:
+    """Residuals are arrays, so their structure must say which gradients are wanted."""
+
+    wanted: Wanted
 
 
 def _backward_rule(plan: Plan[Renderer], options: RenderOptions, residuals: Any, d_pictures: Any) -> tuple[Any, ...]:
-    layers, probe, for_depth, saved = residuals
+    layers, static, for_depth, saved = residuals
+    wanted = static.wanted
     d_images, d_alpha, d_transmittance, of_depth = jax.tree.map(
         lambda part: None if isinstance(part, SymbolicZero) else part, d_pictures
     )
     if d_alpha is not None:  # alpha is 1 − T, so one channel serves both
         d_transmittance = -d_alpha if d_transmittance is None else d_transmittance - d_alpha
     d_statistics = None
-    if jax.tree.leaves(of_depth):
+    if wanted.splats and jax.tree.leaves(of_depth):
         mean, alpha = for_depth
         d_mean, d_spread, d_median = (jnp.zeros_like(alpha) if part is None else part for part in of_depth)
         d_statistics = DepthCotangents(mean, jnp.where(alpha > 0, d_mean / alpha, 0.0), d_spread, d_median)
-    # The values come as several arrays so that those which the loss ignores can be left out here.
-    used = [i for i, d_image in enumerate(d_images) if d_image is not None]
-    cotangents = Cotangents([d_images[i] for i in used], d_transmittance, d_statistics)
+    # The values come as several arrays so that those which lead to no wanted gradient can be left out here.
+    used = [i for i, d_image in enumerate(d_images) if d_image is not None and (wanted.splats or wanted.values[i])]
+    if not (used or wanted.splats):
+        return None, None
+    cotangents = Cotangents([d_images[i] for i in used], d_transmittance if wanted.splats else None, d_statistics)
     arguments = vary_like((layers._replace(values=[layers.values[i] for i in used]), cotangents))
+    wanted = wanted._replace(values=tuple(wanted.values[i] for i in used))
 
-    d_splats, parts, absolute, d_depths = _backward(plan, options, probe is not None, saved, *arguments)
-    d_values = [parts[used.index(i)] if i in used else jnp.zeros_like(part) for i, part in enumerate(layers.values)]
-    d_probe = None if probe is None else jnp.concatenate([d_splats[:, :2], absolute], axis=1)
+    d_splats, parts, absolute, d_depths = _backward(plan, options, wanted, saved, *arguments)
+    d_values = at_positions(used, parts, len(layers.values))
+    d_probe = jnp.concatenate([d_splats[:, :2], absolute], axis=1) if wanted.absolute else None
     return Layers(d_splats, d_depths, d_values, None), d_probe
 
 
@@ -93,11 +118,18 @@ def _forward(plan: Plan[Renderer], options: RenderOptions, *arguments: Any) -> t
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _backward(plan: Plan[Renderer], options: RenderOptions, absolute: bool, slots: list[Any], *arguments: Any) -> Any:
+def _backward(plan: Plan[Renderer], options: RenderOptions, wanted: Wanted, slots: list[Any], *arguments: Any) -> Any:
+    """The `Gradients` that are wanted, with None for the others."""
+
     def run(choice: Choice[Renderer], slots: list[Any], *arguments: Any) -> Gradients:
         saved = slots[plan.choices.index(choice)]
-        return vary_like(
-            choice.functions.rasterizer.backward(choice.on_cpu, options, absolute, saved, *arguments), arguments
+        found = choice.functions.rasterizer.backward(choice.on_cpu, options, wanted, saved, *arguments)
+        kept = Gradients(
+            found.d_splats if wanted.splats else None,
+            [part if is_wanted else None for part, is_wanted in zip(found.d_values, wanted.values, strict=True)],
+            found.absolute if wanted.absolute else None,
+            found.d_depths if wanted.splats else None,
         )
+        return vary_like(kept, arguments)
 
     return plan.dispatch(run, in_turn=True)(slots, *arguments)

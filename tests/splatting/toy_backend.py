@@ -43,7 +43,7 @@ def forward(on_cpu, options, layers):
     return Pictures(images[:-1], images[-1], transmittance[..., None]), (order, transmittance, taken)
 
 
-def backward(on_cpu, options, absolute, saved, layers, cotangents):
+def backward(on_cpu, options, wanted, saved, layers, cotangents):
     splats, _, values, _ = layers
     d_images, d_transmittance, _ = cotangents
     order, transmittance, taken = saved
@@ -56,7 +56,7 @@ def backward(on_cpu, options, absolute, saved, layers, cotangents):
         weight = alpha * transmittance
         d_weight = sum((d * part[index][None, None]).sum(axis=2) for d, part in zip(d_images, values, strict=True))
         terms = gaussian.moments(gaussian.d_log_alpha(alpha, weight, d_weight - behind), dx, dy)
-        terms += gaussian.absolute_gradients(splat, *terms[:2]) if absolute else []
+        terms += gaussian.absolute_gradients(splat, *terms[:2]) if wanted.absolute else []
         sums = jnp.stack(terms).sum(axis=(1, 2)), [(weight[..., None] * d).sum(axis=(0, 1)) for d in d_images]
         return (transmittance, compositing.unblend_behind(alpha, d_weight, behind)), sums
 

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxgs._common.ordering import depth_order
 from jaxgs._common.symbolic import known_or
 from jaxgs._dispatch.varying import vary_like
-from jaxgs.splatting.backends.record import Cotangents, Gradients, Layers, Pictures, Rasterizer, split_like
+from jaxgs.splatting.backends.record import Cotangents, Gradients, Layers, Pictures, Rasterizer, Wanted, split_like
 from jaxgs.splatting.binning import passes
 from jaxgs.splatting.binning.passes import NEVER, Boxes
 from jaxgs.splatting.compositing import Compositor, PixelState, Tiles
@@ -125,7 +125,7 @@ def _backward(
     compositor: Compositor,
     on_cpu: bool,
     options: RenderOptions,
-    absolute: bool,
+    wanted: Wanted,
     saved: Residuals,
     layers: Layers,
     cotangents: Cotangents,
@@ -133,7 +133,10 @@ def _backward(
     table = jnp.concatenate([layers.splats, *layers.values], axis=1)
     grid = TileGrid(options.width, options.height, compositor.tile_size)
     undo = functools.partial(compositor.backward, on_cpu, options.thresholds)
-    sums = back_to_front(options, grid, table, saved, undo, cotangents, table.shape[1] + 2 * absolute)
+    if compositor.sums_values_alone and not wanted.splats:
+        sums = back_to_front(options, grid, table, saved, undo, cotangents, table.shape[1] - SPLAT)
+        return Gradients(None, split_like(layers.values, sums, axis=1)[:-1], None)
+    sums = back_to_front(options, grid, table, saved, undo, cotangents, table.shape[1] + 2 * wanted.absolute)
     *d_values, absolute_sums = split_like(layers.values, sums[:, SPLAT:], axis=1)
     return Gradients(gaussian.splat_gradient(layers.splats, sums), d_values, absolute_sums)
 

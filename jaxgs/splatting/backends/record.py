@@ -79,16 +79,31 @@ class Cotangents(NamedTuple):
     d_statistics: DepthCotangents | None = None
 
 
+class Wanted(NamedTuple):
+    """Which gradients a backward pass is asked for. It is static."""
+
+    splats: bool  # with those of the depths
+    absolute: bool  # only with `splats`
+    values: tuple[bool, ...]  # for each array of values
+
+
 class Gradients(NamedTuple):
-    d_splats: Array
-    d_values: list[Array]
-    absolute: Array  # the sums of each pixel's |gradient of x and y|; no columns unless asked for
+    """Nothing reads those that are not `Wanted`, so they may be None."""
+
+    d_splats: Any
+    d_values: list[Any]
+    absolute: Any  # the sums of each pixel's |gradient of x and y|
     d_depths: Array | None = None  # where the options have surfaces
 
 
 def split_like(parts: Sequence[Array], array: Array, axis: int) -> list[Array]:
     """Cuts an axis into a piece for the columns of each of `parts`, and the rest."""
     return jnp.split(array, list(itertools.accumulate(part.shape[1] for part in parts)), axis=axis)
+
+
+def at_positions(positions: Sequence[int], arrays: Sequence[Array], count: int) -> list[Any]:
+    """A list of `count` entries, with each array at its position and None elsewhere."""
+    return [arrays[positions.index(i)] if i in positions else None for i in range(count)]
 
 
 def blend_settings(options: RenderOptions) -> dict[str, float]:
@@ -106,8 +121,8 @@ class Rasterizer(NamedTuple):
 
     # (on_cpu, options, layers) -> pictures, and whatever the backward pass needs
     forward: Callable[[bool, RenderOptions, Layers], tuple[Pictures, Any]]
-    # (on_cpu, options, absolute, saved, layers, cotangents). It gets only the values whose images the loss uses.
-    backward: Callable[[bool, RenderOptions, bool, Any, Layers, Cotangents], Gradients]
+    # (on_cpu, options, wanted, saved, layers, cotangents). It gets only the values whose images the loss uses.
+    backward: Callable[[bool, RenderOptions, Wanted, Any, Layers, Cotangents], Gradients]
 
 
 class Renderer(NamedTuple):

@@ -31,7 +31,8 @@ def forward(on_cpu: bool, thresholds: Thresholds, tiles: Tiles, table: Array) ->
 def backward(
     on_cpu: bool, thresholds: Thresholds, tiles: Tiles, table: Array, transmittance: Array, taken: Array, d_image: Array
 ) -> Array:
-    kernel = _kernel("strips_backward.cu", thresholds, tiles, table, absolute=False, uses_depth=False, pixel_stop=0.0)
+    sums = {"sums_columns": True, "summed_channels": table.shape[1] - SPLAT, "absolute": False, "uses_depth": False}
+    kernel = _kernel("strips_backward.cu", thresholds, tiles, table, pixel_stop=0.0, **sums)
     inputs = _inputs(tiles, table) | {
         "d_images": d_image.swapaxes(1, 2),
         "transmittance": transmittance,

@@ -150,7 +150,7 @@ void backward_strips(const Work& work, Index tile, Index length, const Canvas<kC
   const Index start = work.start(tile);
   Chunk chunk;
   SplatLayer<kChannels> layer(work.channels);
-  Sums<SplatLayer<kChannels>, kAbsolute> sums(work.channels);
+  Sums<SplatLayer<kChannels>, kAbsolute ? Summed::kAbsolute : Summed::kColumns> sums(work.channels);
   for (Index end = length; end > 0; end -= Chunk::kSize) {
     const Index first = std::max<Index>(end - Chunk::kSize, 0);
     chunk.read(
@@ -164,9 +164,9 @@ void backward_strips(const Work& work, Index tile, Index length, const Canvas<kC
       layer.read(work.row(start + entry));
       sums.clear();
       strips.each_vector(reach, layer.shape, [&](Index vector, Floats dx, Floats dy, Floats exponent) {
-        sums.unblend(thresholds, layer, dx, dy, Hit{exponent, {}}, number, canvas[vector], nullptr);
+        sums.unblend(thresholds, layer, dx, dy, Hit{exponent, {}}, number, canvas[vector]);
       });
-      sums.write(entry_sums + entry * SplatLayer<>::sum_quads(canvas.channels()));
+      sums.write(entry_sums + entry * Sums<SplatLayer<>, Summed::kColumns>::quads(canvas.channels()));
     }
   }
 }
@@ -185,7 +185,8 @@ void add_up(const Work& work, Index entries, const std::int32_t* ids, const Quad
             Index begin, Index end) {
   for (Index entry = 0; entry < entries; ++entry) {
     if (ids[entry] < begin || ids[entry] >= end) continue;
-    const auto* sums = reinterpret_cast<const float*>(entry_sums + entry * SplatLayer<>::sum_quads(work.channels));
+    const auto* sums =
+        reinterpret_cast<const float*>(entry_sums + entry * Sums<SplatLayer<>, Summed::kColumns>::quads(work.channels));
     float* total = &totals[ids[entry] * totals.shape[1]];
     for (Index i = 0; i < kSplat; ++i) total[i] += sums[i];
     for (Index c = 0; c < work.channels; ++c) total[kSplat + c] += sums[SplatLayer<>::kValueSums + c];
@@ -238,7 +239,7 @@ JAXGS_KERNEL(composite_backward) {
     firsts[tile + 1] = firsts[tile] + std::min<Index>(furthest, work.length(tile));
   }
   const auto length = [&](Index tile) { return firsts[tile + 1] - firsts[tile]; };
-  const Index quads = SplatLayer<>::sum_quads(work.channels);
+  const Index quads = Sums<SplatLayer<>, Summed::kColumns>::quads(work.channels);
   const Scratch<std::int32_t> ids(firsts.back());
   const Scratch<Quad> entry_sums(firsts.back() * quads);
 

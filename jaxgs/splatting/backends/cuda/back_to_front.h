@@ -5,8 +5,9 @@
 // patch. Summing across lanes instead would take five shuffles for each Gaussian and each of its nine or more sums.
 // Only the second step of a Gaussian can be written in moments, so surfaces do sum their columns' terms across lanes.
 //
-// Constants: those of the headers; kAbsolute, which asks for the sums of each pixel's |gradient of x and y|; and
-// kUsesDepth, which says that the loss depends on the statistics of depth.
+// Constants: those of the headers; kSumsColumns, which asks for the gradient of the primitive's own columns;
+// kSummedChannels, the number of leading channels whose values get one; kAbsolute, which asks for the sums of each
+// pixel's |gradient of x and y|; and kUsesDepth, which says that the loss depends on the statistics of depth.
 #pragma once
 
 #include "walk.h"
@@ -81,7 +82,7 @@ class Pixels {
 
   __forceinline__ void unblend(const Entry* batch, Exchange& exchange) {
     float d_weight[kBatch][kPixels] = {};  // the cotangent's product with the values
-    if (kGroups > 1 && patch_.leads()) add_other_groups(batch, d_weight);
+    if (kSumsColumns && kGroups > 1 && patch_.leads()) add_other_groups(batch, d_weight);
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       const Entry entry = batch[i];
@@ -98,14 +99,14 @@ class Pixels {
         if (kUsesDepth) contrast += only(counts, depths_[k].d_weight(layer.hits[k].depth));
         transmittance_[k] = __fdividef(transmittance_[k], 1 - alpha);
         weight[k] = alpha * transmittance_[k];
-        d_log_alpha[k] = only(alpha < kAlphaMax, weight[k] * contrast);
+        d_log_alpha[k] = only(kSumsColumns && alpha < kAlphaMax, weight[k] * contrast);
         behind_[k] = fmaf(alpha, contrast, behind_[k]);
       }
 #pragma unroll
       for (int k = 0; k < kPixels; k += 2) {
         exchange.terms[i][k / 2][lane()] = {weight[k], d_log_alpha[k], weight[k + 1], d_log_alpha[k + 1]};
       }
-      if (kSurfaces && patch_.leads()) add_to_shape(entry, layer, weight, d_log_alpha);
+      if (kSumsColumns && kSurfaces && patch_.leads()) add_to_shape(entry, layer, weight, d_log_alpha);
     }
   }
 
@@ -223,8 +224,12 @@ class Sums {
   }
 
   __forceinline__ void add_to_gradients(const Patch& patch, const Arrays& arrays) const {
-    add<kHeld>(d_values_, 1, [&](int c) { return channel(arrays.d_values, id_, patch.first_channel + c); });
-    if (kSurfaces || !patch.leads()) return;
+    float d_values[4 * kHeldQuads];
+#pragma unroll
+    for (int c = 0; c < kHeld; ++c) d_values[c] = only(patch.first_channel + c < kSummedChannels, d_values_[c]);
+    add<kSummedChannels ? kHeld : 0>(d_values, 1,
+                                     [&](int c) { return channel(arrays.d_values, id_, patch.first_channel + c); });
+    if (!kSumsColumns || kSurfaces || !patch.leads()) return;
     add<kSplat>(d_splat_, kLn2, [&](int i) { return arrays.d_splats + Index{id_} * kSplat + i; });
     if (kAbsolute) add<2>(absolute_, kLn2, [&](int i) { return arrays.absolute + Index{id_} * 2 + i; });
   }
@@ -262,6 +267,7 @@ __forceinline__ void run(int block, const Arrays& arrays) {
   __shared__ Exchange exchanges[kWarps];
   Exchange& exchange = exchanges[warp()];
   const Patch patch(block, arrays);
+  if (!patch.leads() && patch.first_channel >= kSummedChannels) return;
   Pixels pixels(patch, arrays);
   const int end = pixels.end();
   if (end == 0) return;

@@ -13,7 +13,16 @@ from jaxgs._cuda.launch import floats, launch
 from jaxgs._cuda.source import Kernel
 from jaxgs.splatting.backends.cuda import bin_steps
 from jaxgs.splatting.backends.cuda.tuning import Shape, Tuning
-from jaxgs.splatting.backends.record import Cotangents, DepthStatistics, Gradients, Layers, Pictures, blend_settings
+from jaxgs.splatting.backends.record import (
+    Cotangents,
+    DepthStatistics,
+    Gradients,
+    Layers,
+    Pictures,
+    Wanted,
+    at_positions,
+    blend_settings,
+)
 from jaxgs.splatting.binning import bins
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.tiling import TileGrid
@@ -76,23 +85,34 @@ def backward(
     tuning: Tuning,
     on_cpu: bool,
     options: RenderOptions,
-    absolute: bool,
+    wanted: Wanted,
     saved: Residuals,
     layers: Layers,
     cotangents: Cotangents,
 ) -> Gradients:
-    more = {"absolute": absolute, "uses_depth": cotangents.d_statistics is not None}
+    # The kernel sums the first channels, so the wanted arrays go first.
+    order = sorted(range(len(layers.values)), key=lambda i: not wanted.values[i])
+    layers = layers._replace(values=[layers.values[i] for i in order])
+    cotangents = cotangents._replace(d_images=[cotangents.d_images[i] for i in order])
+    summed = layers.values[: sum(wanted.values)]
+    more = {
+        "sums_columns": wanted.splats,
+        "summed_channels": sum(part.shape[1] for part in summed),
+        "absolute": wanted.absolute,
+        "uses_depth": cotangents.d_statistics is not None,
+    }
     kernel = _kernel("composite_backward.cu", tuning.backward, options, layers.values, _BACKWARD_CHANNELS, **more)
     kernel = kernel._replace(registers=_WIDE_REGISTERS if options.has_surfaces else _BACKWARD_REGISTERS)
     inputs = _inputs(options, saved.lists, layers) | cotangents._asdict()
     inputs |= {"transmittance": saved.transmittance, "taken": saved.taken, "at_median": saved.at_median}
     outputs: dict[str, Any] = {
-        "d_splats": floats(*layers.splats.shape),
-        "d_values": [floats(*part.shape) for part in layers.values],
-        "absolute": floats(len(layers.depths), 2 * absolute),
-        "d_depths": floats(len(layers.depths)) if options.has_surfaces else None,
+        "d_splats": floats(*layers.splats.shape) if wanted.splats else None,
+        "d_values": [floats(*part.shape) for part in summed],
+        "absolute": floats(len(layers.depths), 2) if wanted.absolute else None,
+        "d_depths": floats(len(layers.depths)) if wanted.splats and options.has_surfaces else None,
     }
-    return Gradients(**launch(kernel, inputs, outputs, emulate=on_cpu, accumulate=True))
+    found = Gradients(**launch(kernel, inputs, outputs, emulate=on_cpu, accumulate=True))
+    return found._replace(d_values=at_positions(order[: len(summed)], found.d_values, len(order)))
 
 
 def _inputs(options: RenderOptions, lists: bins.Lists, layers: Layers) -> dict[str, Any]:

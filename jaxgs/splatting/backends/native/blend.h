@@ -72,8 +72,6 @@ struct Layer {
 
   explicit Layer(Index channels) : values(channels) {}
 
-  static constexpr Index sum_quads(Index channels) { return (kValueSums + channels + 3) / 4; }
-
   static JAXGS_INLINE Primitive shape_in(const float* row) {
     return Primitive::from([row](int column) { return all(row[kFirstColumn + column]); });
   }
@@ -146,30 +144,42 @@ JAXGS_INLINE Floats blend(const Thresholds& thresholds, Floats exponent, const P
   return weight;
 }
 
-// The sums of one primitive over a tile, in the layout that `Layer` gives. Its terms lack a factor of ln 2, which
-// saves a product at each pixel.
-template <typename Layer, bool kAbsolute>
+// What a backward pass sums. Each includes those before it.
+enum class Summed : std::uint8_t { kValues, kColumns, kAbsolute };
+
+// The sums of one primitive over a tile, in the layout that `Layer` gives, or only the values' sums. Its terms lack a
+// factor of ln 2, which saves a product at each pixel.
+template <typename Layer, Summed kSummed>
 class Sums {
  public:
+  static constexpr std::size_t kOwn = kSummed == Summed::kValues ? 0 : Layer::kValueSums;  // sums before the values'
+
+  // It sums the first `channels` values, or all of them if their number is a constant.
   explicit Sums(Index channels) : d_values_(channels) {}
+
+  static constexpr Index quads(Index channels) {
+    return (Index{kOwn} + (Layer::kChannels == kAnyChannels ? channels : Layer::kChannels) + 3) / 4;
+  }
 
   JAXGS_INLINE void clear() {
     for (Floats& sum : own_) sum = Floats{};
     for (Floats& sum : d_values_) sum = Floats{};
   }
 
-  // One step back to front, for the primitive with this number. `depths` is null if the loss ignores depth.
+  // One step back to front, for the primitive with this number. It returns the weight. `depths` is null if the loss
+  // ignores depth, and `d_weight` is null unless the loss also depends on the weight through `Features`.
   template <typename Hit>
-  JAXGS_INLINE void unblend(const Thresholds& thresholds, const Layer& layer, Floats dx, Floats dy, const Hit& hit,
-                            Ints number, Pixels& pixels, const DepthCotangents<Ints>* depths) {
+  JAXGS_INLINE Floats unblend(const Thresholds& thresholds, const Layer& layer, Floats dx, Floats dy, const Hit& hit,
+                              Ints number, Pixels& pixels, const DepthCotangents<Ints>* depths = nullptr,
+                              const Floats* d_weight = nullptr) {
     const Floats alpha = alpha_of(hit.exponent, (number < pixels.taken) & (hit.exponent >= thresholds.exponent_min));
     pixels.transmittance /= 1 - alpha;
     const Floats weight = alpha * pixels.transmittance;
-    Floats contrast = -pixels.behind, d_depth{};
-    for (std::size_t c = 0; c < layer.values.size(); ++c) {
-      contrast += layer.values[c] * pixels.channel(c);
-      d_values_[c] += weight * pixels.channel(c);
-    }
+    for (std::size_t c = 0; c < d_values_.size(); ++c) d_values_[c] += weight * pixels.channel(c);
+    if constexpr (kSummed == Summed::kValues) return weight;
+
+    Floats contrast = d_weight == nullptr ? -pixels.behind : *d_weight - pixels.behind, d_depth{};
+    for (std::size_t c = 0; c < layer.values.size(); ++c) contrast += layer.values[c] * pixels.channel(c);
     if (depths != nullptr) {
       contrast += depths->d_weight(hit.depth);
       d_depth = kLog2E * depths->d_depth(hit.depth, weight, number + 1);
@@ -180,13 +190,14 @@ class Sums {
     const auto terms = layer.shape.terms(hit, dx, dy, layer.depth, d_log_alpha, d_depth);
     for (int column = 0; column < Layer::kColumns; ++column) own_[column] += terms[column];
     if constexpr (Layer::kHasDepth) own_[Layer::kDepthSum] += terms[Layer::kColumns];
-    if constexpr (kAbsolute) {
+    if constexpr (kSummed == Summed::kAbsolute) {
       const auto gradient = layer.shape.gradient(terms);
       for (int i = 0; i < 2; ++i) own_[Layer::kAbsoluteSums + i] += kLn2 * abs(gradient[i]);
     }
+    return weight;
   }
 
-  // Writes `Layer::sum_quads(channels)` quads.
+  // Writes `quads(channels)` quads.
   JAXGS_INLINE void write(Quad* quads) const {
     const auto value = [this](std::size_t c) { return c < d_values_.size() ? d_values_[c] : Floats{}; };
     const auto sum = [&](std::size_t i) JAXGS_LAMBDA { return i < kOwn ? own_[i] : value(i - kOwn); };
@@ -199,9 +210,7 @@ class Sums {
   }
 
  private:
-  static constexpr std::size_t kOwn = Layer::kValueSums;
-
-  Floats own_[kOwn] = {};
+  Floats own_[Layer::kValueSums] = {};
   PerChannel<Layer::kChannels> d_values_;
 };
 

@@ -13,12 +13,15 @@ from jaxgs.splatting.backends.record import (
     Layers,
     Pictures,
     Rasterizer,
+    Wanted,
+    at_positions,
     blend_settings,
 )
 from jaxgs.splatting.options import RenderOptions
 
 _TILE = 32  # every variant's tile divides a square of this side
 _PASS_BYTES = 160 * 2**20  # the lists and sums of a pass; they fit in the memory that scratch.cc keeps between calls
+_MANY_CHANNELS = 16  # from here on, an array fills every variant's vectors, and takes the path of features.h
 
 
 class Residuals(NamedTuple):
@@ -35,8 +38,11 @@ def _rasterize(on_cpu: bool, options: RenderOptions, layers: Layers) -> tuple[Pi
     height, width = options.height, options.width
     plane = floats(height, width, 1)
     by_tile = integers(height + -height % _TILE, width + -width % _TILE)
+    images = [floats(height, width, part.shape[1]) for part in layers.values]
+    few, many = _by_width(layers.values)
     outputs: dict[str, Any] = {
-        "images": [floats(height, width, part.shape[1]) for part in layers.values],
+        "images": [images[i] for i in few],
+        "feature_image": [images[i] for i in many],
         "alpha": plane,
         "transmittance": plane,
         "statistics": DepthStatistics(plane, plane, plane) if options.has_surfaces else None,  # type: ignore[arg-type]
@@ -46,34 +52,48 @@ def _rasterize(on_cpu: bool, options: RenderOptions, layers: Layers) -> tuple[Pi
         # An empty residual would crash JAX 0.11.2's partitioner inside `shard_map`.
         "at_median": by_tile if options.has_surfaces else integers(1),
     }
-    inputs = _table(options, layers) | {"depths": layers.depths}
+    inputs = _table(options, layers, few, many) | {"depths": layers.depths}
     results = library.call("rasterize_forward", inputs, outputs, **rasterizer_settings(options, pair_bytes=4))
+    results["images"] = at_positions(few + many, results["images"] + results["feature_image"], len(images))
     pictures = Pictures(*(results[name] for name in Pictures._fields))
     return pictures, Residuals(*(results[name] for name in Residuals._fields))
 
 
 def _rasterize_backward(
-    on_cpu: bool, options: RenderOptions, absolute: bool, saved: Residuals, layers: Layers, cotangents: Cotangents
+    on_cpu: bool, options: RenderOptions, wanted: Wanted, saved: Residuals, layers: Layers, cotangents: Cotangents
 ) -> Gradients:
     count, columns = layers.splats.shape
-    inputs = _table(options, layers) | saved._asdict() | cotangents._asdict()
+    few, many = _by_width(layers.values)
+    few.sort(key=lambda i: not wanted.values[i])  # the kernel sums the first channels
+    inputs = _table(options, layers, few, many) | saved._asdict() | cotangents._asdict()
+    inputs["d_images"] = [cotangents.d_images[i] for i in few]
+    inputs["d_feature_image"] = [cotangents.d_images[i] for i in many]
     outputs: dict[str, Any] = {
-        "d_splats": floats(count, columns),
-        "d_values": [floats(*part.shape) for part in layers.values],
-        "absolute": floats(count, 2 * absolute),
-        "d_depths": floats(count if options.has_surfaces else 0),
+        "d_splats": floats(count, columns) if wanted.splats else None,
+        "d_depths": floats(count) if wanted.splats and options.has_surfaces else None,
+        "absolute": floats(count, 2) if wanted.absolute else None,
+        "d_values": [floats(*layers.values[i].shape) for i in few if wanted.values[i]],
+        "d_features": [floats(*layers.values[i].shape) for i in many if wanted.values[i]],
     }
     pair_bytes = 16 + 4 * (columns + options.has_surfaces + sum(part.shape[1] for part in layers.values))
     results = library.call("rasterize_backward", inputs, outputs, **rasterizer_settings(options, pair_bytes))
-    d_depths = results["d_depths"] if options.has_surfaces else None
-    return Gradients(results["d_splats"], results["d_values"], results["absolute"], d_depths)
+    summed = [i for i in few + many if wanted.values[i]]
+    d_values = at_positions(summed, results["d_values"] + results["d_features"], len(layers.values))
+    return Gradients(results["d_splats"], d_values, results["absolute"], results["d_depths"])
 
 
-def _table(options: RenderOptions, layers: Layers) -> dict[str, Any]:
-    """The arrays that make up the rows which a `Layer` in blend.h reads."""
+def _by_width(values: list[Array]) -> tuple[list[int], list[int]]:
+    """The positions of the arrays that go into the table, and of the one, if any, that has too many channels for it."""
+    many = [i for i, part in enumerate(values) if part.shape[1] >= _MANY_CHANNELS][:1]
+    return [i for i in range(len(values)) if i not in many], many
+
+
+def _table(options: RenderOptions, layers: Layers, few: list[int], many: list[int]) -> dict[str, Any]:
+    """The arrays that make up the rows which a `Layer` in blend.h reads, and any `Features`."""
     own = [] if layers.bounds is None else [layers.splats]
     depths = [layers.depths[:, None]] if options.has_surfaces else []
-    return {"bounds": layers.binned, "columns": [*own, *depths, *layers.values]}
+    columns = [*own, *depths, *(layers.values[i] for i in few)]
+    return {"bounds": layers.binned, "columns": columns, "features": [layers.values[i] for i in many]}
 
 
 def rasterizer_settings(options: RenderOptions, pair_bytes: int) -> dict[str, float]:

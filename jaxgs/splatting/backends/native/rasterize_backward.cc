@@ -1,6 +1,7 @@
 // Walks each tile's list back to front. Every (tile, primitive) pair gets sums of its own, and these are then added
 // in the order of the tiles, so no gradient depends on the threads.
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "_native/kernels.h"
@@ -9,6 +10,8 @@
 namespace jaxgs {
 namespace {
 
+constexpr std::int32_t kUnused = -1;  // in place of the rank of a pair that reached no pixel, and so has no sums
+
 struct Backward {
   Walk walk;
   float near;
@@ -16,11 +19,21 @@ struct Backward {
   std::vector<Column<const float>> d_statistics;  // the floats of `DepthCotangents`, or none if the loss ignores depth
   Column<const float> transmittance, d_transmittance;  // the second is null if it is all 0
   const std::int32_t *taken, *at_median;               // [tiles, blocks, lanes]
-  float *d_splats, *d_depths;
-  Array<float> absolute;  // empty unless it is wanted
-  std::vector<Column<float>> d_values;
+  Features<const float> features;
+  float *d_splats, *d_depths, *absolute, *d_features;  // each is null unless it is wanted
+  std::vector<Column<float>> d_values;                 // of the first channels
 
   Index channels() const { return static_cast<Index>(d_image.size()); }
+  Index summed_channels() const { return static_cast<Index>(d_values.size()); }
+  Index summed_features() const { return d_features == nullptr ? 0 : features.channels; }
+};
+
+// A part of the lists, with the sums of each pair.
+struct Pairs {
+  std::int32_t* ranks;
+  Quad* sums;
+  float* feature_sums;
+  Index count;
 };
 
 // Where a tile's pixels stand between two passes.
@@ -53,9 +66,8 @@ void read_depth_cotangents(const Backward& job, const Tile& tile, DepthCotangent
   }
 }
 
-template <typename Layer, bool kAbsolute>
-void backward_tile(const Backward& job, Index number, PixelState* state, std::int32_t* ranks, Index length,
-                   Quad* pair_sums) {
+template <typename Layer, Summed kSummed>
+void backward_tile(const Backward& job, Index number, PixelState* state, const Pairs& pairs) {
   const Thresholds thresholds = job.walk.thresholds;
   const float near = job.near;
   const Tile tile(job.walk.screen, number);
@@ -65,20 +77,50 @@ void backward_tile(const Backward& job, Index number, PixelState* state, std::in
   DepthCotangents<Ints> depths[Layer::kHasDepth ? kBlocks : 1];
   if (uses_depth) read_depth_cotangents(job, tile, depths);
 
+  const bool has_features = Layer::kChannels == kAnyChannels && job.features;
+  std::optional<Steps> steps;
+  if (has_features) steps.emplace(pairs.count);
+  std::fill_n(pairs.feature_sums, pairs.count * job.summed_features(), 0.0F);
+
   Layer layer(canvas.channels());
-  Sums<Layer, kAbsolute> sums(canvas.channels());
+  Sums<Layer, kSummed> sums(job.summed_channels());
+  const Index quads = sums.quads(job.summed_channels());
   const auto taken = [&](unsigned block) { return canvas[block].taken; };
-  job.walk.back_to_front(tile, ranks, length, taken, [&](Index entry, Bits blocks) JAXGS_LAMBDA {
-    layer.read(job.walk.table.row(ranks[entry]));
-    const Ints rank = all(ranks[entry]);
-    sums.clear();
-    each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA {
-      const Floats dx = tile.x(block) - layer.shape.x, dy = tile.y(block) - layer.shape.y;
-      const auto hit = layer.shape.hit(dx, dy, layer.depth, near);
-      sums.unblend(thresholds, layer, dx, dy, hit, rank, canvas[block], uses_depth ? &depths[block] : nullptr);
+  // With features, the list is cut into stretches whose steps fit in `steps`.
+  const Index stretch = has_features ? Steps::kMost : pairs.count;
+  for (Index end = pairs.count; end > 0; end -= stretch) {
+    const Index begin = std::max<Index>(end - stretch, 0);
+    std::int32_t* const ranks = pairs.ranks + begin;
+    Quad* const pair_sums = pairs.sums + begin * quads;
+    if (has_features && kSummed != Summed::kValues) {
+      job.walk.back_to_front(tile, ranks, end - begin, taken, [&](Index entry, Bits blocks) {
+        const std::int32_t id = job.walk.ranked[ranks[entry]].id;
+        if (blocks != 0) prefetch(job.features.values + id * job.features.channels, job.features.channels);
+        each_bit(blocks, [&](unsigned block) { steps->add(block, id); });
+      });
+      find_d_weights(job.features, tile, *steps);
+      steps->clear();
+    }
+    job.walk.back_to_front(tile, ranks, end - begin, taken, [&](Index entry, Bits blocks) JAXGS_LAMBDA {
+      if (blocks == 0) return void(ranks[entry] = kUnused);
+      layer.read(job.walk.table.row(ranks[entry]));
+      const Ints rank = all(ranks[entry]);
+      sums.clear();
+      each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA {
+        const Floats dx = tile.x(block) - layer.shape.x, dy = tile.y(block) - layer.shape.y;
+        const auto hit = layer.shape.hit(dx, dy, layer.depth, near);
+        // The step holds the features' share of the weight's cotangent, and then takes the weight.
+        Floats* const step = has_features ? &steps->add(block, static_cast<std::int32_t>(begin + entry)) : nullptr;
+        const Floats weight = sums.unblend(thresholds, layer, dx, dy, hit, rank, canvas[block],
+                                           uses_depth ? &depths[block] : nullptr, step);
+        if (has_features) *step = weight;
+      });
+      sums.write(pair_sums + entry * quads);
     });
-    sums.write(pair_sums + entry * Layer::sum_quads(canvas.channels()));
-  });
+    if (!has_features) continue;
+    if (job.d_features != nullptr) sum_d_features(job.features, tile, *steps, pairs.feature_sums);
+    steps->clear();
+  }
 
   if (state == nullptr) return;
   state->begun = true;
@@ -88,7 +130,7 @@ void backward_tile(const Backward& job, Index number, PixelState* state, std::in
   }
 }
 
-// Turns the sums of a rank into its gradients.
+// Turns the sums of a rank into the gradients of its columns.
 template <typename Layer>
 void write_gradients(const Backward& job, Index rank, const float* sums) {
   constexpr int kColumns = Layer::kColumns;
@@ -99,14 +141,26 @@ void write_gradients(const Backward& job, Index rank, const float* sums) {
   const Vector<kColumns + 1> gradient = Layer::shape_in(job.walk.table.row(rank)).gradient(terms);
   for (int column = 0; column < kColumns; ++column) job.d_splats[id * kColumns + column] = kLn2 * gradient[column][0];
   if constexpr (Layer::kHasDepth) job.d_depths[id] = kLn2 * gradient[kColumns][0];
-  if (job.absolute.size > 0) std::copy_n(sums + Layer::kAbsoluteSums, 2, &job.absolute[2 * id]);
-  for (Index c = 0; c < job.channels(); ++c) job.d_values[c][id] = sums[Layer::kValueSums + c];
+  if (job.absolute != nullptr) std::copy_n(sums + Layer::kAbsoluteSums, 2, &job.absolute[2 * id]);
+}
+
+// How one kind of layer goes back.
+struct Method {
+  decltype(&backward_tile<Layer<Splat, false, 3>, Summed::kValues>) backward_tile;
+  decltype(&write_gradients<Layer<Splat, false, 3>>) write_gradients;  // null if only the values have sums
+  Index columns, first_value, quads;                                   // the last two lay out a pair's sums
+};
+
+template <typename Layer, Summed kSummed>
+Method method_for(const Backward& job) {
+  using Own = Sums<Layer, kSummed>;
+  return {backward_tile<Layer, kSummed>, kSummed == Summed::kValues ? nullptr : write_gradients<Layer>, Layer::kColumns,
+          Own::kOwn, Own::quads(job.summed_channels())};
 }
 
 // Adds up the pairs' sums in the order of the tiles, and writes the gradients of each rank that has any.
-template <typename Layer>
-void add_up_pairs(const Call& call, const Backward& job, const Lists& lists, const Quad* pair_sums) {
-  const Index quads = Layer::sum_quads(job.channels());
+void add_up_pairs(const Call& call, const Backward& job, const Method& method, const Lists& lists, const Pairs& pairs) {
+  const Index quads = method.quads, features = job.summed_features();
   parallel(call, lists.bins.parts(), [&](Index part) {
     const auto [first, last] = lists.part(part);
     const Scratch<Quad> totals((last - first) * quads);
@@ -114,16 +168,26 @@ void add_up_pairs(const Call& call, const Backward& job, const Lists& lists, con
     std::fill_n(totals.data(), (last - first) * quads, Quad{});
     for (Index tile = 0; tile < job.walk.screen.tiles(); ++tile) {
       for (Index at = lists.bins.begin(tile, part), end = lists.bins.begin(tile, part + 1); at < end; ++at) {
-        if (lists.ranks[at] == kUnused) continue;
-        const Index row = lists.ranks[at] - first;
+        if (pairs.ranks[at] == kUnused) continue;
+        const Index row = pairs.ranks[at] - first;
         used[row] = 1;
-        for (Index q = 0; q < quads; ++q) totals[row * quads + q] += pair_sums[at * quads + q];
+        for (Index q = 0; q < quads; ++q) totals[row * quads + q] += pairs.sums[at * quads + q];
+        if (features == 0) continue;
+        if (const std::int32_t later = pairs.ranks[std::min(at + 2, end - 1)]; later != kUnused) {
+          prefetch(job.d_features + job.walk.ranked[later].id * features, features);
+        }
+        float* const total = job.d_features + job.walk.ranked[first + row].id * features;
+        for (Index c = 0; c < features; ++c) total[c] += pairs.feature_sums[at * features + c];
       }
     }
     for (Index rank = first; rank < last; ++rank) {
       if (!used[rank - first]) continue;
-      __builtin_prefetch(job.d_splats + Index{job.walk.ranked[std::min(rank + 16, last - 1)].id} * Layer::kColumns);
-      write_gradients<Layer>(job, rank, reinterpret_cast<const float*>(&totals[(rank - first) * quads]));
+      const auto* sums = reinterpret_cast<const float*>(&totals[(rank - first) * quads]);
+      const Index id = job.walk.ranked[rank].id, later = job.walk.ranked[std::min(rank + 16, last - 1)].id;
+      for (Index c = 0; c < job.summed_channels(); ++c) job.d_values[c][id] = sums[method.first_value + c];
+      if (method.write_gradients == nullptr) continue;
+      __builtin_prefetch(job.d_splats + later * method.columns);
+      method.write_gradients(job, rank, sums);
     }
   });
 }
@@ -155,11 +219,21 @@ JAXGS_KERNEL(rasterize_backward) {
                      {call.optional_input<float>("d_transmittance").data, 1},
                      taken,
                      call.input<std::int32_t>("at_median").data,
-                     call.output<float>("d_splats").data,
-                     call.output<float>("d_depths").data,
-                     call.output<float>("absolute"),
+                     features_of(call, call.optional_input<float>("d_feature_image").data),
+                     call.optional_output<float>("d_splats").data,
+                     call.optional_output<float>("d_depths").data,
+                     call.optional_output<float>("absolute").data,
+                     call.optional_output<float>("d_features").data,
                      columns_of<float>(call.outputs, "d_values", 1)};
   for (const Buffer& output : call.outputs) parallel_fill(call, output.as<float>(), 0.0F);
+
+  Method method{};
+  with_layer(call, job.features ? kAnyChannels : job.channels(), [&](auto* layer) {
+    using Layer = std::remove_pointer_t<decltype(layer)>;
+    method = job.d_splats == nullptr   ? method_for<Layer, Summed::kValues>(job)
+             : job.absolute == nullptr ? method_for<Layer, Summed::kColumns>(job)
+                                       : method_for<Layer, Summed::kAbsolute>(job);
+  });
 
   const Walk& walk = job.walk;
   std::vector<Pass> passes;
@@ -172,18 +246,18 @@ JAXGS_KERNEL(rasterize_backward) {
   for (Index tile = 0; several && tile < tiles; ++tile) states[tile].begun = false;
   for (auto pass = passes.rbegin(); pass != passes.rend(); ++pass) {
     const Lists lists = list_pass(call, screen, walk.thresholds, walk.table, ranked, *pass, limits.data());
-    with_layer(call, job.channels(), [&](auto* layer) {
-      using Layer = std::remove_pointer_t<decltype(layer)>;
-      const Index quads = Layer::sum_quads(job.channels());
-      const Scratch<Quad> pair_sums(lists.bins.total() * quads);
-      const auto run = job.absolute.size > 0 ? backward_tile<Layer, true> : backward_tile<Layer, false>;
-      lists.bins.each(call, [&](Index tile) {
-        const Index begin = lists.bins.begin(tile), size = lists.bins.size(tile);
-        if (size == 0) return;
-        run(job, tile, several ? &states[tile] : nullptr, &lists.ranks[begin], size, &pair_sums[begin * quads]);
-      });
-      add_up_pairs<Layer>(call, job, lists, pair_sums.data());
+    const Scratch<Quad> sums(lists.bins.total() * method.quads);
+    const Scratch<float> feature_sums(lists.bins.total() * job.summed_features());
+    const auto pairs = [&](Index begin, Index size) {
+      return Pairs{&lists.ranks[begin], &sums[begin * method.quads], &feature_sums[begin * job.summed_features()],
+                   size};
+    };
+    lists.bins.each(call, [&](Index tile) {
+      const Index size = lists.bins.size(tile);
+      if (size > 0)
+        method.backward_tile(job, tile, several ? &states[tile] : nullptr, pairs(lists.bins.begin(tile), size));
     });
+    add_up_pairs(call, job, method, lists, pairs(0, lists.bins.total()));
   }
 }
 

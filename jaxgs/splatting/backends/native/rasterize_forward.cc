@@ -1,4 +1,5 @@
 // Sorts, bins and composites primitives, a pass at a time, until they run out or every pixel is opaque.
+#include <optional>
 #include <vector>
 
 #include "_native/kernels.h"
@@ -14,6 +15,7 @@ struct Forward {
   std::vector<Column<float>> statistics;  // of depth: the mean, the spread and the median, or none
   Column<float> alpha, transmittance;
   std::int32_t *taken, *at_median;  // [tiles, blocks, lanes]
+  Features<float> features;
 };
 
 // Writes a tile's pixels to the outputs, or reads them back for another pass. `depths` is null for plain Gaussians.
@@ -51,12 +53,16 @@ bool draw_tile(const Forward& job, Index number, bool fresh, const std::int32_t*
   }
   if (!fresh) transfer(job, tile, false, canvas, Layer::kHasDepth ? depths : nullptr);
 
+  std::optional<FeatureCanvas> features;
+  if (job.features) features.emplace(job.features, tile, length, fresh);
+
   Layer layer(canvas.channels());
   const auto transmittance = [&](unsigned block) { return canvas[block].transmittance; };
   const bool open =
       job.walk.front_to_back(tile, ranks, length, transmittance, [&](Index entry, Bits blocks) JAXGS_LAMBDA {
         layer.read(job.walk.table.row(ranks[entry]));
         const Ints next = all(ranks[entry] + 1);
+        Floats weights[kBlocks];
         each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA {
           const auto hit =
               layer.shape.hit(tile.x(block) - layer.shape.x, tile.y(block) - layer.shape.y, layer.depth, near);
@@ -64,8 +70,11 @@ bool draw_tile(const Forward& job, Index number, bool fresh, const std::int32_t*
           const Floats weight = blend(thresholds, hit.exponent, layer.values, next, canvas[block]);
           if constexpr (Layer::kHasDepth)
             depths[block].add(before.alpha, before.transmittance, weight, hit.depth, next);
+          weights[block] = weight;
         });
+        if (features) features->add(job.walk.ranked[ranks[entry]].id, blocks, weights);
       });
+  if (features) features->blend();
   transfer(job, tile, true, canvas, Layer::kHasDepth ? depths : nullptr);
   return open;
 }
@@ -82,7 +91,8 @@ JAXGS_KERNEL(rasterize_forward) {
                     {alpha.data, 1},
                     {call.output<float>("transmittance").data, 1},
                     call.output<std::int32_t>("taken").data,
-                    call.output<std::int32_t>("at_median").data};
+                    call.output<std::int32_t>("at_median").data,
+                    features_of(call, call.optional_output<float>("feature_image").data)};
   call.output<std::int32_t>("visible")[0] = static_cast<std::int32_t>(job.walk.count);
 
   decltype(&draw_tile<Layer<Splat, false, 3>>) draw = nullptr;

@@ -68,6 +68,13 @@ class Tile {
   // Where a block begins in an array of [tiles, blocks, lanes].
   Index offset(unsigned block) const { return (number * kBlocks + block) * kLanes; }
 
+  // The place of a block's pixel in the image, or -1 if it lies past the edge.
+  Index pixel(unsigned block, int lane) const {
+    const Index x = left + Index{block % kSide} * kBlockWidth + lane % kBlockWidth;
+    const Index y = top + Index{block / kSide} * kBlockHeight + lane / kBlockWidth;
+    return x < screen_.width && y < screen_.height ? y * screen_.width + x : -1;
+  }
+
   Mask in_image(unsigned block) const {
     return (x(block) < static_cast<float>(screen_.width)) & (y(block) < static_cast<float>(screen_.height));
   }

@@ -5,11 +5,10 @@
 #include <vector>
 
 #include "binning.h"
+#include "features.h"
 #include "project.h"
 
 namespace jaxgs {
-
-constexpr std::int32_t kUnused = -1;  // in place of the rank of a pair that reached no pixel, and so has no sums
 
 // What a walk reads. A row of the table is the call's `bounds`, and then its `columns`.
 struct Walk {
@@ -73,10 +72,10 @@ struct Walk {
     return open != 0;
   }
 
-  // Calls visit(entry, blocks), from the last entry to the first, with the blocks that may have taken it. An entry
-  // with none becomes `kUnused`. `taken(block)` is one more than the last rank that each pixel took.
+  // Calls visit(entry, blocks), from the last entry to the first, with the blocks that may have taken it, if any.
+  // `taken(block)` is one more than the last rank that each pixel took.
   template <typename Taken, typename Visit>
-  JAXGS_INLINE void back_to_front(const Tile& tile, std::int32_t* ranks, Index length, const Taken& taken,
+  JAXGS_INLINE void back_to_front(const Tile& tile, const std::int32_t* ranks, Index length, const Taken& taken,
                                   const Visit& visit) const {
     Chunk chunk;
     Bits begun = 0;
@@ -85,17 +84,19 @@ struct Walk {
       read_chunk(thresholds, tile, table, ranks + begin, end - begin, chunk);
       table.prefetch(ranks + std::max<Index>(begin - Chunk::kSize, 0), ranks + begin);
       each_bit(~begun, [&](unsigned block) { begun |= Bits{any(ranks[begin] < taken(block))} << block; });
-      for (Index entry = end - 1; entry >= begin; --entry) {
-        const Bits blocks = chunk.reach(entry - begin) & begun;
-        if (blocks == 0) {
-          ranks[entry] = kUnused;
-        } else {
-          visit(entry, blocks);
-        }
-      }
+      for (Index entry = end - 1; entry >= begin; --entry) visit(entry, chunk.reach(entry - begin) & begun);
     }
   }
 };
+
+// The call's `features` with their `image`, which is null if there are none.
+template <typename T>
+Features<T> features_of(const Call& call, T* image) {
+  const auto values = call.optional_input<float>("features");
+  if (image == nullptr || values.data == nullptr) return {};
+  if (values.shape[1] < kLanes) throw std::invalid_argument("the features have too few channels");
+  return {values.data, image, values.shape[1]};
+}
 
 // Calls run(layer) with a null pointer to the type of `Layer` that suits the call. Besides colours, the usual
 // channels are a depth for plain Gaussians, and normals for surfaces.

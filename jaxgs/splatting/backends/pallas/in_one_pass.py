@@ -20,7 +20,16 @@ from jaxgs.splatting.backends import plain_projector
 from jaxgs.splatting.backends.cuda import bin_steps, project
 from jaxgs.splatting.backends.pallas.compositors import PallasKernels
 from jaxgs.splatting.backends.projector import Projector
-from jaxgs.splatting.backends.record import Cotangents, Gradients, Layers, Pictures, Rasterizer, Renderer, split_like
+from jaxgs.splatting.backends.record import (
+    Cotangents,
+    Gradients,
+    Layers,
+    Pictures,
+    Rasterizer,
+    Renderer,
+    Wanted,
+    split_like,
+)
 from jaxgs.splatting.binning import bins
 from jaxgs.splatting.compositing import BLOCK, PixelState
 from jaxgs.splatting.options import RenderOptions
@@ -96,7 +105,7 @@ def _backward(
     kernels: PallasKernels,
     on_cpu: bool,
     options: RenderOptions,
-    absolute: bool,
+    wanted: Wanted,
     saved: Residuals,
     layers: Layers,
     cotangents: Cotangents,
@@ -109,7 +118,7 @@ def _backward(
     d_image = to_blocks(grid, jnp.concatenate([no_channels, *d_images], axis=2))
     behind = jnp.zeros_like(saved.transmittance) if d_transmittance is None else to_blocks(grid, d_transmittance)[:, 0]
     after = PixelState(saved.transmittance, behind, saved.taken)
-    sums = jnp.zeros((len(table), table.shape[1] + 2 * absolute), table.dtype)
+    sums = jnp.zeros((len(table), table.shape[1] + 2 * wanted.absolute), table.dtype)
     sums = kernels.backward_boxed(on_cpu, options.thresholds, grid, saved.lists, table, d_image, after, sums)
     *d_values, absolute_sums = split_like(values, sums[:, SPLAT:], axis=1)
     return Gradients(gaussian.splat_gradient(splats, sums), d_values, absolute_sums)

@@ -84,4 +84,4 @@ def _backward(
     return walk.back_to_front(on_cpu, Splats(thresholds), tiles, table, d_image, after, sums)
 
 
-COMPOSITOR = Compositor(walk.TILE, _forward, _backward)
+COMPOSITOR = Compositor(walk.TILE, _forward, _backward, sums_values_alone=True)

@@ -10,7 +10,16 @@ from jax import Array, lax
 
 from jaxgs._dispatch.varying import vary_like
 from jaxgs.splatting.backends import in_passes
-from jaxgs.splatting.backends.record import MEDIAN, Cotangents, DepthStatistics, Gradients, Layers, Pictures, split_like
+from jaxgs.splatting.backends.record import (
+    MEDIAN,
+    Cotangents,
+    DepthStatistics,
+    Gradients,
+    Layers,
+    Pictures,
+    Wanted,
+    split_like,
+)
 from jaxgs.splatting.backends.xla import walk
 from jaxgs.splatting.compositing import PixelState, Tiles
 from jaxgs.splatting.options import RenderOptions
@@ -86,7 +95,7 @@ def forward(on_cpu: bool, options: RenderOptions, layers: Layers) -> tuple[Pictu
 
 
 def backward(
-    on_cpu: bool, options: RenderOptions, absolute: bool, saved: Any, layers: Layers, cotangents: Cotangents
+    on_cpu: bool, options: RenderOptions, wanted: Wanted, saved: Any, layers: Layers, cotangents: Cotangents
 ) -> Gradients:
     grid = TileGrid(options.width, options.height, walk.TILE)
     table = _table(layers)
@@ -99,7 +108,11 @@ def backward(
     def undo(tiles: Tiles, table: Array, d_image: Array, after: PixelState, sums: Array) -> tuple[PixelState, Array]:
         return walk.back_to_front(on_cpu, primitive, tiles, table, d_image, after, sums, depths)
 
-    width = table.shape[1] - primitive.first_column + 2 * absolute
+    if not wanted.splats:
+        width = table.shape[1] - primitive.first_value
+        sums = in_passes.back_to_front(options, grid, table, residuals, undo, cotangents, width)
+        return Gradients(None, split_like(layers.values, sums, axis=1)[:-1], None)
+    width = table.shape[1] - primitive.first_column + 2 * wanted.absolute
     sums = in_passes.back_to_front(options, grid, table, residuals, undo, cotangents, width)
     d_splats, d_depths, *d_values, absolute_sums = split_like(_columns(layers), sums, axis=1)
     return Gradients(d_splats, d_values, absolute_sums, d_depths[:, 0])

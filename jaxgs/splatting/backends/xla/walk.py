@@ -122,6 +122,7 @@ def back_to_front(
     lengths = after.taken.max(axis=1)
     members, needed = _make_batches(on_cpu, tiles, lengths)
     wants_absolute = compositing.wants_absolute(table[:, primitive.first_column :], sums)
+    values_alone = sums.shape[1] == table.shape[1] - primitive.first_value
 
     def run_batch(index: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         batch = _TileBatch(tiles, lengths, members[index])
@@ -133,7 +134,8 @@ def back_to_front(
             reached = (at + _positions())[..., None] < taken[:, None]
             alpha, depth = primitive.hit(rows, batch.coords)
             alpha, depth = lax.optimization_barrier((jnp.where(reached, alpha, 0.0), depth))
-            d_weight = _d_weights(rows[..., primitive.first_value :], d_pixels)
+            values = rows[..., primitive.first_value :]
+            d_weight = jnp.zeros_like(alpha) if values_alone else _d_weights(values, d_pixels)
             d_depth = None
             if own_depths is not None:
                 d, median_row = own_depths
@@ -144,8 +146,10 @@ def back_to_front(
                 d_depth = weights * (d.by_mean + 2 * (depth - d.mean) * d.d_spread)
                 d_depth += jnp.where(reached & (ids[..., None] == median_row), d.d_median, 0.0)
 
-            own, absolute = primitive.sums(rows, batch.coords, alpha, befores, d_weight - behinds, d_depth)
-            columns = [own, product("bkp,bcp->bkc", weights, d_pixels), *([absolute] if wants_absolute else [])]
+            columns = [product("bkp,bcp->bkc", weights, d_pixels)]
+            if not values_alone:
+                own, absolute = primitive.sums(rows, batch.coords, alpha, befores, d_weight - behinds, d_depth)
+                columns = [own, *columns, *([absolute] if wants_absolute else [])]
             sums = sums.at[ids].add(jnp.concatenate(columns, axis=2), mode="drop")
             return at - CHUNK, transmittance, behind, sums
 
