@@ -9,7 +9,8 @@
 namespace jaxgs {
 namespace {
 
-constexpr Index kPatch = 512;  // cells that are turned from channels last to channels first together
+constexpr Index kPatch = 512;       // cells that are turned from channels last to channels first together
+constexpr Index kPointsAhead = 96;  // about as many are summed while a depth comes from memory
 
 // Consecutive points of one cell.
 struct Run {
@@ -22,12 +23,15 @@ bool within(Index index, Index size) { return static_cast<std::uint64_t>(index) 
 struct Points {
   const float *depth, *feat;  // rows of features are padded to whole vectors
   const std::int32_t *ranks_depth, *ranks_feat;
-  Index bins, pixels, vectors;
+  Index count, bins, pixels, vectors;
 
   // Calls visit(point, weight, pixel) for the points of a run whose bin exists and whose pixel is in a range.
   template <typename Visit>
   JAXGS_INLINE void each(Run run, Index begin, Index end, const Visit& visit) const {
+    // A cell's depths lie far apart, but the next cells' points usually follow its own.
+    const Index ahead = std::min(kPointsAhead, count - run.end);
     for (Index point = run.begin; point < run.end; ++point) {
+      __builtin_prefetch(depth + ranks_depth[point + ahead]);
       const Index bin = ranks_depth[point], pixel = ranks_feat[point];
       if (within(pixel - begin, end - begin) && within(bin, bins)) visit(point, depth[bin], pixel);
     }
@@ -46,6 +50,7 @@ class Pooling {
                call.input<float>("feat").data,
                call.input<std::int32_t>("ranks_depth").data,
                call.input<std::int32_t>("ranks_feat").data,
+               call.input<std::int32_t>("ranks_depth").size,
                call.input<float>("depth").size,
                call.input<float>("feat").shape[0],
                divide_up(grid_shape[1], kLanes)},
@@ -107,10 +112,12 @@ class Pooling {
 };
 
 // Calls work(first, count) for groups of vectors that fit in the registers, with the count as a constant.
+// Each group costs a pass over the points, so five vectors make a group too: 80 channels are usual.
 template <int kCount = 8, typename Work>
 JAXGS_INLINE void each_group(Index first, Index vectors, const Work& work) {
   for (; first + kCount <= vectors; first += kCount) work(first, std::integral_constant<int, kCount>());
-  if constexpr (kCount > 1) each_group<kCount / 2>(first, vectors, work);
+  constexpr int kNext = kCount == 8 ? 5 : kCount == 5 ? 4 : kCount / 2;
+  if constexpr (kNext > 0) each_group<kNext>(first, vectors, work);
 }
 
 // The runs of each patch.
