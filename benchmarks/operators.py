@@ -74,7 +74,7 @@ def voxelization(scale=1):
 
 def dynamic_scatter(scale=1):
     def scatter(feats, coors, implementation):
-        return perception.dynamic_scatter(feats, coors, "mean").feats
+        return perception.dynamic_scatter(feats, coors, "mean", implementation=implementation).feats
 
     points = inputs.cloud(250_000 * scale)
     coors = np.asarray(perception.voxelization(points, *inputs.VOXEL_SETTINGS["voxels"][:2]))

@@ -46,7 +46,7 @@ def test_the_gpu_benchmark_prints_every_section_and_outlives_failing_contestants
     assert "- absent: ModuleNotFoundError: No module named 'not_installed'" in render
     assert "| native (default), L1 |" in step and "| native (default), L1 and SSIM |" in step
     assert "- blank: its process ended with code 7" in step
-    assert "| voxelization, native |" in operators and "| dynamic_scatter, xla |" in operators
+    assert "| voxelization, native |" in operators and "| dynamic_scatter, native |" in operators
     assert "| native, capacity=" in tuning and "\n- " not in tuning
 
 

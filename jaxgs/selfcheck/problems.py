@@ -18,6 +18,7 @@ from jaxgs.losses.similarity.backends import BACKENDS as SIMILARITIES
 from jaxgs.perception.occupancy.backends import BACKENDS as OCCUPANCIES
 from jaxgs.perception.pooling.backends import BACKENDS as POOLINGS
 from jaxgs.perception.sampling.backends import BACKENDS as SAMPLERS
+from jaxgs.perception.scatter.backends import BACKENDS as SCATTERS
 from jaxgs.perception.voxels.backends import BACKENDS as VOXELIZERS
 from jaxgs.scene import Camera, Gaussians, rotations
 from jaxgs.splatting import compositing
@@ -166,6 +167,13 @@ def _voxelization() -> Problem:
     return Problem(functools.partial(perception.voxelization, **settings, max_points=4, max_voxels=200), (), (points,))
 
 
+def _dynamic_scatter() -> Problem:
+    """Dropped points, and coordinates too wide for one key."""
+    rng = np.random.default_rng(0)
+    coors = rng.choice(np.int32([-1, 0, 1, 5, 700, 2**20]), (1500, 3))
+    return Problem(perception.dynamic_scatter, (), (rng.random((1500, 2), np.float32), coors))
+
+
 def _bev_pool_v2() -> Problem:
     """It also pools features in float16, which a GPU widens with an instruction of its own."""
     rng = np.random.default_rng(0)
@@ -250,6 +258,7 @@ OPERATORS = {
     "calc_render": Operator(COMPOSITORS, _calc_render),
     "gaussian_sort": Operator(SORTS, _gaussian_sort),
     "voxelization": Operator(VOXELIZERS, _voxelization),
+    "dynamic_scatter": Operator(SCATTERS, _dynamic_scatter),
     "bev_pool_v2": Operator(POOLINGS, _bev_pool_v2),
     "grid_sample": Operator(SAMPLERS, _grid_sample),
     "multi_scale_deformable_attention": Operator(SAMPLERS, _attention),

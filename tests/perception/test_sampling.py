@@ -53,7 +53,7 @@ def test_jit_and_vmap(implementation):
         assert_close([samples], [by_scipy(IMAGE, GRID)])
 
 
-@pytest.mark.parametrize("implementation", ["cuda", "xla"])
+@pytest.mark.parametrize("implementation", ["cuda", "native", "xla"])
 @pytest.mark.parametrize(("dtype", "channels"), [(jnp.float32, 40), (jnp.bfloat16, 6), (jnp.float16, 4)])
 def test_gradients_equal_the_dense_formulas_and_half_precision_is_summed_in_float32(implementation, dtype, channels):
     image, cotangent = IMAGE[:, :channels].astype(dtype), np.cos(by_scipy(IMAGE[:, :channels], GRID))
@@ -108,6 +108,36 @@ def test_a_nan_position_spoils_no_gradient_of_the_image(autodiff, implementation
     assert d_image.ravel().tolist() == [0, 0, 0, 1]
 
 
+@pytest.mark.parametrize("channels", [1, 3, 17])
+def test_the_native_kernels_on_maps_and_grids_of_several_blocks(channels):
+    rng = np.random.default_rng(0)
+    image = rng.standard_normal((2, channels, 23, 29), np.float32)
+    grid = rng.uniform(-1.2, 1.2, (2, 47, 49, 2)).astype(np.float32)
+    expected = by_scipy(image, grid)
+    got, wanted = (
+        with_gradients(functools.partial(grid_sample, implementation=name), np.cos(expected), image, grid)
+        for name in ("native", "reference")
+    )
+    assert_close(got, (expected, *wanted[1:]), 1e-4)
+
+
+@pytest.mark.parametrize(("queries", "points"), [(90, 3), (1, 100)])
+def test_the_native_kernels_on_many_queries_and_on_more_samples_than_a_block(queries, points):
+    rng = np.random.default_rng(0)
+    locations = rng.uniform(-0.3, 1.3, (2, queries, 3, 3, points, 2)).astype(np.float32)
+    arrays = rng.random((2, queries, 15)), VALUE, locations, rng.random(locations.shape[:-1], np.float32) / points
+    assert_close(
+        *(with_gradients(functools.partial(attend, implementation=x), *arrays) for x in ("native", "reference"))
+    )
+
+
+@pytest.mark.parametrize("implementation", ["native", "xla"])
+def test_an_infinite_cotangent_gives_no_gradient_to_a_position_outside(implementation):
+    function = functools.partial(grid_sample, implementation=implementation)
+    _, d_image, d_grid = with_gradients(function, np.full((2, 40, 1, 1), np.inf), IMAGE, np.full((2, 1, 1, 2), 1.5))
+    assert not d_image.any() and not d_grid.any()
+
+
 def test_no_samples():
     results = with_gradients(grid_sample, np.zeros((2, 40, 0, 31)), IMAGE, GRID[:, :0])
     assert_close(results, (np.zeros((2, 40, 0, 31)), 0 * IMAGE, GRID[:, :0]), 0)
@@ -137,7 +167,7 @@ def test_attention_gradients(x64):
     check_grads(attend, [a.astype(float) for a in (VALUE, LOCATIONS, WEIGHTS)], order=1, modes=["rev"], eps=1e-7)
 
 
-@pytest.mark.parametrize("implementation", ["cuda", "xla"])
+@pytest.mark.parametrize("implementation", ["cuda", "native", "xla"])
 def test_attention_gradients_equal_the_dense_formulas(implementation):
     arrays = np.cos(attention_by_scipy(VALUE, LOCATIONS, WEIGHTS)), VALUE, LOCATIONS, WEIGHTS
     assert_close(
@@ -182,7 +212,7 @@ def test_the_accelerator_schedule_agrees():
         ("padding_mode", "reflection"),
         ("align_corners", "no"),
         ("autodiff", "both"),
-        ("implementation", "native"),
+        ("implementation", "triton"),
     ],
 )
 def test_bad_grid_sample(name, value):
@@ -208,7 +238,7 @@ def test_bad_attention(name, value):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("implementation", ["cuda", "xla"])
+@pytest.mark.parametrize("implementation", ["cuda", "native", "xla"])
 def test_the_hessian_is_that_of_plain_autodiff(implementation):
     rng = np.random.default_rng(0)
     image, grid = rng.random((1, 2, 4, 5), np.float32), rng.uniform(-1, 1, (1, 3, 3, 2)).astype(np.float32)

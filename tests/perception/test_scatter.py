@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from jax.test_util import check_grads
 
-from jaxgs.perception import dynamic_scatter, scatter
+from jaxgs.perception import dynamic_scatter
+from jaxgs.perception.scatter import xla
+from jaxgs.perception.scatter.backends import BACKENDS
 from tests.perception.support import assert_close, assert_equal, on_two_devices, three_ways
 
 RNG = np.random.default_rng(0)
@@ -32,16 +34,32 @@ def test_equals_numpy(reduce):
         assert_equal(result[1:], expected[1:])
 
 
+@pytest.mark.parametrize("implementation", ["native", "xla"])
 @pytest.mark.parametrize("largest", [(1, 0, 5, 2), (255, 255, 255, 127), (255, 255, 255, 255), (0, 2**31 - 1, 0, 0)])
-def test_coordinates_around_the_width_of_one_key(largest):
+def test_coordinates_around_the_width_of_one_key(implementation, largest):
     coors = np.where(COORS > 1, np.array(largest), np.minimum(COORS, largest))
-    assert_equal(dynamic_scatter(FEATS, coors), by_numpy(FEATS, coors, "max"))
+    assert_equal(dynamic_scatter(FEATS, coors, implementation=implementation), by_numpy(FEATS, coors, "max"))
+
+
+@pytest.mark.parametrize("implementation", BACKENDS.names)
+@pytest.mark.parametrize("size", [0, 700, 5000])
+def test_a_large_cloud_is_numbered_as_by_numpy(implementation, size):
+    """The native kernel deals so many points into several bins. The first cloud has one key, and the second two."""
+    rng = np.random.default_rng(0)
+    function = jax.jit(functools.partial(dynamic_scatter, reduce="mean", size=size, implementation=implementation))
+    feats = rng.random((5000, 1), np.float32)
+    for step in (1, 2**12):
+        coors = step * rng.integers(-1, 12, (5000, 3), np.int32)
+        means, unique, count, voxel = by_numpy(feats, coors, "mean")
+        result = function(feats, coors)
+        assert_close(result[:1], [means[:size]])
+        assert_equal(result[1:], (unique[:size], count, np.where(voxel < size, voxel, -1)))
 
 
 def test_a_gpus_sort_gives_the_same_voxels():
     batch = np.stack([COORS, COORS[::-1]]).astype(np.int32)
     columns = np.where((batch >= 0).all(axis=2, keepdims=True), batch, -1).swapaxes(1, 2)
-    assert_equal(jax.jit(jax.vmap(scatter._rank_by_radix))(columns), [by_numpy(FEATS, c, "max")[3] for c in batch])
+    assert_equal(jax.jit(jax.vmap(xla._rank_by_radix))(columns), [by_numpy(FEATS, c, "max")[3] for c in batch])
 
 
 @pytest.mark.parametrize("reduce", ["max", "mean"])
@@ -98,6 +116,7 @@ def test_shard_map():
         ("coors", COORS * 1.0),
         ("reduce", "min"),
         ("size", -1),
+        ("implementation", "cuda"),
     ],
 )
 def test_bad_input(name, value):

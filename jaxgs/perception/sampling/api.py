@@ -16,6 +16,7 @@ from jaxgs._dispatch.meshes import sharded_alike
 from jaxgs._dispatch.support import Autodiff, Implementation
 from jaxgs.perception import arguments
 from jaxgs.perception.sampling import sums
+from jaxgs.perception.sampling.corners import Layout, Samples
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -73,19 +74,15 @@ def _grid_sample(image: Array, grid: Array, padding: Padding, align_corners: boo
     dtype = checks.float_dtype(image, grid)
     (image, grid), _ = sharded_alike((image, grid))
     height, width = image.shape[2:]
-
-    def to_pixels(position: Array, size: int) -> Array:
-        pixel = (position + 1) * ((size - 1 if align_corners else size) / 2) - (0 if align_corners else 0.5)
-        if padding == "zeros":
-            return pixel
-        # Unlike `clip`, this passes no gradient at the border itself, as in PyTorch.
-        return jnp.where(pixel <= 0, 0, jnp.where(pixel >= size - 1, size - 1, pixel))
-
+    size = np.array([width, height], dtype).reshape(1, 1, 1, 2)
     # A finite stand-in for infinity, because a one-pixel axis scales it by 0.
     grid = jnp.where(jnp.isinf(grid), jnp.sign(grid).astype(dtype) * 2**30, grid.astype(dtype))
-    x, y = to_pixels(grid[..., 0], width), to_pixels(grid[..., 1], height)
-    index, weights = _corners(x, y, width, height, 0, 1)
-    return jnp.moveaxis(sums.weighted_sums(jnp.moveaxis(image, 1, -1), index, weights, summation), -1, 1)
+    positions = (grid + 1) * ((size - 1) / 2) if align_corners else (grid + 1) * (size / 2) - 0.5
+    if padding == "border":
+        # Unlike `clip`, this passes no gradient at the border itself, as in PyTorch.
+        positions = jnp.where(positions <= 0, 0, jnp.where(positions >= size - 1, size - 1, positions))
+    sizes = jnp.array([[height, width]], jnp.int32)
+    return sums.sum_samples(image, Samples(positions, None), sizes, Layout(heads=1, channels_first=True), summation)
 
 
 @naming_symbolic_sizes
@@ -146,42 +143,11 @@ def multi_scale_deformable_attention(
 def _attend(value: Array, sizes: Array, locations: Array, attention: Array, summation: sums.Summation) -> Array:
     dtype = checks.float_dtype(value, locations, attention)
     (value, locations, attention), sizes = sharded_alike((value, locations, attention), sizes)
-    (keys, heads) = value.shape[1:3]
-    levels = len(sizes)
-    height, width = sizes.T.reshape(2, 1, 1, 1, levels, 1)
-    areas = height * width
-    head = jnp.arange(heads, dtype=jnp.int32).reshape(1, 1, heads, 1, 1)
-    first = (jnp.cumsum(areas, axis=3, dtype=jnp.int32) - areas) * heads + head
-    x = locations[..., 0].astype(dtype) * width.astype(dtype) - 0.5
-    y = locations[..., 1].astype(dtype) * height.astype(dtype) - 0.5
-    index, weights = _corners(x, y, width, height, first, heads)
-    fits = jnp.all(sizes > 0) & (areas.sum() == keys)
-    weights *= jnp.where(fits, attention.astype(dtype), jnp.nan)[..., None]
-    return lax.collapse(sums.weighted_sums(value, index, weights, summation), 2)
-
-
-def _corners(x: Array, y: Array, width: Any, height: Any, first: Any, stride: int) -> tuple[Array, Array]:
-    """The table rows and weights `[..., 4]` of the pixels around (x, y). A pixel outside has row -1.
-
-    The image starts at row `first`, and its pixels are `stride` rows apart.
-    """
-
-    def neighbours(position: Array, size: Any, ahead: list[int]) -> tuple[Array, Array, Array]:
-        step = np.array(ahead, np.int32).reshape(*[1] * position.ndim, 4)
-        # Further out than this nothing changes, and the position might not fit an integer.
-        position = jnp.clip(position, -2, jnp.asarray(size + 1, position.dtype))
-        whole = jnp.floor(position)
-        fraction = (position - whole)[..., None]
-        pixel = whole.astype(jnp.int32)[..., None] + step
-        # A NaN converts to some pixel, whose gradient it must not spoil.
-        inside = (pixel >= 0) & (pixel < _per_corner(size)) & ~jnp.isnan(fraction)
-        return pixel, inside, jnp.where(step == 1, fraction, 1 - fraction)
-
-    column, in_x, weight_x = neighbours(x, width, [0, 1, 0, 1])
-    row, in_y, weight_y = neighbours(y, height, [0, 0, 1, 1])
-    index = _per_corner(first) + (row * _per_corner(width) + column) * stride
-    return jnp.where(in_x & in_y, index, -1), weight_x * weight_y
-
-
-def _per_corner(size: Any) -> Any:
-    return size if isinstance(size, int) else size[..., None]
+    keys, heads = value.shape[1:3]
+    widths_and_heights = sizes[:, ::-1].astype(dtype).reshape(1, 1, 1, -1, 1, 2)
+    fits = jnp.all(sizes > 0) & (sizes.prod(axis=1).sum() == keys)
+    samples = Samples(
+        positions=locations.astype(dtype) * widths_and_heights - 0.5,
+        weights=jnp.where(fits, attention.astype(dtype), jnp.nan),
+    )
+    return lax.collapse(sums.sum_samples(value, samples, sizes, Layout(heads, channels_first=False), summation), 2)

@@ -1,4 +1,4 @@
-"""The weighted sums of table rows that both sampling operators come to, and their `custom_vjp`."""
+"""The sums of bilinear samples that both sampling operators come to, and their `custom_vjp`."""
 
 from __future__ import annotations
 
@@ -18,14 +18,15 @@ from jaxgs._dispatch.registry import Plan
 from jaxgs._dispatch.support import Autodiff
 from jaxgs._dispatch.varying import vary_like
 from jaxgs.perception import arguments
-from jaxgs.perception.sampling import reference, xla
-from jaxgs.perception.sampling.backends import BACKENDS, WeightedSums
+from jaxgs.perception.sampling import corners, reference, xla
+from jaxgs.perception.sampling.backends import BACKENDS, Sampler
+from jaxgs.perception.sampling.corners import Layout, Samples
 
 
 class Summation(NamedTuple):
     """How to compute and differentiate the sums. It is static."""
 
-    plan: Plan[WeightedSums]
+    plan: Plan[Sampler]
     autodiff: Autodiff
 
 
@@ -35,19 +36,25 @@ def choose(implementation: str | None, autodiff: Autodiff, *arrays: Array) -> Su
     return Summation(BACKENDS.choose(implementation, checks.float_dtype(*arrays), autodiff), autodiff)
 
 
-def weighted_sums(table: Array, index: Array, weights: Array, summation: Summation) -> Array:
-    """Sums rows of each sample's `table` `[B,_,_,C]` by `index` and `weights` `[B,P,Q,...,4]`, to `[B,P,Q,C]`.
+def sum_samples(table: Array, samples: Samples, sizes: Array, layout: Layout, summation: Summation) -> Array:
+    """As `Sampler.forward`, but the table's rows and the results each have two axes.
 
-    Rows are numbered within a sample, and row -1 is zeros.
+    So `table` is `[B,_,_,C]`, the positions are `[B,P,Q,...,2]` and the sums are `[B,P,Q,C]`. With
+    `layout.channels_first`, C is the second axis of the table and of the sums.
     """
-    table, index, weights = vary_like((arguments.as_features(table, weights.dtype), index, weights))
-    if 0 in (index.size, table.size):
-        return jnp.zeros_like(table, weights.dtype, shape=(*index.shape[:3], table.shape[3]))
-    if summation.plan.is_reference:
-        return _under_plain_autodiff(reference.weighted_sums)(table, index, weights)
-    if summation.autodiff == "forward":
-        return _under_plain_autodiff(_in_xla)(table, index, weights)
-    return _sums(summation.plan, table, index, weights)
+    dtype = samples.positions.dtype
+    table, samples, sizes = vary_like((arguments.as_features(table, dtype), samples, sizes))
+    is_empty = 0 in (samples.positions.size, table.size)
+    if not is_empty and not summation.plan.is_reference and summation.autodiff == "reverse":
+        return _sums(summation.plan, layout, table, samples, sizes)
+    channel_axis = 1 if layout.channels_first else 3
+    table = jnp.moveaxis(table, channel_axis, 3)
+    if is_empty:
+        sums = jnp.zeros_like(table, dtype, shape=(*samples.positions.shape[:3], table.shape[3]))
+    else:
+        sum_rows = reference.weighted_sums if summation.plan.is_reference else _in_xla
+        sums = _under_plain_autodiff(table, samples, sizes, layout.heads, sum_rows)
+    return jnp.moveaxis(sums, 3, channel_axis)
 
 
 def _in_xla(*arrays: Array) -> Array:
@@ -55,52 +62,56 @@ def _in_xla(*arrays: Array) -> Array:
     return lax.platform_dependent(*arrays, cpu=on_cpu, default=elsewhere)
 
 
-def _under_plain_autodiff(forward: Callable[..., Array]) -> Callable[..., Array]:
-    """Open to every kind of autodiff, which `per_sample` is not. XLA can split it, as no loop runs over samples."""
-
-    def one_sample(table: Array, index: Array, weights: Array) -> Array:
-        corners = [array.reshape(math.prod(index.shape[:2]), -1, 4) for array in (index, weights)]
-        return forward(lax.collapse(table, 0, 2), *corners).reshape(*index.shape[:2], -1)
-
-    return on_any_mesh(jax.vmap(one_sample), samples=0)
-
-
-def _dispatch(plan: Plan[WeightedSums], direction: str, restore: Callable[..., Any], *arrays: Array) -> Any:
-    """Calls a back end's `forward` or `backward` with the samples end to end.
-
-    `restore(results, table, index)` gives the results their axes back.
-    """
-
-    def run(axes: Axes, arrays: tuple[Array, ...], _: None) -> tuple[Any, None]:
-        table, index, weights, *d_sums = arrays
-        first = lax.broadcasted_iota(jnp.int32, index.shape, 0) * (table.shape[1] * table.shape[2])
-        rows = jnp.where(index >= 0, first + index, -1)
-        corners = [array.reshape(math.prod(index.shape[:3]), -1, 4) for array in (rows, weights)]
-        flat = [lax.collapse(table, 0, 3), *corners, *(lax.collapse(array, 0, 3) for array in d_sums)]
-        results = plan.dispatch(lambda choice, *flat: getattr(choice.functions, direction)(*flat, choice.on_cpu))(*flat)
-        return restore(results, table, index), None
-
-    return per_sample(run, arrays)[0]
+@functools.partial(on_any_mesh, samples=0)
+def _under_plain_autodiff(
+    table: Array, samples: Samples, sizes: Array, heads: int, sum_rows: Callable[..., Array]
+) -> Array:
+    """Open to every kind of autodiff, which `per_sample` is not. XLA can split it, as no loop runs over the batch."""
+    index, weights = corners.find(_by_level(samples, len(sizes)), sizes, heads)
+    return jax.vmap(sum_rows)(lax.collapse(table, 1, 3), index, weights).reshape(*samples.positions.shape[:3], -1)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _sums(plan: Plan[WeightedSums], table: Array, index: Array, weights: Array) -> Array:
-    def restored(sums: Array, table: Array, index: Array) -> Array:
-        return sums.reshape(*index.shape[:3], -1)
-
-    return _dispatch(plan, "forward", restored, table, index, weights)
-
-
-def _sums_forward(plan: Plan[WeightedSums], *inputs: Array) -> tuple[Array, tuple[Array, ...]]:
-    return _sums.fun(plan, *inputs), inputs  # not the `custom_vjp` itself, which would bar `jax.hessian`
+def _by_level(samples: Samples, levels: int) -> Samples:
+    """With the axes that `Samples` states."""
+    shape = len(samples.positions), math.prod(samples.positions.shape[1:3]), levels, -1
+    weights = None if samples.weights is None else samples.weights.reshape(shape)
+    return Samples(samples.positions.reshape(*shape, 2), weights)
 
 
-def _sums_backward(plan: Plan[WeightedSums], inputs: tuple[Array, ...], d_sums: Array) -> tuple[Array, None, Array]:
-    def restored(flat: tuple[Array, Array], table: Array, index: Array) -> tuple[Array, Array]:
-        return flat[0].reshape(table.shape).astype(table.dtype), flat[1].reshape(index.shape)
+def _merged(array: Array, layout: Layout) -> Array:
+    """A table or the sums, with one axis for the rows."""
+    return lax.collapse(array, 2, 4) if layout.channels_first else lax.collapse(array, 1, 3)
 
-    d_table, d_weights = _dispatch(plan, "backward", restored, *inputs, d_sums)
-    return d_table, None, d_weights
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _sums(plan: Plan[Sampler], layout: Layout, table: Array, samples: Samples, sizes: Array) -> Array:
+    forward = plan.dispatch(lambda choice, *arrays: choice.functions.forward(*arrays, layout, choice.on_cpu))
+
+    def run(axes: Axes, block: tuple[Array, Samples], sizes: Array) -> tuple[Array, None]:
+        table, samples = block
+        sums = forward(_merged(table, layout), _by_level(samples, len(sizes)), sizes)
+        results = samples.positions.shape[1:3]
+        return sums.reshape(len(table), *((-1, *results) if layout.channels_first else (*results, -1))), None
+
+    return per_sample(run, (table, samples), sizes)[0]
+
+
+def _sums_forward(plan: Plan[Sampler], layout: Layout, *inputs: Any) -> tuple[Array, tuple[Any, ...]]:
+    return _sums.fun(plan, layout, *inputs), inputs  # not the `custom_vjp` itself, which would bar `jax.hessian`
+
+
+def _sums_backward(
+    plan: Plan[Sampler], layout: Layout, inputs: tuple[Array, Samples, Array], d_sums: Array
+) -> tuple[Array, Samples, None]:
+    backward = plan.dispatch(lambda choice, *arrays: choice.functions.backward(*arrays, layout, choice.on_cpu))
+
+    def run(axes: Axes, block: tuple[Array, Samples, Array], sizes: Array) -> tuple[tuple[Array, Samples], None]:
+        table, samples, d_sums = block
+        flat = backward(_merged(table, layout), _by_level(samples, len(sizes)), _merged(d_sums, layout), sizes)
+        return jax.tree.map(lambda d, like: d.reshape(like.shape).astype(like.dtype), flat, (table, samples)), None
+
+    table, samples, sizes = inputs
+    return *per_sample(run, (table, samples, d_sums), sizes)[0], None
 
 
 _sums.defvjp(_sums_forward, _sums_backward)

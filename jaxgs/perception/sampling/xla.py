@@ -1,4 +1,8 @@
-"""Weighted sums of table rows in plain JAX, a chunk of results at a time."""
+"""Weighted sums of table rows in plain JAX, a chunk of results at a time.
+
+Each of Q results sums the four corners of S samples, which are rows of `table` `[R,C]`. `index` and `weights` are
+`[Q,S,4]`, and an index of -1 stands for a row of zeros.
+"""
 
 import jax.numpy as jnp
 from jax import Array, lax

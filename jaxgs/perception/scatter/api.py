@@ -1,4 +1,4 @@
-"""Reduction of point features by voxel, the second half of dynamic voxelization."""
+"""`dynamic_scatter`: its checks, and the reduction of each voxel's features."""
 
 from __future__ import annotations
 
@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxgs._common import checks, indexing, radix
+from jaxgs._common import checks, indexing
 from jaxgs._common.exports import serializable
 from jaxgs._common.symbolic import naming_symbolic_sizes
-from jaxgs._dispatch.batches import per_item
 from jaxgs._dispatch.meshes import on_any_mesh
+from jaxgs._dispatch.registry import Plan
+from jaxgs._dispatch.support import Implementation
+from jaxgs.perception.scatter.backends import BACKENDS, Number
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -33,7 +36,12 @@ class ScatteredVoxels(NamedTuple):
 
 @naming_symbolic_sizes
 def dynamic_scatter(
-    feats: Float[Array, "n c"], coors: Int[Array, "n k"], reduce: Reduce = "max", *, size: int | None = None
+    feats: Float[Array, "n c"],
+    coors: Int[Array, "n k"],
+    reduce: Reduce = "max",
+    *,
+    size: int | None = None,
+    implementation: Implementation | None = None,
 ) -> ScatteredVoxels:
     """Reduces the features of points with equal `coors`, and drops those with a negative coordinate.
 
@@ -43,6 +51,7 @@ def dynamic_scatter(
         reduce: `"max"`, `"sum"` or `"mean"`. Under `"max"` the first maximal point takes the gradient.
         size: The number of rows returned; N by default. If it is too small, a plain call raises; a traced
             one loses the last voxels, and `voxel_num` exceeds `size`.
+        implementation: The kernels to use; by default the platform's own.
 
     Returns:
         `ScatteredVoxels(feats [size,C], coors [size,K], voxel_num, point_to_voxel [N])`, with the voxels in
@@ -63,33 +72,22 @@ def dynamic_scatter(
         raise ValueError(f"coors must have at least one column, got shape {list(coors.shape)}")
     checks.one_of("reduce", reduce, get_args(Reduce))
     size = shapes["N"] if size is None else checks.static_int("size", size, 0, checks.INT32_MAX)
-    result = _dynamic_scatter(feats, checks.as_int32("coors", coors), reduce, size)
+    plan = BACKENDS.choose(implementation, np.float32)  # kernels see only `coors`, so they serve features of any type
+    result = _dynamic_scatter(feats, checks.as_int32("coors", coors), reduce, size, plan)
     if size < shapes["N"] and checks.is_concrete(result.voxel_num) and result.voxel_num > size:
         raise ValueError(f"size must be at least the number of voxels, {result.voxel_num}, got {size}")
     return result
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
 @on_any_mesh
-def _dynamic_scatter(feats: Array, coors: Array, reduce: Reduce, size: int) -> ScatteredVoxels:
-    # One more point, which is dropped, gives empty voxels a row of zeros to read.
-    count = len(coors)
-    feats, coors = jnp.pad(feats, ((0, 1), (0, 0))), jnp.pad(coors, ((0, 1), (0, 0)), constant_values=-1)
-    voxel = _number(coors)
-    voxel_num = voxel.max() + 1
-    voxel = jnp.where(voxel < size, voxel, -1)
-    index = jnp.arange(count + 1, dtype=jnp.int32)
+def _dynamic_scatter(feats: Array, coors: Array, reduce: Reduce, size: int, plan: Plan[Number]) -> ScatteredVoxels:
     # A gather needs a row to read, even when none is asked for.
     rows = max(size, 1)
-
-    def first(candidates: Array) -> Array:
-        return jnp.minimum(jax.ops.segment_min(candidates, voxel, size), count)
-
+    voxels = plan.dispatch(lambda choice, coors: choice.functions(coors, size))(coors)
+    voxel = voxels.point_to_voxel
     if reduce == "max":
-        values = lax.stop_gradient(feats)
-        best = jax.ops.segment_max(values, voxel, rows)
-        winners = first(jnp.where((values == indexing.take(best, voxel)) | jnp.isnan(values), index[:, None], count))
-        reduced = jnp.take_along_axis(feats, winners, axis=0)
+        reduced = _first_maximum(feats, voxel, rows)[:size]
     else:
         floating = jnp.issubdtype(feats.dtype, jnp.floating)
         # Sums of bytes or flags would wrap in their own type.
@@ -97,40 +95,18 @@ def _dynamic_scatter(feats: Array, coors: Array, reduce: Reduce, size: int) -> S
         wide = checks.float_dtype(feats) if floating or reduce == "mean" else whole
         reduced = jax.ops.segment_sum(feats.astype(wide), voxel, rows)[:size]
         if reduce == "mean":
-            reduced /= jnp.maximum(jax.ops.segment_sum(jnp.ones_like(voxel), voxel, size), 1)[:, None].astype(wide)
+            reduced /= jnp.maximum(voxels.num_points, 1)[:, None].astype(wide)
         reduced = reduced.astype(feats.dtype if floating else wide)
-    return ScatteredVoxels(reduced, indexing.take(coors, first(index)), voxel_num, voxel[:count])
+    return ScatteredVoxels(reduced, voxels.coors, voxels.voxel_num, voxel)
 
 
-def _number(coors: Array) -> Array:
-    """Each row's rank among the distinct rows without a negative entry, or -1."""
-    columns = jnp.where(jnp.all(coors >= 0, axis=1)[None], coors.T, -1)
-    # Each device must sort its own items of a batch.
-    return per_item(functools.partial(lax.platform_dependent, cuda=_rank_by_radix, default=_rank_packed), columns)
-
-
-def _rank_by_radix(columns: Array) -> Array:
-    """A GPU would wait for the host to choose between two sorts, and its radix sort takes only one key."""
-    order = radix.lexical_order(list(columns.astype(jnp.uint32) + 1), [2**31] * len(columns))
-    return _ranks_of(columns[:, order], order)
-
-
-def _rank_packed(columns: Array) -> Array:
-    widths = 32 - lax.clz(columns.max(axis=1, initial=0))
-    packed = columns[0]
-    for column, width in zip(columns[1:], widths[1:], strict=True):
-        packed = packed << width | column
-    # One key sorts several times faster than many, and the cells of usual grids fit in one.
-    return lax.cond(widths.sum() < 32, lambda: _rank(packed[None]), lambda: _rank(columns))
-
-
-def _rank(keys: Array) -> Array:
-    """Ranks the columns of `keys` `[K,N]`, and gives -1 to those that start with -1."""
-    index = jnp.arange(keys.shape[1], dtype=jnp.int32)
-    *ordered, order = lax.sort((*keys, index), num_keys=len(keys))
-    return _ranks_of(jnp.stack(ordered), order)
-
-
-def _ranks_of(ordered: Array, order: Array) -> Array:
-    changes = jnp.any(jnp.diff(ordered, prepend=-1) != 0, axis=0)
-    return indexing.add(jnp.zeros_like(order), order, jnp.cumsum(changes, dtype=jnp.int32) - 1)
+def _first_maximum(feats: Array, voxel: Array, rows: int) -> Array:
+    # One more point, which is dropped, gives empty voxels a row of zeros to read.
+    count = len(feats)
+    feats, voxel = jnp.pad(feats, ((0, 1), (0, 0))), jnp.pad(voxel, (0, 1), constant_values=-1)
+    values = lax.stop_gradient(feats)
+    best = jax.ops.segment_max(values, voxel, rows)
+    index = jnp.arange(count + 1, dtype=jnp.int32)
+    candidates = jnp.where((values == indexing.take(best, voxel)) | jnp.isnan(values), index[:, None], count)
+    winners = jnp.minimum(jax.ops.segment_min(candidates, voxel, rows), count)
+    return jnp.take_along_axis(feats, winners, axis=0)
