@@ -26,10 +26,7 @@ def serializable(cls: type[T]) -> type[T]:
     def build(aux_data: Any, children: Any) -> Any:
         return cls(**dict(zip(aux_data["children"], children, strict=True)), **aux_data["static"])
 
-    def read(serialized_aux_data: bytes) -> Any:
-        return json.loads(serialized_aux_data)
-
     jax.export.register_pytree_node_serialization(
-        cls, serialized_name=name, serialize_auxdata=describe, deserialize_auxdata=read, from_children=build
+        cls, serialized_name=name, serialize_auxdata=describe, deserialize_auxdata=json.loads, from_children=build
     )
     return cls

@@ -11,8 +11,9 @@ import numpy as np
 from jaxgs.io import FormatWarning, NamedCamera, cameras
 from jaxgs.io.scenes import formats
 from jaxgs.io.scenes.api import load_with_settings
-from jaxgs.scene import Gaussians, rays
+from jaxgs.scene import Gaussians
 from jaxgs.scene.gaussians import is_drawable
+from jaxgs.train.data.frames import locate
 from jaxgs.train.run import outputs
 
 _TRAINED_NAMES = (outputs.SCENE, "point_cloud.ply")  # what jaxgs and the original 3DGS code call their results
@@ -95,8 +96,7 @@ def _share_in_view(points: np.ndarray, views: Sequence[NamedCamera]) -> float:
     for view in views:
         if not len(unseen):
             break
-        viewmat = np.asarray(view.camera.viewmat, np.float64)
-        unseen = unseen[~np.asarray(rays.locate(view.camera, unseen @ viewmat[:3, :3].T + viewmat[:3, 3])[2])]
+        unseen = unseen[~np.asarray(locate(view.camera, unseen)[2])]
     return 1 - len(unseen) / len(points) if len(points) else 0.0
 
 

@@ -12,7 +12,7 @@ from jaxgs.cli import belonging, scenes
 from jaxgs.cli.options import Box, Count, File, SceneOutput, ScenePath, SpzAxes, UpText, parse_up
 from jaxgs.io.cameras import own_file
 from jaxgs.io.ledger import Ledger
-from jaxgs.io.scenes import formats, origins
+from jaxgs.io.scenes import formats
 from jaxgs.scene import Gaussians, harmonics, upright
 
 
@@ -87,7 +87,7 @@ def clean(
         removed = 3 * ((degree + 1) ** 2 - (sh_degree + 1) ** 2)
         print(f"Colour: removed {removed} numbers of each Gaussian, from SH degree {degree} to {sh_degree}")
 
-    origin = opened.shift + origins.read_origin(opened.file)
+    origin = opened.origin
     result = dataclasses.replace(
         opened, gaussians=gaussians, recorded_up=opened.recorded_up if up is None else vertical
     )

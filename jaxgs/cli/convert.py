@@ -9,10 +9,9 @@ import tyro
 from jaxgs._common import extras
 from jaxgs.cli import scenes
 from jaxgs.cli.options import SCENE_OUTPUT_HELP, ScenePath, SpzAxes, UpText, parse_up
-from jaxgs.cli.view import knows_up
 from jaxgs.io.files import replacing
 from jaxgs.io.ledger import Ledger
-from jaxgs.io.scenes import formats, origins
+from jaxgs.io.scenes import formats
 from jaxgs.viewer import standalone
 from jaxgs.viewer.stage import Content, Stage
 
@@ -66,20 +65,14 @@ def convert(
     if is_page:
         _write_page(target, scene, ledger)
     else:
-        origin = scene.shift + origins.read_origin(scene.file)
-        scenes.write_scene(target, scene, origin, ledger, None if source.suffix.lower() == ".spz" else spz_axes)
+        scenes.write_scene(target, scene, scene.origin, ledger, None if source.suffix.lower() == ".spz" else spz_axes)
     print(f"Read {scene.gaussians.count:,} Gaussians and wrote {target} ({target.stat().st_size:,} bytes)")
     print(f"This format {loss}." if loss else "This format keeps every value.")
 
 
 def _write_page(target: Path, scene: scenes.Scene, ledger: Ledger) -> None:
     """The page is for other people, so it goes by its own name, and holds neither photos nor paths."""
-    stage = Stage(
-        Content(scene.gaussians, None),
-        name=target.stem,
-        up=scene.up(),
-        up_is_guess=not knows_up(scene),
-        views=scene.views,
-    )
+    content = Content(scene.gaussians, None)
+    stage = Stage(content, name=target.stem, up=scene.up(), up_is_guess=not scene.knows_up, views=scene.views)
     with ledger.guarding(), replacing(target) as file:
         file.write(standalone.as_html(stage).encode())

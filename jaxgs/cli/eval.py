@@ -94,9 +94,7 @@ def eval(
     }
     if ignore_masks:  # and so what the run made of them
         given |= {"invert_masks": invert_masks, "remove_background": remove_background}
-    # Nobody chose the options that format version 1 implies, and loading tells of any masks.
-    implied = migration.VERSION_1_OPTIONS if run and run.first_version == 1 else {}
-    for name in (name for name, value in given.items() if value is None and name not in implied):
+    for name in (name for name, value in given.items() if value is None):
         if (value := getattr(usual, name)) and value != getattr(Options, name):
             warnings.warn(f"{record}: using the run's `{name}={value}`", FormatWarning, stacklevel=2)
     color = usual.background if background is None else parse_color(background)
@@ -159,6 +157,10 @@ def _run_beside(scene: Path) -> Record | None:
     terms = (run.terms if run else None) or {}
     if names := [name for name, settings in terms.items() if settings.get("changes_picture")]:
         message = f"{file}: these scores are without the run's terms {names}, which those in {outputs.METRICS} include"
+        warnings.warn(message, FormatWarning, stacklevel=3)
+    parameters = scene.parent / outputs.PARAMETERS
+    if run and run.terms is None and (names := migration.unrecorded_terms(parameters, run.options.exposure)):
+        message = f"{parameters}: these scores are without the run's terms {names}, which may have changed its pictures"
         warnings.warn(message, FormatWarning, stacklevel=3)
     return run
 

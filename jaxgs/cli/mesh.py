@@ -57,7 +57,7 @@ def mesh(
     opened = scenes.open_scene(scene, spz_axes, cameras)
     if not opened.views:
         raise ValueError(f"{scene}: a mesh needs the scene's cameras: give their cameras.json with --cameras")
-    origin = opened.shift + origins.read_origin(opened.file)
+    origin = opened.origin
     origins.check_origin(output, origin)
     if has_new_origin := (origins.read_origin(output) != origin).any():
         ledger.check_unnamed(origins.origin_file(output))

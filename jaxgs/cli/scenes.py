@@ -37,6 +37,16 @@ class Scene:
     def cameras(self) -> list[Camera]:
         return [view.camera for view in self.views]
 
+    @property
+    def origin(self) -> np.ndarray:
+        """What to add to the positions of `gaussians` to get the data's coordinates."""
+        return self.shift + origins.read_origin(self.file)
+
+    @property
+    def knows_up(self) -> bool:
+        """Whether its file or its cameras tell which way is up."""
+        return self.recorded_up is not None or bool(self.views)
+
     def up(self, given: np.ndarray | None = None) -> np.ndarray:
         """The best that is known. A guess from the scene's shape comes with a note."""
         for known in (given, self.recorded_up):
@@ -46,7 +56,7 @@ class Scene:
             return cameras.true_up(self.views)
         guess = ground.estimate_up(self.gaussians)
         if not np.array_equal(guess, upright.USUAL):
-            message = f"{self.file}: it does not say which way is up; by its shape that is {upright.as_option(guess)}"
+            message = f"{self.file}: it does not say which way is up; its shape suggests --up={upright.as_text(guess)}"
             warnings.warn(message, FormatWarning, stacklevel=2)
         return guess
 

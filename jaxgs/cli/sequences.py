@@ -72,7 +72,7 @@ class Frames:
 
     @contextlib.contextmanager
     def writing(
-        self, frames_per_second: float, guarding: Callable[[], contextlib.AbstractContextManager[None]]
+        self, frames_per_second: float, guarding: Callable[[], contextlib.AbstractContextManager[object]]
     ) -> Iterator[Callable[[np.ndarray], None]]:
         """Gives the function that takes the next frame. Each file is written within a block of `guarding`."""
         self._path.parent.mkdir(exist_ok=True)

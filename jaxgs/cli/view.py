@@ -3,7 +3,6 @@
 from jaxgs._common import checks, extras
 from jaxgs.cli import scenes
 from jaxgs.cli.options import File, ScenePath, SpzAxes, UpText, parse_color, parse_up
-from jaxgs.io.scenes import origins
 from jaxgs.viewer import Viewer
 
 
@@ -40,20 +39,15 @@ def view(
     with Viewer(
         opened.gaussians,
         up=opened.up(vertical),
-        up_is_guess=vertical is None and not knows_up(opened),
+        up_is_guess=vertical is None and not opened.knows_up,
         host=host,
         port=port,
         background=color,
         name=scene.resolve().name,
         cameras=opened.views,
-        origin=opened.shift + origins.read_origin(opened.file),
+        origin=opened.origin,
     ) as viewer:
         print(f"Open {viewer.url} to see {opened.gaussians.count:,} Gaussians. Ctrl+C stops.", flush=True)
         if host in ("0.0.0.0", "::"):
             print("On another machine, put this machine's name or address before the port.", flush=True)
         viewer.wait()
-
-
-def knows_up(scene: scenes.Scene) -> bool:
-    """Whether the scene's file or its cameras tell which way is up."""
-    return scene.recorded_up is not None or bool(scene.views)

@@ -1,8 +1,6 @@
 """What the readers of cameras in JSON share. Each error names the key at fault."""
 
-import contextlib
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +12,6 @@ from jaxgs.splatting.options import MAX_SIDE
 MAX_BYTES = 200_000_000  # some 400,000 cameras
 HUGE = 3e38  # about the largest float32
 _ORTHONORMAL = 1e-2  # wide enough for a rotation that was printed with three decimals
-
-
-@contextlib.contextmanager
-def naming(place: object) -> Iterator[None]:
-    """Puts a file or an entry in front of an error's message."""
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{place}: {error}") from None
 
 
 def read(path: Path) -> Any:

@@ -14,7 +14,7 @@ from jaxgs.io import camera_json
 from jaxgs.io.cameras import NamedCamera, cameras_in
 from jaxgs.io.captures import decoding, finding, json_lenses, lenses, transforms_json, wide
 from jaxgs.io.captures.capture import PANORAMA, Lens
-from jaxgs.io.files import FormatWarning
+from jaxgs.io.files import FormatWarning, prefixed
 from jaxgs.io.scenes import json_values
 from jaxgs.scene import Camera
 
@@ -62,7 +62,7 @@ def load_camera_path(path: str | os.PathLike[str]) -> CameraPath:
 def load_named_path(path: Path, size: tuple[int, int] = _BLENDER_SIZE) -> NamedPath:
     """`size` is for the frames of a `transforms.json` that have neither a size nor a photo."""
     notes: list[str] = []
-    with camera_json.naming(path):
+    with prefixed(path):
         content = camera_json.read(path)
         if isinstance(content, list):
             found = NamedPath(cameras_in(content, path))
@@ -86,14 +86,16 @@ def _of_nerfstudio(record: dict[str, Any], notes: list[str]) -> NamedPath:
     width, height = (camera_json.side(record, key) for key in ("render_width", "render_height"))
     views = []
     for number, entry in enumerate(json_values.member(record, "camera_path", list)):
-        with camera_json.naming(f"entry {number} of camera_path"):
+        with prefixed(f"entry {number} of camera_path"):
             entry = json_values.checked(entry, dict, "it")
             if model == "equirect":
                 lens = wide.panorama(width, height)
             else:  # nerfstudio gives a fisheye the focal length of a pinhole with that field of view
                 focal = height / 2 / math.tan(math.radians(camera_json.number(entry, "fov", 0, 180)) / 2)
                 lens = Lens("PINHOLE", width, height, (focal, focal, width / 2, height / 2))
-            views.append(NamedCamera("", _pinhole(_nerfstudio_viewmat(entry), lens).replace(model=model)))
+            views.append(
+                NamedCamera("", Camera(_nerfstudio_viewmat(entry), lens.K, width, height).replace(model=model))
+            )
     rate = len(views) / camera_json.number(record, "seconds") if views and "seconds" in record else None
     if rate is not None and not MIN_RATE <= rate <= MAX_RATE:
         raise ValueError(f"seconds gives {rate:.3g} frames a second, which must be from {MIN_RATE} to {MAX_RATE}")
@@ -107,13 +109,13 @@ def _of_transforms(meta: dict[str, Any], path: Path, size: tuple[int, int], note
     finder = finding.Finder(path.parent, finding.PHOTO_EXTENSIONS)
     views = []
     for number, frame in enumerate(json_values.member(meta, "frames", list)):
-        with camera_json.naming(f"frame {number}"):
+        with prefixed(f"frame {number}"):
             fields = json_lenses.merged(meta, json_values.checked(frame, dict, "it"))
             name = finding.normalized(str(frame["file_path"])) if frame.get("file_path") else ""
             photo = finder.find(name) if name else None
             is_sized = "w" in fields and "h" in fields
             lens = json_lenses.lens(fields, decoding.header(photo).size if photo and not is_sized else size)
-            camera = _pinhole(transforms_json.frame_viewmat(meta, frame), lens)
+            camera = Camera(transforms_json.frame_viewmat(meta, frame), lens.K, *lens.size)
         ignored = json_lenses.unused_terms(fields)
         if lens.model in (PANORAMA, "OPENCV_FISHEYE"):
             camera = wide.with_lens(camera, lens)
@@ -128,15 +130,9 @@ def _of_transforms(meta: dict[str, Any], path: Path, size: tuple[int, int], note
     return views
 
 
-def _nerfstudio_viewmat(entry: dict[str, Any]) -> np.ndarray:
+def _nerfstudio_viewmat(entry: dict[str, Any]) -> Any:
     """From a camera-to-world matrix whose camera has y up, and looks along −z."""
     pose = camera_json.matrix(entry, "camera_to_world", 4)
     if pose[3, :3].any() or not pose[3, 3] > 0:
         raise ValueError("the last row of camera_to_world must be 0, 0, 0, 1: is it transposed?")
     return camera_json.viewmat(pose[:3, :3] * (1, -1, -1), pose[:3, 3] / pose[3, 3])
-
-
-def _pinhole(viewmat: Any, lens: Lens) -> Camera:
-    fx, fy, cx, cy = lens.params[:4]
-    K: Any = np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
-    return Camera(viewmat, K, lens.width, lens.height)

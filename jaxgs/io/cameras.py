@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxgs.io import camera_json
 from jaxgs.io.captures import decoding
-from jaxgs.io.files import replacing
+from jaxgs.io.files import prefixed, replacing
 from jaxgs.io.scenes import json_values
 from jaxgs.scene import Camera, upright
 from jaxgs.scene.camera import check_camera, without_scale
@@ -98,15 +98,20 @@ def save_cameras(path: str | os.PathLike[str], cameras: Iterable[NamedCamera]) -
         ...     [view.name for view in load_cameras(f"{folder}/cameras.json")]
         ['front']
     """
+    with prefixed(path), replacing(path) as file:
+        file.write(as_json(cameras, Path(path).parent))
+
+
+def as_json(cameras: Iterable[NamedCamera], folder: Path | None) -> bytes:
+    """The content of a `cameras.json` in `folder`. Without one, the photos' paths are absolute."""
     lines = []
     for number, view in enumerate(cameras):
-        with camera_json.naming(f"{path}: camera {number}"):
-            lines.append(json.dumps({"id": number} | _entry(view, Path(path).parent), allow_nan=False))
-    with replacing(path) as file:
-        file.write(("[\n" + ",\n".join(lines) + "\n]\n").encode())
+        with prefixed(f"camera {number}"):
+            lines.append(json.dumps({"id": number} | _entry(view, folder), allow_nan=False))
+    return ("[\n" + ",\n".join(lines) + "\n]\n").encode()
 
 
-def _entry(view: NamedCamera, folder: Path) -> dict[str, Any]:
+def _entry(view: NamedCamera, folder: Path | None) -> dict[str, Any]:
     check_camera(view.camera)
     if not can_hold(view.camera):
         raise ValueError("the format holds no ortho camera, no rolling shutter, and no pose that mirrors or stretches")
@@ -131,7 +136,8 @@ def _entry(view: NamedCamera, folder: Path) -> dict[str, Any]:
     if camera.distortion is not None:
         entry["distortion"] = np.asarray(camera.distortion).tolist()
     if view.photo:
-        entry["photo"] = os.path.relpath(os.path.realpath(view.photo), folder.resolve())
+        photo = os.path.realpath(view.photo)
+        entry["photo"] = os.path.relpath(photo, folder.resolve()) if folder else photo
     return entry
 
 
@@ -147,7 +153,7 @@ def load_cameras(path: str | os.PathLike[str]) -> list[NamedCamera]:
     Raises:
         ValueError: The file is invalid. The message names it, and the entry at fault.
     """
-    with camera_json.naming(path):
+    with prefixed(path):
         return cameras_in(json_values.checked(camera_json.read(Path(path)), list, "it"), Path(path))
 
 
@@ -156,7 +162,7 @@ def cameras_in(entries: list[Any], file: Path) -> list[NamedCamera]:
     folder = file.parent.resolve()
     cameras = []
     for number, entry in enumerate(entries):
-        with camera_json.naming(f"entry {number}"):
+        with prefixed(f"entry {number}"):
             cameras.append(_named_camera(json_values.checked(entry, dict, "it"), folder, number))
     return cameras
 

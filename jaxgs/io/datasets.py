@@ -29,7 +29,7 @@ from jaxgs.io.captures import (
     wide,
 )
 from jaxgs.io.captures.capture import Capture, Reading, Shot
-from jaxgs.io.files import FormatWarning
+from jaxgs.io.files import FormatWarning, prefixed
 from jaxgs.scene import Camera
 
 DEFAULT_TEST_EVERY = 8
@@ -170,7 +170,7 @@ def read(path: str | os.PathLike[str], reading: Reading) -> Dataset:
     """`load_dataset`, with the further choices that a run makes."""
     _check(reading)
     capture = _read_capture(packed.unpacked(Path(path)), reading)
-    notes = list(capture.notes)
+    notes = capture.notes
     if not capture.shots:
         lack = f"all {len(capture.missing)} photos are missing, such as {capture.missing[0]}" if capture.missing else ""
         raise ValueError(f"{path}: {lack or 'it has no posed photos'}")
@@ -178,27 +178,33 @@ def read(path: str | os.PathLike[str], reading: Reading) -> Dataset:
         total = len(capture.missing) + len(capture.shots)
         notes.append(f"skipped {len(capture.missing)} of {total} frames whose photo is missing: {capture.missing[0]}")
         notes[-1] += ", ..." * (len(capture.missing) > 1)
-    finite = (abs(capture.points) < MAX_COORDINATE).all(axis=1)
-    if not finite.all():
-        notes.append(f"skipped {np.sum(~finite)} points that are not finite, or lie beyond {MAX_COORDINATE:g}")
-
-    shots = sorted(capture.shots, key=lambda shot: shot.name)
-    shots = [shot._replace(keeps_lens=wide.keeps_lens(shot.lens, reading.undistort)) for shot in shots]
-    if reading.invert_masks and not any("mask" in dict(shot.maps) for shot in shots):
+    capture.shots.sort(key=lambda shot: shot.name)
+    for shot in capture.shots:
+        shot.keeps_lens = wide.keeps_lens(shot.lens, reading.undistort)
+    if reading.invert_masks and not any("mask" in shot.maps for shot in capture.shots):
         raise ValueError(f"{path}: `invert_masks` needs masks, {_MASK_PLACES}")
-    notes += photos.lens_notes(shots)
-    if reading.masks and not reading.first_rules:
-        shots, circle_notes = image_circles.find(shots)
-        notes += circle_notes
-    views = _decode(shots, reading)
-    notes += _left_out_notes(path, shots, views, reading)
-    kept = [(shot, view) for shot, view in zip(shots, views, strict=True) if view]
-    notes += _rayless_notes(kept)
+    notes += photos.lens_notes(capture.shots)
+    if reading.masks and reading.image_circles:
+        image_circles.attach(capture)
+    views = {shot: view for shot, view in zip(capture.shots, _decode(capture.shots, reading), strict=True) if view}
+    with prefixed(path):
+        notes += _left_out_notes([shot for shot in capture.shots if shot not in views], len(views), reading)
+    notes += _rayless_notes(views)
     for note in notes:
         warnings.warn(f"{path}: {note}", FormatWarning, stacklevel=3)
-    colors = None if capture.colors is None else capture.colors[finite]
-    files = tuple(shot.path for shot, _ in kept)
-    return Dataset(tuple(view for _, view in kept), capture.points[finite], colors, capture.test_names, files)
+    files = tuple(shot.path for shot in views)
+    dataset = Dataset(tuple(views.values()), capture.points, capture.colors, frozenset(capture.test_names), files)
+    return without_broken_points(dataset, path)
+
+
+def without_broken_points(dataset: Dataset, source: str | os.PathLike[str]) -> Dataset:
+    """The data set with only the points that training can use. The warning about any others names their `source`."""
+    finite = (abs(dataset.points) < MAX_COORDINATE).all(axis=1)
+    if broken := np.sum(~finite):
+        message = f"{source}: skipped {broken} points that are not finite, or lie beyond {MAX_COORDINATE:g}"
+        warnings.warn(message, FormatWarning, stacklevel=4)
+    colors = None if dataset.colors is None else dataset.colors[finite]
+    return dataset.replace(points=dataset.points[finite], colors=colors)
 
 
 def _check(reading: Reading) -> None:
@@ -215,16 +221,15 @@ def _check(reading: Reading) -> None:
             raise ValueError("depth_unit is that of the depth maps, so it needs depth=True")
 
 
-def _left_out_notes(path: Any, shots: list[Shot], views: list[View | None], reading: Reading) -> list[str]:
-    """Counts the photos that have no view. If that is all of them, this raises."""
-    left_out = [shot for shot, view in zip(shots, views, strict=True) if view is None]
-    hidden = [shot.name for shot in left_out if "mask" in dict(shot.maps)]
-    unmasked = [shot.name for shot in left_out if "mask" not in dict(shot.maps)]
+def _left_out_notes(left_out: list[Shot], kept: int, reading: Reading) -> list[str]:
+    """Counts the photos that have no view. If none is `kept`, this raises."""
+    hidden = [shot.name for shot in left_out if "mask" in shot.maps]
+    unmasked = [shot.name for shot in left_out if "mask" not in shot.maps]
     color = "white" if reading.invert_masks else "black"
-    if len(left_out) == len(shots):
-        if hidden:
-            raise ValueError(f"{path}: every photo's mask is all {color}, and {color} is what is ignored")
-        raise ValueError(f"{path}: `remove_background` needs transparent photos, or masks {_MASK_PLACES}")
+    if not kept and hidden:
+        raise ValueError(f"every photo's mask is all {color}, and {color} is what is ignored")
+    if not kept:
+        raise ValueError(f"`remove_background` needs transparent photos, or masks {_MASK_PLACES}")
     notes = [f"skipped {len(hidden)} photos whose mask is all {color}, such as {name}" for name in hidden[:1]]
     return notes + [
         f"skipped {len(unmasked)} photos that have no mask to remove their background by, such as {name}"
@@ -232,11 +237,11 @@ def _left_out_notes(path: Any, shots: list[Shot], views: list[View | None], read
     ]
 
 
-def _rayless_notes(kept: list[tuple[Shot, View]]) -> list[str]:
+def _rayless_notes(views: dict[Shot, View]) -> list[str]:
     """Tells of the photo with the largest share of pixels that have no ray."""
     blind = [
         (1 - drawn.mean(), shot.name)
-        for shot, view in kept
+        for shot, view in views.items()
         if shot.keeps_lens
         and (drawn := wide.pixels_with_rays(shot.lens, view.camera.width, view.camera.height)) is not None
     ]
@@ -256,30 +261,28 @@ def _read_capture(path: Path, reading: Reading) -> Capture:
         raise ValueError(f"{path}: it holds no COLMAP model, itself or in sparse, and no transforms.json")
     project = colmap.project_of(path) if models else files[0].parent
     capture = colmap.read(models[0], project) if models else transforms_json.read(files, reading)
-    capture = maps.attach(capture, project, reading)
-    if reading.depth and reading.depth_params and not reading.first_rules:
+    maps.attach(capture, project, reading)
+    if reading.depth and reading.depth_params:
         places = [*models[:1], project / "sparse/0", project]
         if params := next(filter(Path.is_file, (place / depths.PARAMS_FILE for place in places)), None):
-            capture = depths.with_params(capture, params)
-    notes = [*capture.notes, *unused.notes(capture, project, models[0] if models else None)]
-    notes += colmap.choice_notes(models)
+            depths.apply_params(capture, params)
+    capture.notes += unused.notes(capture, project, models[0] if models else None)
+    capture.notes += colmap.choice_notes(models)
     others = [file.name for file in sorted(path.glob("transforms*.json")) if models or file not in files]
     if others:
         chosen = "the COLMAP model" if models else " and ".join(file.name for file in files)
-        notes.append(f"read {chosen}, and not {', '.join(others)}: to read such a file, give its own path")
-    return capture._replace(notes=tuple(notes))
+        capture.notes.append(f"read {chosen}, and not {', '.join(others)}: to read such a file, give its own path")
+    return capture
 
 
 def _decode(shots: list[Shot], reading: Reading) -> list[View | None]:
     """The views. Their arrays are in memory, or if that would take much in a temporary file."""
     sizes = [decoding.header(shot.path).size for shot in shots]
     upright = any(map(photos.was_posed_upright, shots, sizes))
-    readers = {kind: maps.Reader.of(kind, shots, reading, upright) for kind in reading.kinds}
+    readers = {kind: maps.Reader(kind, shots, reading, upright) for kind in reading.kinds}
     threads = min(_MAX_THREADS, os.cpu_count() or 1, max(1, _PIXELS_AT_ONCE // max(map(math.prod, sizes))))
     pixels = [math.prod(photos.shrunk(size, reading.downscale, reading.max_size)) for size in sizes]
-    size = sum(
-        count * (3 + sum(_BYTES[kind] for kind, _ in shot.maps)) for count, shot in zip(pixels, shots, strict=True)
-    )
+    size = sum(count * (3 + sum(_BYTES[kind] for kind in shot.maps)) for count, shot in zip(pixels, shots, strict=True))
     store = spill.Spill(size) if size > spill.IN_MEMORY_BYTES else None
 
     def view_of(shot: Shot) -> View | None:
@@ -298,8 +301,9 @@ def _decode(shots: list[Shot], reading: Reading) -> list[View | None]:
 
 def _view(shot: Shot, upright: bool, readers: Mapping[str, maps.Reader], reading: Reading) -> View | None:
     """None if its mask leaves nothing, or if its background should be removed and cannot be."""
-    image = photos.decoded(shot, upright, color_profiles=not reading.first_rules)
-    found = {kind: readers[kind](shot.path, (shot.lens.width, shot.lens.height)) for kind, _ in shot.maps}
+    image = photos.decoded(shot, upright, reading.color_profiles)
+    # The mask comes before the depth however each was found, since a run's checksums depend on that order.
+    found = {kind: reader(shot) for kind, reader in readers.items() if kind in shot.maps}
     if reading.remove_background:
         if "mask" in found:
             image = photos.cut_out(image, found.pop("mask"))
@@ -309,8 +313,7 @@ def _view(shot: Shot, upright: bool, readers: Mapping[str, maps.Reader], reading
             return None
     photo, K = photos.resampled(image, shot, reading.downscale, reading.max_size)
     height, width = photo.shape[:2]
-    arrays: list[Any] = [shot.viewmat, K]
-    camera = Camera(arrays[0], arrays[1], width, height)
+    camera = Camera(shot.viewmat, K, width, height)
     if shot.keeps_lens:
         camera = wide.with_lens(camera, shot.lens)
 

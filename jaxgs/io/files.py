@@ -44,33 +44,40 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     if target.exists() and not target.is_file():
         raise FileExistsError(f"cannot write {path}: it is a device or a pipe")
     draft = _Draft(Path(path), target, target.with_name(f".{uuid.uuid4().hex}{_DRAFT_SUFFIX}"))
-    with contextlib.ExitStack() as stack:
-        waiting = _waiting.get()
-        if waiting is None:
-            waiting = stack.enter_context(_publishing(None))
+    waiting = _waiting.get()
+    with together() if waiting is None else contextlib.nullcontext(waiting) as drafts:
         try:
             with naming(path), draft.file.open("xb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            waiting.append(draft)
+            drafts.append(draft)
         except BaseException:
             _discard(draft)
             raise
 
 
 @contextlib.contextmanager
-def together(approve: Approval | None = None) -> Iterator[None]:
+def together(approve: Approval | None = None) -> Iterator[list[_Draft]]:
     """The files that `replacing` writes in the block all take their places at its end, or after an error none does.
 
     Before that, `approve(path, finished_draft)` is called for each. It may raise to keep the old files.
     """
-    with _publishing(approve) as drafts:
-        token = _waiting.set(drafts)
-        try:
-            yield
-        finally:
-            _waiting.reset(token)
+    drafts: list[_Draft] = []
+    token = _waiting.set(drafts)
+    try:
+        yield drafts
+        for draft in drafts:
+            with naming(draft.name):
+                if approve:
+                    approve(draft.name, draft.file)
+                if draft.target.exists():
+                    shutil.copymode(draft.target, draft.file)
+        _rename(drafts)
+    finally:
+        _waiting.reset(token)
+        for draft in drafts:
+            _discard(draft)
 
 
 @contextlib.contextmanager
@@ -85,21 +92,12 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _publishing(approve: Approval | None) -> Iterator[list[_Draft]]:
-    """Gives a list to add finished drafts to, and puts them in place when the block ends."""
-    drafts: list[_Draft] = []
+def prefixed(place: object) -> Iterator[None]:
+    """Puts a file, or an entry of one, in front of the message of a `ValueError`."""
     try:
-        yield drafts
-        for draft in drafts:
-            with naming(draft.name):
-                if approve:
-                    approve(draft.name, draft.file)
-                if draft.target.exists():
-                    shutil.copymode(draft.target, draft.file)
-        _rename(drafts)
-    finally:
-        for draft in drafts:
-            _discard(draft)
+        yield
+    except ValueError as error:
+        raise ValueError(f"{place}: {error}") from None
 
 
 def _rename(drafts: list[_Draft]) -> None:

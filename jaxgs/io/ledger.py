@@ -62,7 +62,7 @@ class Ledger:
                 raise FileExistsError(f"{self._refusal(path)}: move it away, or choose another output")
         self.check(*paths)
 
-    def guarding(self) -> contextlib.AbstractContextManager[None]:
+    def guarding(self) -> contextlib.AbstractContextManager[object]:
         """The files that jaxgs writes within the block are checked at its end, listed, and put in place together."""
         return files.together(self._approve)
 

@@ -33,9 +33,9 @@ def vector(up: Up) -> np.ndarray:
     return numbers / np.linalg.norm(numbers)
 
 
-def as_option(up: np.ndarray) -> str:
-    """As the commands take it."""
-    return "--up=" + ",".join(f"{value + 0.0:g}" for value in up.round(3))
+def as_text(up: np.ndarray) -> str:
+    """Its three numbers, with commas between them."""
+    return ",".join(f"{value + 0.0:g}" for value in up.round(3))
 
 
 def level_axes(up: Up) -> np.ndarray:

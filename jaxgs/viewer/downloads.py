@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import re
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +27,7 @@ def scene_files(gaussians: Gaussians, up: np.ndarray, stage: Stage) -> dict[str,
         if stage.origin.any():
             origins.write_origin(file, stage.origin)
         if views := _cameras_for_file(gaussians, stage):
-            _save_with_whole_paths(cameras.own_file(file), views)
+            cameras.own_file(file).write_bytes(cameras.as_json(views, None))  # nobody knows where it will be saved
         contents = {each.name: each.read_bytes() for each in sorted(Path(folder).iterdir())}
     checksum = hashlib.sha256(b"".join(contents.values())).hexdigest()[:6]
     scene_name = re.sub(r"[^\w-]+", "_", stage.name.partition(".")[0])[:40].strip("_") or "scene"
@@ -57,13 +55,3 @@ def _cameras_for_file(gaussians: Gaussians, stage: Stage) -> list[NamedCamera]:
         return view._replace(camera=view.camera.replace(viewmat=viewmat))
 
     return [in_file(view) for view in views]
-
-
-def _save_with_whole_paths(file: Path, views: Sequence[NamedCamera]) -> None:
-    """The photos' paths cannot be relative to the file, as nobody knows where the browser will put it."""
-    cameras.save_cameras(file, [view._replace(photo=None) for view in views])
-    entries = json.loads(file.read_text())
-    for entry, view in zip(entries, views, strict=True):
-        if view.photo:
-            entry["photo"] = str(view.photo.resolve())
-    file.write_text(json.dumps(entries))

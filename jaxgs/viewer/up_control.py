@@ -34,7 +34,7 @@ class UpControl:
         """Makes `vector` what the list shows."""
         self.vector = self._directions.get(self._choice.value, self.vector)
         if self._choice.value != _OWN:
-            self._note.content = texts.paragraph(f"To keep this up direction, give {upright.as_option(self.vector)}")
+            self._note.content = texts.paragraph(f"To keep this direction, give {upright.as_text(self.vector)} as up")
         else:
             self._note.content = texts.paragraph(texts.GUESSED_UP) if self._stage.up_is_guess else ""
 

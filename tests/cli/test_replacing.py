@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -111,6 +112,23 @@ def test_eval_reads_the_masks_as_the_run_did_unless_told_otherwise(monkeypatch, 
     outputs.write_record(Path(), Record(train.Options(**of_the_run)))
     assert cli.main(f"eval a.ply data {flags}".split()) == 0
     assert photos[0][0, [0, -1], 3].tolist() == alpha if alpha else photos[0].shape[2] == 3
+
+
+@pytest.mark.parametrize(
+    ("exposure", "learnt", "named"),
+    [
+        (None, ["tint"], ["tint"]),
+        ("gain", ["gain", "tint"], ["tint"]),
+        (None, ["gain"], ["gain"]),
+        ("gain", ["gain"], []),
+    ],
+)
+def test_eval_names_the_own_terms_of_a_run_that_recorded_none(capsys, exposure, learnt, named):
+    options = {"steps": 6, "strategy": "absgrad", "exposure": exposure}
+    Path("run.json").write_text(json.dumps({"format_version": 2, "options": options}))
+    np.savez("parameters.npz", views=["0.png"], **{f"{name}.per_view": np.zeros((1, 3)) for name in learnt})
+    assert cli.main(["eval", "a.ply", "data"]) == 0
+    assert re.findall(r"without the run's terms (\[.*?\])", capsys.readouterr().err) == [str(named)] * bool(named)
 
 
 @pytest.mark.parametrize("place", ["data/masks", "data/depths", "data/images_2", "linked", "named"])

@@ -82,7 +82,7 @@ def test_colmaps_own_models_with_the_forks_numbers_are_still_read(tmp_path, name
     camera = colmap_library.library().Camera.create_from_model_name(1, name, 32, 32, 32)
     model = write_project(tmp_path, ["a.png"], [f"{name} 32 32 {' '.join(map(str, camera.params))}"])
     rewrite(model, "binary")
-    assert colmap_binary.cameras(model / "cameras.bin") == [(1, name, 32, 32, tuple(camera.params))]
+    assert colmap_binary.cameras(model / "cameras.bin", []) == [(1, name, 32, 32, tuple(camera.params))]
 
 
 @pytest.mark.parametrize(

@@ -92,7 +92,7 @@ def test_the_3dgs_codes_inverse_depths_become_depths_unless_their_fit_failed(tmp
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"a": ', "not valid JSON"),
+        ('{"a": ', "truncated or no JSON"),
         ("[]", "each photo's name a scale"),
         ('{"a": {"scale": 1}}', "a needs a number for scale and for offset"),
         ('{"other": {"scale": 1, "offset": 0}}', "gives no photo's depth map a positive scale"),

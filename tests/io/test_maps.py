@@ -39,6 +39,16 @@ def test_a_mask_is_found_and_read_however_it_was_saved(tmp_path, photos, name, p
     assert not dataset.views[0].targets and notes[0].startswith("ignored 1 masks")
 
 
+@pytest.mark.parametrize("named", [{}, {"mask_path": "masks/a.png"}, {"depth_file_path": "depths/a.png"}])
+def test_a_mask_comes_before_a_depth_map_however_each_is_found(tmp_path, named):
+    """Stored runs have a checksum of the two in that order, and would be refused with another."""
+    save(tmp_path / "images/a.png", noise(0))
+    save(tmp_path / "masks/a.png", MASK)
+    save(tmp_path / "depths/a.png", np.uint16(1000 + MASK))
+    write_transforms(tmp_path, [frame("images/a.png", viewmat(0), **named)], fl_x=30)
+    assert list(load_dataset(tmp_path, depth=True).views[0].targets) == ["mask", "depth"]
+
+
 @pytest.mark.parametrize("scale", [1, 2])
 def test_maps_are_undistorted_and_resized_with_their_photo(tmp_path, scale):
     write_project(tmp_path, ["a.png"], ["SIMPLE_RADIAL 160 120 100 80 60 0.2"])

@@ -148,7 +148,7 @@ def test_a_bad_frame_is_named(tmp_path, fields, message):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("", "not valid JSON"), ("[]", "no list of frames"), ('{"frames": [3]}', "frame 0 has no file_path")],
+    [("", "truncated or no JSON"), ("[]", "no list of frames"), ('{"frames": [3]}', "frame 0 has no file_path")],
 )
 def test_a_bad_file_is_named(tmp_path, text, message):
     (tmp_path / "transforms.json").write_text(text)

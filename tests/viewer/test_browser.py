@@ -103,9 +103,9 @@ def check_that_a_tab_keeps_its_mode_and_up_to_itself(first, open_tab):
 
     first.get_by_text("Which way is up is a guess").wait_for()
     choose(first, OWN_UP, "y")
-    first.get_by_text("--up=0,1,0").wait_for()
+    first.get_by_text("give 0,1,0 as up").wait_for()
     first.get_by_role("button", name="Set up from this view").click()
-    first.get_by_text("--up=0,0.94,").wait_for()
+    first.get_by_text("give 0,0.94,").wait_for()
     drag(first, 100, 0)
     wait_for(first, lambda image: len(pixels_of(image, BLUE)) > 100 and not blue_is("below")(image))
     first.get_by_role("button", name="Reset the view").click()
@@ -118,12 +118,12 @@ def check_that_a_tab_keeps_its_mode_and_up_to_itself(first, open_tab):
     first.get_by_text("near ").wait_for()
     first.reload()
     first.get_by_text("near ").wait_for()
-    first.get_by_text("--up=0,0.94,").wait_for()
+    first.get_by_text("give 0,0.94,").wait_for()
     wait_for(first, lambda image: image.max() > 0.5 and not len(pixels_of(image, RED)))
 
     second = open_tab(first.url)
     wait_for(second, blue_is("above"))
-    assert not second.get_by_text("near ").count() and not second.get_by_text("--up").count()
+    assert not second.get_by_text("near ").count() and not second.get_by_text(" as up").count()
     second.close()
 
     choose(first, "depth", "colour")

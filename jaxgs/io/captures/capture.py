@@ -1,9 +1,10 @@
 """What a file of poses says, before any photo is decoded."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,11 @@ class Lens(NamedTuple):
     params: tuple[float, ...]  # fx, fy, cx, cy, and then the model's distortion terms
 
     @property
-    def K(self) -> np.ndarray:
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
+
+    @property
+    def K(self) -> Any:
         fx, fy, cx, cy = self.params[:4]
         return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
 
@@ -33,34 +38,47 @@ class DepthScale(NamedTuple):
     is_range: bool = False  # whether they are distances from the camera, and not its z
 
 
-class Shot(NamedTuple):
+@dataclasses.dataclass(eq=False)
+class Shot:
     """A photo's file, its pose and lens, and the files that go with it."""
 
     name: str
     path: Path
-    viewmat: np.ndarray
+    viewmat: Any
     lens: Lens
-    maps: tuple[tuple[str, Path], ...] = ()  # the files of its "mask" and its "depth"
+    maps: dict[str, Path] = dataclasses.field(default_factory=dict)  # the files of its "mask" and its "depth"
     mask_hides_white: bool = False
-    depth_scale: DepthScale = DepthScale()
+    depth_scale: DepthScale = dataclasses.field(default_factory=DepthScale)
     keeps_lens: bool = False  # whether its photo stays as the lens took it; otherwise it is undistorted
     alpha: Path | None = None  # a file that holds the photo's alpha
-    transparent_levels: tuple[int, ...] = ()  # the greys that stand for transparent pixels
+    transparent_levels: Sequence[int] = ()  # the greys that stand for transparent pixels
     image_circle: tuple[float, float, float] | None = None  # a fisheye's: x, y and radius, in the lens's pixels
 
 
-class Capture(NamedTuple):
-    shots: list[Shot]
-    missing: list[str]  # the names of the frames that have no photo
-    points: np.ndarray
-    colors: np.ndarray | None
-    test_names: frozenset[str] = frozenset()
-    notes: tuple[str, ...] = ()
-    accounted: frozenset[Path] = frozenset()  # the photos and clouds that are either used or covered by a note
+@dataclasses.dataclass(eq=False)
+class Capture:
+    """It starts empty. Each stage of reading adds to it, and to its shots."""
+
+    shots: list[Shot] = dataclasses.field(default_factory=list)
+    missing: list[str] = dataclasses.field(default_factory=list)  # the names of the frames that have no photo
+    points: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 3)))
+    colors: np.ndarray | None = None
+    test_names: set[str] = dataclasses.field(default_factory=set)
+    notes: list[str] = dataclasses.field(default_factory=list)  # each becomes a warning
+    accounted: set[Path] = dataclasses.field(default_factory=set)  # the files that are used, or covered by a note
+
+    def drop_repeats(self) -> None:
+        """Keeps the first shot of each photo."""
+        firsts: dict[Path, Shot] = {}
+        if repeats := [shot.name for shot in self.shots if firsts.setdefault(absolute(shot.path), shot) is not shot]:
+            self.notes.append(
+                f"skipped {len(repeats)} frames that repeat an earlier frame's photo, such as {repeats[0]}"
+            )
+        self.shots = list(firsts.values())
 
 
 class Reading(NamedTuple):
-    """How a capture is read. All but the last two are the keywords of `load_dataset`."""
+    """How a capture is read. The first eight fields are the keywords of `load_dataset`."""
 
     downscale: float = 1
     max_size: int | None = None
@@ -71,9 +89,14 @@ class Reading(NamedTuple):
     remove_background: bool = False
     depth_unit: float | None = None
     depth_params: bool = True  # whether a depth_params.json turns inverse depths into depths
-    # A stored run resumes on the arrays that it began with. Those of formats 1 and 2 knew fewer names of maps and keys
-    # of a transforms.json, no depth_params.json, image circles or colour profiles, and kept all greys of a mask.
-    first_rules: bool = False
+    color_profiles: bool = True  # whether photos are converted from their own colour spaces to sRGB
+    alpha_files: bool = True  # whether a file such as a.jpg.alpha.jpg gives its photo's transparency
+    image_circles: bool = True  # whether the black around a fisheye's image circle is found and masked
+    rare_map_names: bool = True  # whether maps are also found under names such as a_mask.png
+    detect_map_orientation: bool = True  # or else maps are taken to be turned as their photos were posed
+    detect_mask_threshold: bool = True  # or else every grey of a mask counts as white, except in a JPEG
+    detect_integer_depths: bool = True  # whether floats that are all whole numbers take the unit of integers
+    ignored_keys: tuple[str, ...] = ()  # of a transforms.json
 
     @property
     def kinds(self) -> tuple[str, ...]:
@@ -91,13 +114,3 @@ def skipped(what: str, faults: Sequence[str], kept: int) -> list[str]:
     if faults and not kept:
         raise ValueError(faults[0])
     return [f"skipped {len(faults)} of {len(faults) + kept} {what}, such as {faults[0]}"] if faults else []
-
-
-def without_repeats(shots: Sequence[Shot]) -> tuple[list[Shot], list[str]]:
-    """The first shot of each photo, and a note if there are others."""
-    firsts: dict[Path, Shot] = {}
-    repeats = [shot.name for shot in shots if firsts.setdefault(absolute(shot.path), shot) is not shot]
-    notes = [
-        f"skipped {len(repeats)} frames that repeat an earlier frame's photo, such as {name}" for name in repeats[:1]
-    ]
-    return list(firsts.values()), notes

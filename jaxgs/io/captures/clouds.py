@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxgs.io.captures import arrays
-from jaxgs.io.files import FormatWarning
+from jaxgs.io.files import FormatWarning, prefixed
 from jaxgs.io.scenes.ply_tables import Tables, columns
 from jaxgs.io.text_tables import MAX_LINE, TextTable
 
@@ -50,13 +50,10 @@ def read(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
         raise ValueError(f"{path}: a point cloud must be .ply, {', '.join(_TABLES)}: convert it, as with CloudCompare")
     if path.suffix.lower() in _TABLES:
         return _read_table(path)
-    try:
-        with path.open("rb") as file:
-            tables = Tables(file)
-            tables.require("vertex", "xyz")
-            table = tables.read("vertex")
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+    with prefixed(path), path.open("rb") as file:
+        tables = Tables(file)
+        tables.require("vertex", "xyz")
+        table = tables.read("vertex")
     points = columns(table, "xyz", np.float64)
     channels = _first_among(_CHANNELS, table.dtype.names or ())
     if channels is None:
@@ -67,13 +64,11 @@ def read(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
 
 def _read_table(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
     array = arrays.read(path, "point cloud") if path.suffix.lower() == ".npy" else None
-    try:
+    with prefixed(path):
         table, width, is_named = _from_text(path) if array is None else _from_array(array)
         if not table.size:
             raise ValueError("it holds no points")
         colors = table[:, 3:] if is_named else _colors_by_place(table)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
     colors = np.nan_to_num(colors)
     has_colors = colors.size > 0 and (colors >= 0).all()
     if unused := width - (6 if has_colors else 3):

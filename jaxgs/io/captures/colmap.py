@@ -1,18 +1,17 @@
 """COLMAP projects: finding their models, and reading one as a `Capture`."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from jaxgs.io.captures import clouds, colmap_binary, colmap_library, colmap_text, finding, lenses, undistortion, wide
-from jaxgs.io.captures.capture import PANORAMA, Capture, Lens, Shot, absolute, skipped, without_repeats
+from jaxgs.io.captures.capture import PANORAMA, Capture, Lens, Shot, absolute, skipped
 from jaxgs.io.captures.colmap_records import CameraRecord, ImageRecord
 
 _MODEL_FOLDERS = ("sparse/[0-9]*", "sparse", "colmap/sparse/[0-9]*")  # where COLMAP and nerfstudio put models
 _OTHER_FOLDERS = ("sparse/[!0-9.]*", "colmap/sparse", "colmap")  # where people do
 _PARTS = ("cameras", "images", "points3D")
+_READERS = {".bin": colmap_binary, ".txt": colmap_text}
 
 
 def find_models(project: Path) -> list[Path]:
@@ -63,33 +62,26 @@ def read(model: Path, project: Path) -> Capture:
         if not file.is_file():
             advice = ". To start without points, put an empty points3D.txt there" * (file == points_file)
             raise ValueError(f"{file}: this file of the COLMAP model is missing{advice}")
-    notes: list[str] = []
+    capture = Capture()
     if extension == ".bin":
         colmap_binary.check_rigs(model)
     if others := [part for part in _parts(model, other) if part + other != points_file.name]:
-        notes.append(f"read the {extension} files of {model}, and not the {len(others)} {other} files beside them")
-
-    def records(file: Path, from_binary: Callable[[Path], Any], from_text: Callable[[Path], Any]) -> Any:
-        found, remarks = (from_binary(file), []) if file.suffix == ".bin" else from_text(file)
-        notes.extend(remarks)
-        return found
-
-    if not (cameras := records(cameras_file, colmap_binary.cameras, colmap_text.cameras)):
-        raise ValueError(f"{cameras_file}: it lists no cameras")
-    if not (images := records(images_file, colmap_binary.images, colmap_text.images)):
-        raise ValueError(f"{images_file}: it lists no images")
-    capture = _posed_photos(cameras, images, cameras_file, images_file, project)
+        capture.notes.append(
+            f"read the {extension} files of {model}, and not the {len(others)} {other} files beside them"
+        )
+    _add_shots(capture, cameras_file, images_file, project)
 
     if points_file.is_file():
-        numbers, positions, colors = records(points_file, colmap_binary.points, colmap_text.points)
+        numbers, positions, colors = _READERS[points_file.suffix].points(points_file, capture.notes)
         order = np.argsort(numbers, kind="stable")  # so that a model is the same in whatever order it was written
-        capture = capture._replace(points=positions[order], colors=colors[order])
+        capture.points = positions[order]
+        capture.colors = colors[order]
     if cloud and not len(capture.points):
-        positions, colors = clouds.read(cloud)
-        capture = capture._replace(points=positions, colors=colors, accounted=capture.accounted | {cloud})
+        capture.points, capture.colors = clouds.read(cloud)
+        capture.accounted.add(cloud)
     if not len(capture.points):
-        notes.append(f"{(cloud or points_file).name} lists no points, so training starts without any")
-    return capture._replace(notes=(*notes, *capture.notes))
+        capture.notes.append(f"{(cloud or points_file).name} lists no points, so training starts without any")
+    return capture
 
 
 def _extension(model: Path) -> str:
@@ -104,18 +96,22 @@ def _count_images(model: Path) -> int:
     """0 for a model that cannot be read."""
     file = model / ("images" + _extension(model))
     try:
-        return colmap_binary.count(file) if file.suffix == ".bin" else len(colmap_text.images(file)[0])
+        return colmap_binary.count(file) if file.suffix == ".bin" else len(colmap_text.images(file, []))
     except (OSError, ValueError):
         return 0
 
 
-def _posed_photos(
-    cameras: list[CameraRecord], images: list[ImageRecord], cameras_file: Path, images_file: Path, project: Path
-) -> Capture:
+def _add_shots(capture: Capture, cameras_file: Path, images_file: Path, project: Path) -> None:
+    reader = _READERS[images_file.suffix]
+    if not (cameras := reader.cameras(cameras_file, capture.notes)):
+        raise ValueError(f"{cameras_file}: it lists no cameras")
+    if not (images := reader.images(images_file, capture.notes)):
+        raise ValueError(f"{images_file}: it lists no images")
     lens_of, fault_of = _lenses(cameras)
     names = [image.name.replace("\\", "/") for image in images]
-    paths, notes = _find_photos(names, project)
-    shots, missing, faults = [], [], []
+    paths = _find_photos(names, project, capture.notes)
+    capture.accounted.update(paths.values())
+    faults = []
     for image, name in zip(images, names, strict=True):
         viewmat = _viewmat(image)
         if not finding.is_utf8(name):
@@ -127,29 +123,27 @@ def _posed_photos(
         elif image.camera not in lens_of:
             faults.append(f"{images_file}: {name} has camera {image.camera}, which {cameras_file.name} does not list")
         elif name in paths:
-            shots.append(Shot(name, paths[name], viewmat, lens_of[image.camera]))
+            capture.shots.append(Shot(name, paths[name], viewmat, lens_of[image.camera]))
         else:
-            missing.append(name)
-    notes += skipped("images", faults, len(shots) + len(missing))
-    shots, repeats = without_repeats(shots)
-    no_points = np.zeros((0, 3))
-    return Capture(
-        shots, sorted(missing), no_points, None, notes=(*notes, *repeats), accounted=frozenset(paths.values())
-    )
+            capture.missing.append(name)
+    capture.missing.sort()
+    capture.notes += skipped("images", faults, len(images) - len(faults))
+    capture.drop_repeats()
 
 
-def _find_photos(names: list[str], project: Path) -> tuple[dict[str, Path], list[str]]:
+def _find_photos(names: list[str], project: Path, notes: list[str]) -> dict[str, Path]:
     finder = finding.Finder(project)
     found = {folder: finder.find_all(names, folder) for folder in finding.photo_folders(project)}
     best = max(found, key=lambda folder: len(found[folder]))
-    moved, notes = finder.find_moved(names, found[best])
+    moved = finder.find_moved(names, found[best])
     if not (found[best] or moved):
-        moved, notes = finder.find_in_another_folder(names)
+        moved = finder.find_in_another_folder(names)
+    notes += finding.moved_notes(moved)
     if best != "images" and found["images"]:
         notes.append(
             f"read the {len(found[best])} photos in {project / best}, as images has only {len(found['images'])}"
         )
-    return found[best] | moved, notes
+    return found[best] | moved
 
 
 def _viewmat(image: ImageRecord) -> np.ndarray | None:

@@ -1,6 +1,7 @@
 """The binary files of a COLMAP model. Each is a count and that many records, all little-endian.
 
 A record's length depends on its content, so nothing after a damaged one can be read, and such a file is refused.
+So these readers, which are called as those of `colmap_text.py` are, add nothing to their `notes`.
 """
 
 import contextlib
@@ -40,12 +41,11 @@ class _Cursor:
         self.at += size
 
 
-def cameras(file: Path) -> list[CameraRecord]:
+def cameras(file: Path, notes: list[str]) -> list[CameraRecord]:
     models = {model.number: (name, len(model.parameters)) for name, model in colmap_library.camera_models().items()}
     # A file fits its own length in only one of the two readings.
     with contextlib.suppress(ValueError):
-        forks = _cameras(file, models | _FORKS_MODELS)
-        return [in_colmaps_terms(camera) for camera in forks]
+        return _cameras(file, models | _FORKS_MODELS)
     return _cameras(file, models)
 
 
@@ -57,12 +57,12 @@ def _cameras(file: Path, models: dict[int, tuple[str, int]]) -> list[CameraRecor
         if kind not in models:
             raise LookupError(f"the camera model with id {kind} is not supported")
         name, count = models[kind]
-        return CameraRecord(number, name, width, height, cursor.take(f"<{count}d"))
+        return in_colmaps_terms(CameraRecord(number, name, width, height, cursor.take(f"<{count}d")))
 
     return _records(file, camera)
 
 
-def images(file: Path) -> list[ImageRecord]:
+def images(file: Path, notes: list[str]) -> list[ImageRecord]:
     def image(cursor: _Cursor) -> ImageRecord:
         _, *pose, camera = cursor.take("<I7dI")
         name = cursor.take_name()
@@ -73,7 +73,7 @@ def images(file: Path) -> list[ImageRecord]:
     return _records(file, image)
 
 
-def points(file: Path) -> PointRecords:
+def points(file: Path, notes: list[str]) -> PointRecords:
     layout = f"<{_POINT.itemsize}sQ"
 
     def point(cursor: _Cursor) -> bytes:

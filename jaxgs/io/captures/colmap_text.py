@@ -1,4 +1,4 @@
-"""The text files of a COLMAP model. Each reader returns the good records, and notes that count the others."""
+"""The text files of a COLMAP model. Each reader returns the good records, and counts the others in `notes`."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -42,33 +42,28 @@ class _Lines:
                     self.promised = int(header[1])
 
 
-def cameras(file: Path) -> tuple[list[CameraRecord], list[str]]:
-    lines = _Lines(file)
-    return _parse(lines, iter(lines), _camera, "cameras", _CAMERA)
+def cameras(file: Path, notes: list[str]) -> list[CameraRecord]:
+    return _parse(file, _camera, "cameras", _CAMERA, notes)
 
 
-def images(file: Path) -> tuple[list[ImageRecord], list[str]]:
-    lines = _Lines(file)
-    return _parse(lines, _without_keypoints(lines), _image, "images", _IMAGE)
+def images(file: Path, notes: list[str]) -> list[ImageRecord]:
+    return _parse(file, _image, "images", _IMAGE, notes)
 
 
-def points(file: Path) -> tuple[PointRecords, list[str]]:
-    lines = _Lines(file)
-    rows, notes = _parse(lines, iter(lines), _point, "points", _POINT)
-    table = np.array(rows, np.float64).reshape(-1, 7)
+def points(file: Path, notes: list[str]) -> PointRecords:
+    table = np.array(_parse(file, _point, "points", _POINT, notes), np.float64).reshape(-1, 7)
     # Colours are whole numbers up to 255, but some scripts write them as fractions of 1.
     colors = table[:, 4:]
     are_fractions = colors.max(initial=0) <= 1 and (colors % 1).any()
-    return PointRecords(table[:, 0], table[:, 1:4], clouds.to_bytes(colors, 1 if are_fractions else 255)), notes
+    return PointRecords(table[:, 0], table[:, 1:4], clouds.to_bytes(colors, 1 if are_fractions else 255))
 
 
-def _parse(
-    lines: _Lines, chosen: Iterator[tuple[int, str]], parse: Callable[[str], T], what: str, fields: str
-) -> tuple[list[T], list[str]]:
+def _parse(file: Path, parse: Callable[[str], T], what: str, fields: str, notes: list[str]) -> list[T]:
+    lines = _Lines(file)
     records = []
     faults = []
     number = 0
-    for number, line in chosen:
+    for number, line in _without_keypoints(lines) if fields == _IMAGE else lines:
         if not line:
             continue
         try:
@@ -76,19 +71,19 @@ def _parse(
         except ValueError:
             fault = f"line {number} must have {fields}, got {line!r:.80}"
             if number == lines.unended:
-                raise ValueError(f"{lines.file}: the file is truncated or damaged: {fault}") from None
-            faults.append(f"{lines.file}: {fault}")
-    notes = skipped(what, faults, len(records))
+                raise ValueError(f"{file}: the file is truncated or damaged: {fault}") from None
+            faults.append(f"{file}: {fault}")
+    notes += skipped(what, faults, len(records))
     listed = len(records) + len(faults)
     if lines.promised is not None and listed < lines.promised:
         lack = f"it lists {listed} of the {lines.promised} {what} that its header counts"
         if lines.unended:
-            raise ValueError(f"{lines.file}: the file is truncated: {lack}. If you removed some, correct the header")
-        notes.append(f"{lines.file}: {lack}, so it was edited or is truncated")
+            raise ValueError(f"{file}: the file is truncated: {lack}. If you removed some, correct the header")
+        notes.append(f"{file}: {lack}, so it was edited or is truncated")
     # COLMAP ends every line, and a number or a name that is cut still parses. A point ends in fields that are not used.
     if lines.promised and number == lines.unended and fields != _POINT:
-        notes.append(f"{lines.file}: its last line has no line end: if the file is truncated, the last field is wrong")
-    return records, notes
+        notes.append(f"{file}: its last line has no line end: if the file is truncated, the last field is wrong")
+    return records
 
 
 def _without_keypoints(lines: _Lines) -> Iterator[tuple[int, str]]:

@@ -1,14 +1,15 @@
 """Depth maps: their files, and how the numbers in them become depths."""
 
-import json
 import math
 import posixpath
 from pathlib import Path
 
 import numpy as np
 
+from jaxgs.io import camera_json
 from jaxgs.io.captures import arrays, finding
 from jaxgs.io.captures.capture import Capture, DepthScale, Shot
+from jaxgs.io.files import prefixed
 from jaxgs.scene import Camera, rays
 
 PARAMS_FILE = "depth_params.json"
@@ -17,7 +18,7 @@ _LEVELS = 2**16  # the original 3DGS code divides a PNG by this, even one of 8 b
 _ODD_SCALE = 5  # it distrusts a map whose scale is off from the median by this factor
 
 
-def read(path: Path, scale: DepthScale, first_rules: bool = False) -> np.ndarray:
+def read(path: Path, scale: DepthScale, detect_integers: bool) -> np.ndarray:
     """Float32 depths in the data's units, with NaN where they are unknown."""
     numbers = arrays.read_map(path, "depth map")
     with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
@@ -30,7 +31,7 @@ def read(path: Path, scale: DepthScale, first_rules: bool = False) -> np.ndarray
             depths = values * np.float32(scale.unit)
         elif numbers.dtype.kind != "f":
             depths = values * np.float32(scale.integer_unit or _MILLIMETRES)
-        elif scale.integer_unit and not first_rules and _were_integers(values):
+        elif scale.integer_unit and detect_integers and _were_integers(values):
             depths = values * np.float32(scale.integer_unit)
         else:
             depths = values
@@ -50,34 +51,32 @@ def from_ranges(ranges: np.ndarray, camera: Camera) -> np.ndarray:
     return (ranges / np.linalg.norm(at_depth_one, axis=0)).astype(np.float32)
 
 
-def with_params(capture: Capture, file: Path) -> Capture:
+def apply_params(capture: Capture, file: Path) -> None:
     """Applies the `depth_params.json` of the original 3DGS code, whose PNGs hold inverse depth.
 
     A photo loses its map if the file gives it no scale, or one that the fit to the points got wrong.
     """
-    params = _read_params(file)
+    with prefixed(file):
+        params = _read_params(camera_json.read(file))
     scales = [scale for scale, _ in params.values() if 0 < scale < math.inf]
     usual = float(np.median(scales)) if scales else math.nan
-    shots, dropped = [], []
+    dropped = []
     for shot in capture.shots:
-        path = dict(shot.maps).get("depth")
-        if path is None or path.suffix.lower() != ".png":
-            shots.append(shot)
+        if "depth" not in shot.maps or shot.maps["depth"].suffix.lower() != ".png":
             continue
         scale, offset = _params_of(shot, params)
         if usual / _ODD_SCALE <= scale <= usual * _ODD_SCALE and math.isfinite(offset):
-            shots.append(shot._replace(depth_scale=DepthScale(inverse=(scale, offset))))
+            shot.depth_scale = DepthScale(inverse=(scale, offset))
         else:
-            shots.append(shot._replace(maps=tuple(pair for pair in shot.maps if pair[0] != "depth")))
+            del shot.maps["depth"]
             dropped.append(shot.name)
-    if dropped and not any("depth" in dict(shot.maps) for shot in shots):
-        raise ValueError(f"{file}: it gives no photo's depth map a positive scale, such as that of {dropped[0]}")
-    notes = [
-        f"ignored {len(dropped)} depth maps whose scale in {file.name} is missing or far from the others', "
-        f"such as that of {name}"
-        for name in dropped[:1]
-    ]
-    return capture._replace(shots=shots, notes=(*capture.notes, *notes))
+    if dropped:
+        if not any("depth" in shot.maps for shot in capture.shots):
+            raise ValueError(f"{file}: it gives no photo's depth map a positive scale, such as that of {dropped[0]}")
+        capture.notes.append(
+            f"ignored {len(dropped)} depth maps whose scale in {file.name} is missing or far from the others', "
+            f"such as that of {dropped[0]}"
+        )
 
 
 def _params_of(shot: Shot, params: dict[str, tuple[float, float]]) -> tuple[float, float]:
@@ -87,17 +86,13 @@ def _params_of(shot: Shot, params: dict[str, tuple[float, float]]) -> tuple[floa
     return next(found, (math.nan, math.nan))
 
 
-def _read_params(file: Path) -> dict[str, tuple[float, float]]:
-    try:
-        entries = json.loads(file.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{file}: not valid JSON: {error}") from None
+def _read_params(entries: object) -> dict[str, tuple[float, float]]:
     if not isinstance(entries, dict):
-        raise ValueError(f"{file}: it must give each photo's name a scale and an offset")
+        raise ValueError("it must give each photo's name a scale and an offset")
     params = {}
     for name, entry in entries.items():
         try:
             params[finding.comparable(name)] = float(entry["scale"]), float(entry["offset"])
         except (KeyError, TypeError, ValueError, OverflowError):
-            raise ValueError(f"{file}: {name:.80} needs a number for scale and for offset, got {entry!r:.80}") from None
+            raise ValueError(f"{name:.80} needs a number for scale and for offset, got {entry!r:.80}") from None
     return params

@@ -53,8 +53,8 @@ class Finder:
         """The files of those names that have one."""
         return {name: path for name in names if (path := self.find(name, folder))}
 
-    def find_moved(self, names: Iterable[str], found: dict[str, Path]) -> tuple[dict[str, Path], list[str]]:
-        """The photos of the folders that have none among those `found`, by the end of their paths, and notes.
+    def find_moved(self, names: Iterable[str], found: dict[str, Path]) -> dict[str, Path]:
+        """The photos of the folders that have none among those `found`, by the end of their paths.
 
         If no photo at all is found so, they may have been converted, and have another extension. A photo that two
         names would share goes to neither: left/1.png and right/1.png are not both 1.png.
@@ -67,10 +67,9 @@ class Finder:
         if not (found or moved):
             moved = self._find_by_tail(lost, self._find_converted)
         claims = collections.Counter([*found.values(), *moved.values()])
-        moved = {name: path for name, path in moved.items() if claims[path] == 1}
-        return moved, moved_notes(moved)
+        return {name: path for name, path in moved.items() if claims[path] == 1}
 
-    def find_in_another_folder(self, names: Sequence[str]) -> tuple[dict[str, Path], list[str]]:
+    def find_in_another_folder(self, names: Sequence[str]) -> dict[str, Path]:
         """The photos in the one folder of any name that has most of them, by their paths or else by their names."""
         folders = [*other_folders(self.root), *other_folders(self.root / "images")]
         places = [os.path.relpath(folder, self.root) for folder in folders]
@@ -82,9 +81,8 @@ class Finder:
                 raise ValueError(f"{self.root}: its photos may be those in {choices}: name the right folder images")
             if holding and len(set(tails)) == len(set(names)):
                 paths = self.find_all(tails, holding[0])
-                moved = {name: paths[tail] for name, tail in zip(names, tails, strict=True) if tail in paths}
-                return moved, moved_notes(moved)
-        return {}, []
+                return {name: paths[tail] for name, tail in zip(names, tails, strict=True) if tail in paths}
+        return {}
 
     def _find_by_tail(self, groups: dict[str, list[str]], find: Callable[[str, str], Path | None]) -> dict[str, Path]:
         """For the names of each folder, the files in whichever place has most: one that ends as that folder does."""

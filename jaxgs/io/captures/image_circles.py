@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxgs._common import extras
 from jaxgs.io.captures import decoding, photos
-from jaxgs.io.captures.capture import PANORAMA, Lens, Shot
+from jaxgs.io.captures.capture import PANORAMA, Capture, Lens, Shot
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -23,29 +23,31 @@ _LIT = 0.9  # the share of the ring inside the rim that must have light, or the 
 _LEAST_OUTSIDE = 0.01  # of a photo
 
 
-def find(shots: Sequence[Shot]) -> tuple[list[Shot], list[str]]:
-    """Gives the shots of wide fisheyes the circle that their photos show, if they have none yet, and a note."""
+def attach(capture: Capture) -> None:
+    """Gives the shots of wide fisheyes the circle that their photos show, if they have none yet."""
     groups = collections.defaultdict(list)
-    for shot in shots:
+    for shot in capture.shots:
         if shot.keeps_lens and shot.lens.model != PANORAMA and shot.image_circle is None:
             groups[shot.lens].append(shot)
-    circles = {lens: circle for lens, group in groups.items() if (circle := _circle(lens, group))}
-    names = [shot.name for lens in circles for shot in groups[lens]]
-    notes = [f"masked the black around the image circle of {len(names)} photos, such as {name}" for name in names[:1]]
-    return [shot._replace(image_circle=shot.image_circle or circles.get(shot.lens)) for shot in shots], notes
+    for lens, shots in groups.items():
+        circle = _circle(lens, shots)
+        for shot in shots:
+            shot.image_circle = circle
+    if names := [shot.name for shots in groups.values() for shot in shots if shot.image_circle]:
+        capture.notes.append(f"masked the black around the image circle of {len(names)} photos, such as {names[0]}")
 
 
 def mask(shot: Shot) -> Image:
     """White inside the shot's circle, at the size of its lens."""
     assert shot.image_circle is not None
     x, y, radius = shot.image_circle
-    inside = _distances(x, y, (shot.lens.width, shot.lens.height)) <= radius
+    inside = _distances(x, y, shot.lens.size) <= radius
     return extras.require("PIL.Image").fromarray(np.uint8(255) * inside)
 
 
 def _circle(lens: Lens, shots: Sequence[Shot]) -> tuple[float, float, float] | None:
     """The circle around the principal point that is lit up to its rim, and outside which no photo has any light."""
-    size = photos.shrunk((lens.width, lens.height), 1, _SIDE)
+    size = photos.shrunk(lens.size, 1, _SIDE)
     scale = size[0] / lens.width
     is_lit = np.zeros(size[::-1], bool)
     for shot in shots[:: -(-len(shots) // _PROBES)]:

@@ -24,12 +24,12 @@ _MARKS = {
 }
 
 
-def find(photos: Sequence[Path], project: Path, kind: str, first_rules: bool = False) -> list[Path | None]:
+def find(photos: Sequence[Path], project: Path, kind: str, rare_names: bool = True) -> list[Path | None]:
     """The map of each photo, or None for one that has none."""
     finder = finding.Finder(absolute(project), _EXTENSIONS[kind])
     photos = [absolute(photo) for photo in photos]
     usual = [next(_with_usual_names(photo, kind, finder), None) for photo in photos]
-    if first_rules:
+    if not rare_names:
         return usual
     finder = finding.Finder(finder.root, _EXTENSIONS[kind] + _RARER_EXTENSIONS[kind])
     taken = {*photos, *usual}  # a_mask.png may belong to a photo named a_mask.jpg, or be one

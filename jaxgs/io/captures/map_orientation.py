@@ -21,7 +21,7 @@ _THUMBNAIL = (48, 48)
 _CLEARLY_BETTER = 0.15  # of the mean correlation of edges; unrelated pictures differ by a few hundredths
 
 
-def aligned(image: Image, photo: Path, *, maps_are_upright: bool, upright: bool) -> Image:
+def aligned(image: Image, photo: Path, maps_are_upright: bool, upright: bool) -> Image:
     """A map of the photo's stored pixels, or of its `upright` ones. `maps_are_upright` decides if shape cannot."""
     if (turn := decoding.orientation(photo)) == decoding.UPRIGHT:
         return image

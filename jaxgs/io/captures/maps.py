@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxgs._common import extras
 from jaxgs.io.captures import decoding, depths, map_names, map_orientation, masks, photos
-from jaxgs.io.captures.capture import Capture, DepthScale, Reading, Shot
+from jaxgs.io.captures.capture import Capture, DepthScale, Lens, Reading, Shot
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -23,34 +23,19 @@ _MAX_STRETCH = 1.06
 _NEVER_TAGGED = (".npy", ".tif", ".tiff")  # once they are decoded; Pillow applies a TIFF's orientation itself
 
 
-class _File(NamedTuple):
-    """A map's file, and how its values are meant."""
-
-    path: Path
-    hides_white: bool
-    scale: DepthScale = DepthScale()
-
-
-def attach(capture: Capture, project: Path, reading: Reading) -> Capture:
+def attach(capture: Capture, project: Path, reading: Reading) -> None:
     """Gives each shot the maps that are asked for: the files that its frame names, or else those named after it."""
     shots = capture.shots
-    notes = list(capture.notes)
     for kind in reading.kinds:
-        found = map_names.find([shot.path for shot in shots], project, kind, reading.first_rules)
-        shots = [
-            _with_map(shot, kind, path) if path and kind not in dict(shot.maps) else shot
-            for shot, path in zip(shots, found, strict=True)
-        ]
-        lacking = [shot.name for shot in shots if kind not in dict(shot.maps)]
+        found = map_names.find([shot.path for shot in shots], project, kind, reading.rare_map_names)
+        for shot, path in zip(shots, found, strict=True):
+            if path and kind not in shot.maps:
+                shot.maps[kind] = path
+                shot.mask_hides_white |= kind == "mask" and map_names.hides_white(path)
+        lacking = [shot.name for shot in shots if kind not in shot.maps]
         if 0 < len(lacking) < len(shots):
-            notes.append(f"{len(lacking)} of {len(shots)} photos have no {kind} file, such as {lacking[0]}")
-    used = {path for shot in shots for _, path in shot.maps}
-    return capture._replace(shots=shots, notes=tuple(notes), accounted=capture.accounted | used)
-
-
-def _with_map(shot: Shot, kind: str, path: Path) -> Shot:
-    hides_white = map_names.hides_white(path) if kind == "mask" else shot.mask_hides_white
-    return shot._replace(maps=(*shot.maps, (kind, path)), mask_hides_white=hides_white)
+            capture.notes.append(f"{len(lacking)} of {len(shots)} photos have no {kind} file, such as {lacking[0]}")
+    capture.accounted.update(path for shot in shots for path in shot.maps.values())
 
 
 def stored_masks(paths: Sequence[Path], project: Path, invert: bool = False) -> Iterator[np.ndarray | None]:
@@ -58,45 +43,32 @@ def stored_masks(paths: Sequence[Path], project: Path, invert: bool = False) -> 
 
     A mask is bool `[H,W]` in the size and orientation in which its photo is stored, and true where the photo counts.
     """
-    found = zip(paths, map_names.find(paths, project, "mask"), strict=True)
-    files = {photo: _File(path, map_names.hides_white(path)) for photo, path in found if path}
-    reader = Reader("mask", files, Reading(invert_masks=invert), upright=False)
-    for photo in paths:
-        if photo in files:
-            size = decoding.header(photo).size
-            yield np.asarray(reader(photo, size).resize(size)) > 127
-        else:
-            yield None
+    # There are no cameras yet, and all that a mask needs of one is its size.
+    shots = [Shot(path.name, path, None, Lens("", *decoding.header(path).size, ())) for path in paths]
+    reading = Reading(invert_masks=invert)
+    attach(Capture(shots), project, reading)
+    reader = Reader("mask", shots, reading, upright=False)
+    for shot in shots:
+        yield np.asarray(reader(shot).resize(shot.lens.size)) > 127 if shot.maps else None
 
 
 class Reader:
-    """Reads the maps of one kind, each turned as its photo was posed: as stored, or `upright`.
+    """Reads the shots' maps of one kind, each turned as its photo was posed: as stored, or `upright`."""
 
-    `files` has the maps by their photos' paths.
-    """
-
-    def __init__(self, kind: str, files: dict[Path, _File], reading: Reading, upright: bool) -> None:
+    def __init__(self, kind: str, shots: Sequence[Shot], reading: Reading, upright: bool) -> None:
         self._kind = kind
-        self._files = files
         self._reading = reading
-        self._upright = upright
-        pairs = [(photo, functools.partial(self._decode, photo)) for photo in files]
-        self._maps_are_upright = upright if reading.first_rules else map_orientation.are_upright(pairs, default=upright)
+        self._upright = self._maps_are_upright = upright
+        if reading.detect_map_orientation:
+            pairs = [(shot.path, functools.partial(self._decode, shot)) for shot in shots if kind in shot.maps]
+            self._maps_are_upright = map_orientation.are_upright(pairs, default=upright)
 
-    @classmethod
-    def of(cls, kind: str, shots: Sequence[Shot], reading: Reading, upright: bool) -> Reader:
-        files = {
-            shot.path: _File(path, shot.mask_hides_white, shot.depth_scale)
-            for shot in shots
-            if (path := dict(shot.maps).get(kind))
-        }
-        return cls(kind, files, reading, upright)
-
-    def __call__(self, photo: Path, size: tuple[int, int]) -> Image:
-        """A mask of 0 and 255, or float depths with NaN for unknown. `size` is that of the photo's camera."""
-        path = self._files[photo].path
-        decoded = self._decode(photo)
-        image = map_orientation.aligned(decoded, photo, maps_are_upright=self._maps_are_upright, upright=self._upright)
+    def __call__(self, shot: Shot) -> Image:
+        """A mask of 0 and 255, or float depths with NaN for unknown."""
+        path = shot.maps[self._kind]
+        size = shot.lens.size
+        decoded = self._decode(shot)
+        image = map_orientation.aligned(decoded, shot.path, self._maps_are_upright, self._upright)
         if not _covers(image, size) and path.suffix.lower() not in _NEVER_TAGGED:
             image = decoding.oriented(image, decoding.orientation(path))  # it may have a tag that its photo has lost
         if not _covers(image, size):
@@ -106,15 +78,15 @@ class Reader:
             )
         return image
 
-    def _decode(self, photo: Path) -> Image:
+    def _decode(self, shot: Shot) -> Image:
         pillow = extras.require("PIL.Image")
         reading = self._reading
-        path, hides_white, scale = self._files[photo]
         if self._kind == "depth":
-            scale = DepthScale(unit=reading.depth_unit) if reading.depth_unit and not scale.inverse else scale
-            return pillow.fromarray(depths.read(path, scale, reading.first_rules))
-        kept = masks.read(path, reading.first_rules)
-        is_inverted = reading.invert_masks != hides_white
+            is_overridden = reading.depth_unit and not shot.depth_scale.inverse
+            scale = DepthScale(unit=reading.depth_unit) if is_overridden else shot.depth_scale
+            return pillow.fromarray(depths.read(shot.maps["depth"], scale, reading.detect_integer_depths))
+        kept = masks.read(shot.maps["mask"], reading.detect_mask_threshold)
+        is_inverted = reading.invert_masks != shot.mask_hides_white
         return pillow.fromarray(np.uint8(255) * (kept != is_inverted))
 
 

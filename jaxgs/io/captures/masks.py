@@ -11,7 +11,7 @@ _NOISE = 32  # of 255: compression, or the limited range of video, moves a value
 _LOSSY_FORMATS = ("JPEG", "AVIF", "HEIF")  # WebP may be either
 
 
-def read(path: Path, first_rules: bool = False) -> np.ndarray:
+def read(path: Path, detect_threshold: bool) -> np.ndarray:
     """True where the file is neither black nor transparent. A file that is all black uses its alpha alone."""
     if path.suffix.lower() == ".npy":
         values = arrays.read_map(path, "mask")
@@ -20,7 +20,7 @@ def read(path: Path, first_rules: bool = False) -> np.ndarray:
         is_grey = image.mode[0] in "1LIF" and image.mode != "LA"
         channels = np.atleast_3d(np.asarray(image if is_grey else image.convert("RGB")))
         values = channels.max(axis=2)
-        if first_rules:
+        if not detect_threshold:
             kept = values > (127 if image.format == "JPEG" else 0)
         elif image.format in _LOSSY_FORMATS or _is_two_tone(values):  # even an all-black JPEG is speckled
             kept = values > max(values.max() / 2, _NOISE)

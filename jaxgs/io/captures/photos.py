@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxgs._common import extras
 from jaxgs.io.captures import decoding, lenses, srgb, undistortion, wide
-from jaxgs.io.captures.capture import Lens, Shot
+from jaxgs.io.captures.capture import Shot
 
 
 def was_posed_upright(shot: Shot, size: tuple[int, int]) -> bool:
@@ -16,7 +16,7 @@ def was_posed_upright(shot: Shot, size: tuple[int, int]) -> bool:
 
     COLMAP, instant-ngp and nerfstudio pose the pixels as stored.
     """
-    fits_only_turned = fits(size[::-1], shot.lens) and not fits(size, shot.lens)
+    fits_only_turned = has_shape(size[::-1], shot.lens.size) and not has_shape(size, shot.lens.size)
     return fits_only_turned and decoding.orientation(shot.path) in decoding.SIDEWAYS
 
 
@@ -39,7 +39,7 @@ def decoded(shot: Shot, upright: bool, color_profiles: bool) -> Any:
     """The photo as a Pillow image in RGB or RGBA, turned as it was posed."""
     pillow = extras.require("PIL.Image")
     image = decoding.pixels(shot.path, upright, color_profiles)
-    if not fits(image.size, shot.lens):
+    if not has_shape(image.size, shot.lens.size):
         raise ValueError(
             f"{shot.path}: the photo is {image.width} by {image.height}, which is not the shape of its camera, "
             f"{shot.lens.width} by {shot.lens.height}: was it cropped or turned after it was posed?"
@@ -70,7 +70,7 @@ def _alpha_file(path: Path, size: tuple[int, int]) -> Any:
     return red.point(np.rint(255 * srgb.to_linear(np.arange(256) / 255)).astype(int).tolist())
 
 
-def resampled(image: Any, shot: Shot, downscale: float, max_size: int | None) -> tuple[np.ndarray, np.ndarray]:
+def resampled(image: Any, shot: Shot, downscale: float, max_size: int | None) -> tuple[np.ndarray, Any]:
     """The `decoded` photo as a uint8 array, undistorted and downscaled, and its camera's K."""
     pillow = extras.require("PIL.Image")
     image = undistorted(image, shot)
@@ -85,7 +85,7 @@ def undistorted(image: Any, shot: Shot, resampling: int | None = None) -> Any:
     lens = shot.lens
     if shot.keeps_lens or (pinhole := undistortion.pinhole(lens).lens) == lens:
         return image
-    target = _scaled((pinhole.width, pinhole.height), image.width / lens.width)
+    target = _scaled(pinhole.size, image.width / lens.width)
     # The bicubic filter of `transform`, unlike that of `resize`, moves details by up to a tenth of a pixel.
     resampling = pillow.Resampling.BILINEAR if resampling is None else resampling
     return image.transform(target, pillow.Transform.MESH, undistortion.mesh(lens, image.size, target), resampling)
@@ -94,11 +94,6 @@ def undistorted(image: Any, shot: Shot, resampling: int | None = None) -> Any:
 def shrunk(size: tuple[int, int], downscale: float, max_size: int | None) -> tuple[int, int]:
     """With its sides divided by `downscale`, or by more if the longer would still be over `max_size`."""
     return _scaled(size, min(1 / downscale, max_size / max(size) if max_size else 1))
-
-
-def fits(size: tuple[int, int], lens: Lens) -> bool:
-    """Whether `size` is the lens's own at some scale."""
-    return has_shape(size, (lens.width, lens.height))
 
 
 def has_shape(size: tuple[int, int], other: tuple[int, int]) -> bool:

@@ -1,24 +1,21 @@
 """`transforms.json`, as Blender exporters, instant-ngp and nerfstudio write it."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxgs._common import extras
-from jaxgs.io.captures import clouds, decoding, finding, json_lenses, json_pixels, unused
-from jaxgs.io.captures.capture import Capture, Reading, Shot, absolute, skipped, without_repeats
+from jaxgs.io import camera_json
+from jaxgs.io.captures import clouds, decoding, finding, json_lenses, unused
+from jaxgs.io.captures.capture import Capture, DepthScale, Reading, Shot, absolute, skipped
+from jaxgs.io.files import prefixed
 
 _TRAIN, _TEST, _VALIDATION = (f"transforms_{part}.json" for part in ("train", "test", "val"))
 _MAX_SHEAR = 0.02  # more than a matrix gets from being printed with few digits
 _MAP_KEYS = {"mask_path": "mask", "mask_file_path": "mask", "depth_file_path": "depth", "depth_path": "depth"}
 _MITSUBA = "normal_mts_args"  # by this key instant-ngp knows Mitsuba's cameras, which have x left and z forward
-_KEYS_AFTER_FIRST_RULES = (
-    *("x_fov", "y_fov", "fisheye_crop_radius", "transform_matrix_start", "transform_matrix_end", _MITSUBA),
-    *("white_transparent", "black_transparent"),
-    *("depth_unit_scale_factor", "is_euclidean_depth"),
-)
+_TRANSPARENT = {"black_transparent": 0, "white_transparent": 255}  # instant-ngp's keys, and their greys
 
 
 def find_files(folder: Path) -> list[Path]:
@@ -35,14 +32,11 @@ def read(files: list[Path], reading: Reading) -> Capture:
     for test in held_out:
         trained = {absolute(shot.path) for shot in capture.shots}
         shots = [shot for shot in test.shots if absolute(shot.path) not in trained]
-        notes = [*capture.notes, *test.notes, *_shared_note(len(test.shots) - len(shots))]
-        capture = capture._replace(
-            shots=capture.shots + shots,
-            missing=list(dict.fromkeys(capture.missing + test.missing)),
-            test_names=capture.test_names | {shot.name for shot in shots},
-            notes=tuple(dict.fromkeys(notes)),
-            accounted=capture.accounted | test.accounted,
-        )
+        capture.shots += shots
+        capture.missing = list(dict.fromkeys(capture.missing + test.missing))
+        capture.test_names.update(shot.name for shot in shots)
+        capture.notes = list(dict.fromkeys(capture.notes + test.notes + _shared_note(len(test.shots) - len(shots))))
+        capture.accounted |= test.accounted
     return capture
 
 
@@ -51,45 +45,50 @@ def _shared_note(count: int) -> list[str]:
 
 
 def _read_file(file: Path, reading: Reading) -> Capture:
-    unknown = _KEYS_AFTER_FIRST_RULES if reading.first_rules else ()
-    try:
-        meta = json.loads(
-            file.read_bytes(), object_pairs_hook=lambda pairs: {key: each for key, each in pairs if key not in unknown}
-        )
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{file}: not valid JSON: {error}") from None
-    if not isinstance(meta, dict) or not isinstance(meta.get("frames"), list):
-        raise ValueError(f"{file}: it has no list of frames")
+    with prefixed(file):
+        meta = camera_json.read(file)
+        if not isinstance(meta, dict) or not isinstance(meta.get("frames"), list):
+            raise ValueError("it has no list of frames")
+    frames = [frame for frame in meta["frames"] if isinstance(frame, dict)]
+    for fields in (meta, *frames):
+        for key in reading.ignored_keys:
+            fields.pop(key, None)
     finder = finding.Finder(file.parent, finding.PHOTO_EXTENSIONS)
-    capture = _with_split(_posed_photos(file, meta, finder), file, meta, finder)
-    if not reading.first_rules:
-        shots = [json_pixels.with_alpha_file(shot, finder) for shot in capture.shots]
-        alphas = {shot.alpha for shot in shots if shot.alpha}
-        capture = capture._replace(shots=shots, accounted=capture.accounted | alphas)
+    capture, frame_of = _posed_photos(file, meta, finder)
+    with prefixed(file):
+        _apply_split(capture, meta, finder)
+        for shot in capture.shots:
+            if reading.depth:
+                shot.depth_scale = _depth_scale(json_lenses.merged(meta, frame_of[shot]))
+            if reading.alpha_files and (alpha := _alpha_file(shot, finder)):
+                shot.alpha = alpha
+                capture.accounted.add(alpha)
     used = {key: kind for key, kind in _MAP_KEYS.items() if kind in reading.kinds}
-    capture = _with_maps(capture, file, meta, finder, used)
-    notes = list(capture.notes)
-    accounted = set(capture.accounted)
-    keys = {key for frame in meta["frames"] if isinstance(frame, dict) for key in frame if key.endswith("_path")}
-    for key in sorted(keys - {"file_path", *used}):
-        what = finding.kind_of_map(key) or "files"
-        if names := [str(frame[key]) for frame in meta["frames"] if isinstance(frame, dict) and frame.get(key)]:
-            notes.append(
-                f"ignored the {len(names)} {what} that {key} names in {file.name}{unused.ADVICE.get(what, '')}"
+    for key, kind in used.items():
+        named = {shot: finding.normalized(str(name)) for shot in capture.shots if (name := frame_of[shot].get(key))}
+        if lost := _add_maps(named, kind, finder, capture.accounted):
+            capture.notes.append(
+                f"{len(lost)} of the {kind}s that {key} names in {file.name} are missing, such as {min(lost)}"
             )
-            accounted.update(finder.find_all(names).values())
+    for key in sorted({key for frame in frames for key in frame if key.endswith("_path")} - {"file_path", *used}):
+        what = finding.kind_of_map(key) or "files"
+        if names := [str(frame[key]) for frame in frames if frame.get(key)]:
+            advice = unused.ADVICE.get(what, "")
+            capture.notes.append(f"ignored the {len(names)} {what} that {key} names in {file.name}{advice}")
+            capture.accounted.update(finder.find_all(names).values())
     if cloud := meta.get("ply_file_path"):
         name = finding.normalized(str(cloud))
-        if path := finder.find(name) or finder.find_moved([name], {})[0].get(name):
-            points, colors = clouds.read(path)
-            capture = capture._replace(points=points, colors=colors)
-            accounted.add(path)
+        if path := finder.find(name) or finder.find_moved([name], {}).get(name):
+            capture.points, capture.colors = clouds.read(path)
+            capture.accounted.add(path)
         if not len(capture.points):
-            notes.append(f"the point cloud {cloud} is {'empty' if path else 'missing'}, so training starts without it")
-    return capture._replace(notes=tuple(notes), accounted=frozenset(accounted))
+            lack = "empty" if path else "missing"
+            capture.notes.append(f"the point cloud {cloud} is {lack}, so training starts without it")
+    return capture
 
 
-def _posed_photos(file: Path, meta: dict[str, Any], finder: finding.Finder) -> Capture:
+def _posed_photos(file: Path, meta: dict[str, Any], finder: finding.Finder) -> tuple[Capture, dict[Shot, Any]]:
+    """The capture with its shots, and the frame that each shot came from."""
     frames, faults = [], []
     for index, frame in enumerate(meta["frames"]):
         if isinstance(frame, dict) and isinstance(frame.get("file_path"), str):
@@ -98,12 +97,12 @@ def _posed_photos(file: Path, meta: dict[str, Any], finder: finding.Finder) -> C
             faults.append(f"{file}: frame {index} has no file_path")
     names = [name for name, _ in frames]
     paths = finder.find_all(names)
-    moved, notes = finder.find_moved(names, paths)
+    moved = finder.find_moved(names, paths)
     if not (paths or moved) and file.name not in (_TRAIN, _TEST, _VALIDATION):  # their photos share names
-        moved, notes = finder.find_in_another_folder(names)
+        moved = finder.find_in_another_folder(names)
     paths |= moved
 
-    shots, unused_terms = [], []
+    frame_of, unused_terms = {}, []
     for name, frame in frames:
         if name not in paths:
             continue
@@ -114,64 +113,72 @@ def _posed_photos(file: Path, meta: dict[str, Any], finder: finding.Finder) -> C
         try:
             fields = json_lenses.merged(meta, frame)
             lens = json_lenses.lens(fields, (width * factor, height * factor))
-            shots.append(json_pixels.described(Shot(name, paths[name], frame_viewmat(meta, frame), lens), fields))
+            shot = Shot(name, paths[name], frame_viewmat(meta, frame), lens)
+            shot.transparent_levels = [level for key, level in _TRANSPARENT.items() if json_lenses.flag(fields, key)]
+            if lens.model == "OPENCV_FISHEYE" and (radius := _positive(fields, "fisheye_crop_radius")):
+                shot.image_circle = lens.width / 2, lens.height / 2, radius
         except ValueError as error:
             faults.append(f"{file}: frame {name}: {error}")
             continue
+        frame_of[shot] = frame
         if terms := json_lenses.unused_terms(fields):
             unused_terms.append(terms)
-    missing = [name for name in names if name not in paths]
-    notes += skipped("frames", faults, len(shots))
+    capture = Capture(list(frame_of), [name for name in names if name not in paths], accounted=set(paths.values()))
+    capture.notes += finding.moved_notes(moved) + skipped("frames", faults, len(frame_of))
     if unused_terms:
-        notes.append(
-            f"ignored the lens terms {', '.join(sorted(set().union(*unused_terms)))} of {len(unused_terms)} frames"
-        )
-    shots, repeats = without_repeats(shots)
-    no_points = np.zeros((0, 3))
-    return Capture(shots, missing, no_points, None, notes=(*notes, *repeats), accounted=frozenset(paths.values()))
+        terms = sorted(set().union(*unused_terms))
+        capture.notes.append(f"ignored the lens terms {', '.join(terms)} of {len(unused_terms)} frames")
+    capture.drop_repeats()
+    return capture, frame_of
 
 
-def _with_maps(
-    capture: Capture, file: Path, meta: dict[str, Any], finder: finding.Finder, keys: dict[str, str]
-) -> Capture:
-    """Gives each shot the files that its frame names by those keys."""
-    frames = [frame for frame in meta["frames"] if isinstance(frame, dict) and isinstance(frame.get("file_path"), str)]
-    frame_of = {finding.normalized(frame["file_path"]): frame for frame in reversed(frames)}
-    shots = capture.shots
-    notes = list(capture.notes)
-    if "depth" in keys.values():
-        try:
-            scales = [json_pixels.depth_scale(json_lenses.merged(meta, frame_of[shot.name])) for shot in shots]
-        except ValueError as error:
-            raise ValueError(f"{file}: {error}") from None
-        shots = [shot._replace(depth_scale=scale) for shot, scale in zip(shots, scales, strict=True)]
-    for key, kind in keys.items():
-        names = {shot.name: finding.normalized(str(name)) for shot in shots if (name := frame_of[shot.name].get(key))}
-        paths = finder.find_all(names.values())
-        # By the end of its path, another machine's masks/a.png must not find the photo images/a.png.
-        moved = finder.find_moved(names.values(), paths)[0]
-        paths |= {name: path for name, path in moved.items() if path not in capture.accounted}
-        if lost := sorted(set(names.values()) - paths.keys()):
-            notes.append(f"{len(lost)} of the {kind}s that {key} names in {file.name} are missing, such as {lost[0]}")
-        shots = [
-            shot._replace(maps=(*shot.maps, (kind, paths[names[shot.name]]))) if names.get(shot.name) in paths else shot
-            for shot in shots
-        ]
-    return capture._replace(shots=shots, notes=tuple(notes))
+def _add_maps(named: dict[Shot, str], kind: str, finder: finding.Finder, photos: set[Path]) -> set[str]:
+    """Gives each shot the map that is named for it. Returns the names that have no file."""
+    paths = finder.find_all(named.values())
+    # By the end of its path, another machine's masks/a.png must not find the photo images/a.png.
+    paths |= {name: path for name, path in finder.find_moved(named.values(), paths).items() if path not in photos}
+    for shot, name in named.items():
+        if name in paths:
+            shot.maps[kind] = paths[name]
+    return set(named.values()) - paths.keys()
 
 
-def _with_split(capture: Capture, file: Path, meta: dict[str, Any], finder: finding.Finder) -> Capture:
+def _alpha_file(shot: Shot, finder: finding.Finder) -> Path | None:
+    """instant-ngp takes the alpha of a.jpg from a.jpg.alpha.jpg."""
+    files = finder.by_stem(str(shot.path.parent.absolute()))
+    names = (finding.key_of(shot.path.name), finding.comparable(shot.name.rpartition("/")[2]))
+    return next(filter(None, (files.get(f"{name}.alpha") for name in names)), None)
+
+
+def _depth_scale(fields: dict[str, Any]) -> DepthScale:
+    """The first two keys are nerfstudio's names, and the last is instant-ngp's."""
+    return DepthScale(
+        unit=_positive(fields, "depth_unit_scale_factor"),
+        is_range=json_lenses.flag(fields, "is_euclidean_depth"),
+        integer_unit=_positive(fields, "integer_depth_scale"),
+    )
+
+
+def _positive(fields: dict[str, Any], key: str) -> float | None:
+    if key not in fields:
+        return None
+    if not 0 < (value := json_lenses.number(fields, key)) < 1e30:
+        raise ValueError(f"{key} must be a positive number, got {fields[key]!r:.40}")
+    return value
+
+
+def _apply_split(capture: Capture, meta: dict[str, Any], finder: finding.Finder) -> None:
     """Applies nerfstudio's lists of the photos to train on, to validate on and to test on."""
     name_of = {absolute(shot.path): shot.name for shot in capture.shots}
-    notes = list(capture.notes)
+    notes = capture.notes
     every = set(name_of.values())
 
     def listed(key: str) -> set[str]:
         if not isinstance(entries := meta.get(key) or [], list):
-            raise ValueError(f"{file}: {key} must be a list")
+            raise ValueError(f"{key} must be a list")
         names = {finding.normalized(str(entry)) for entry in entries}
         paths = finder.find_all(names)
-        paths |= finder.find_moved(names, paths)[0]
+        paths |= finder.find_moved(names, paths)
         found = {name: name_of[absolute(path)] for name, path in paths.items() if absolute(path) in name_of}
         found |= {name: name for name in names & every}
         if unknown := sorted(names - set(found) - set(capture.missing)):
@@ -182,16 +189,16 @@ def _with_split(capture: Capture, file: Path, meta: dict[str, Any], finder: find
     if not meta.get("train_filenames"):
         train = every - validation - test
     elif every and not train:
-        raise ValueError(f"{file}: no name in train_filenames matches a frame that has a photo")
+        raise ValueError("no name in train_filenames matches a frame that has a photo")
     held = test or validation or every - train
     notes += _shared_note(len(held & train))
     if unused := every - train - held:
         notes.append(f"left out {len(unused)} frames listed for neither training nor testing, such as {min(unused)}")
-    shots = [shot for shot in capture.shots if shot.name not in unused]
-    return capture._replace(shots=shots, test_names=frozenset(held - train), notes=tuple(notes))
+    capture.shots = [shot for shot in capture.shots if shot.name not in unused]
+    capture.test_names = held - train
 
 
-def frame_viewmat(meta: dict[str, Any], frame: dict[str, Any]) -> np.ndarray:
+def frame_viewmat(meta: dict[str, Any], frame: dict[str, Any]) -> Any:
     """World to camera. A camera that moves during its photo stands where it is when it sees the middle pixel."""
     start = frame.get("transform_matrix_start", frame.get("transform_matrix"))
     viewmat = _viewmat(start)
@@ -234,6 +241,4 @@ def _viewmat(values: Any) -> np.ndarray:
     rotation = (left @ right).T
     if not stretch[2] > (1 - _MAX_SHEAR) * stretch[0] or np.linalg.det(rotation) < 0:
         raise ValueError("transform_matrix is sheared or mirrored, so it is no camera pose")
-    viewmat = np.eye(4)
-    viewmat[:3] = np.c_[rotation, -rotation @ matrix[:3, 3]]
-    return viewmat
+    return np.r_[np.c_[rotation, -rotation @ matrix[:3, 3]], [[0, 0, 0, 1]]]

@@ -59,8 +59,8 @@ def pixels_with_rays(lens: Lens, width: int, height: int) -> np.ndarray | None:
     """Which pixels of a photo of that size have a ray, or None if all do."""
     if lens.model == PANORAMA:
         return None
-    matrices: list[Any] = [np.eye(4), lens.K]
-    camera = with_lens(Camera(matrices[0], matrices[1], lens.width, lens.height), lens)
+    viewmat: Any = np.eye(4)
+    camera = with_lens(Camera(viewmat, lens.K, *lens.size), lens)
     x, y = np.meshgrid((np.arange(width) + 0.5) * lens.width / width, (np.arange(height) + 0.5) * lens.height / height)
     exists = rays.unproject(camera, x, y, np.ones(()))[1]
     return None if exists.all() else exists

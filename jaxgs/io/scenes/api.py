@@ -53,7 +53,6 @@ def load(path: str | os.PathLike[str], *, spz_axes: str | None = None, origin: A
         >>> np.array_equal(loaded.means, scene.means)
         True
     """
-    _check_axes(spz_axes)
     origin = None if origin is None else _checked_origin(origin)
     notes: list[str] = []
     with _handling(path):
@@ -72,7 +71,6 @@ class Loaded(NamedTuple):
 
 def load_with_settings(path: str | os.PathLike[str], *, spz_axes: str | None = None) -> Loaded:
     """As `load`, but chooses the origin itself, and also returns the up direction."""
-    _check_axes(spz_axes)
     notes: list[str] = []
     with _handling(path):
         scene, up = _read(Path(path), spz_axes, notes)
@@ -124,7 +122,6 @@ def save(
         ...     os.listdir(folder)
         ['knot.ply']
     """
-    _check_axes(spz_axes)
     check_gaussians(gaussians)
     row = formats.for_writing(path)
     drawn = _overridden(gaussians, antialias, primitive)
@@ -171,11 +168,6 @@ def _flattened(scene: Gaussians) -> Gaussians:
     return scene.replace(log_scales=log_scales)
 
 
-def _check_axes(spz_axes: str | None) -> None:
-    if spz_axes is not None:
-        checks.one_of("spz_axes", spz_axes, axes.NAMES)
-
-
 def _checked_origin(origin: ArrayLike) -> np.ndarray:
     point = np.asarray(origin, np.float64)
     if point.shape != (3,) or not np.isfinite(point).all():
@@ -208,4 +200,6 @@ def _read(path: Path, spz_axes: str | None, notes: list[str]) -> Contents:
 
 def _options(path: str | os.PathLike[str], spz_axes: str | None) -> dict[str, str | None]:
     """The keywords that only one format's reader and writer take."""
+    if spz_axes is not None:
+        checks.one_of("spz_axes", spz_axes, axes.NAMES)
     return {"stored_axes": spz_axes} if formats.extension_of(path) == ".spz" and not os.path.isdir(path) else {}

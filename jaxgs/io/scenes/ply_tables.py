@@ -84,9 +84,8 @@ class Tables:
         element = self.elements[name]
         done = 0
         for size in sizes:
-            block = [
-                line.replace(b"nan(ind)", b"nan") for line in itertools.islice(lines, size)
-            ]  # as Windows prints it
+            # Windows prints some NaNs with a suffix.
+            block = [line.replace(b"nan(ind)", b"nan") for line in itertools.islice(lines, size)]
             if len(block) < size:
                 raise ValueError(f"truncated: it holds {done + len(block)} of {element.count} {name} rows")
             try:

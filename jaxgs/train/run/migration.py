@@ -6,7 +6,11 @@ Those runs did not record their recipe, so its values are spelled out here, and 
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
 
 from jaxgs.io.datasets import Dataset
 from jaxgs.train.config import Config
@@ -15,8 +19,24 @@ from jaxgs.train.optimizer import Rates
 from jaxgs.train.strategies.classic import Classic
 from jaxgs.train.strategies.mcmc import MCMC
 
-LAST_WITH_FIRST_RULES = 2  # runs up to this version read their captures by `Reading.first_rules`
+# The fields of `Reading` with which both versions read a capture. Each one decides what some capture's arrays hold.
+READING: dict[str, Any] = {
+    "depth_params": False,
+    "color_profiles": False,
+    "alpha_files": False,
+    "image_circles": False,
+    "rare_map_names": False,
+    "detect_map_orientation": False,
+    "detect_mask_threshold": False,
+    "detect_integer_depths": False,
+    "ignored_keys": (
+        *("x_fov", "y_fov", "fisheye_crop_radius", "transform_matrix_start", "transform_matrix_end", "normal_mts_args"),
+        *("white_transparent", "black_transparent", "depth_unit_scale_factor", "is_euclidean_depth"),
+    ),
+}
 VERSION_1_OPTIONS = {"ignore_masks": True, "undistort": True}  # it read no masks, and undistorted every photo
+# Version 1 wrote these results, and kept no ledger by which to tell whether they have been edited since.
+_VERSION_1_RESULTS = ("scene.ply", "scene.origin.json", "metrics.json", "loss.png", "poses.json", "renders/*")
 
 
 def record(stored: dict[str, Any]) -> dict[str, Any]:
@@ -38,6 +58,21 @@ def notes(stored: dict[str, Any], current: dict[str, Any], dataset: Dataset) -> 
         frame = frames.fitted(dataset)
         filled["frame"] = [*frame.origin, frame.unit]
     return filled
+
+
+def unlisted_results(folder: Path, version: int | None) -> set[Path]:
+    """The files that a run whose `run.json` has this version may have written without listing them."""
+    return {path for pattern in _VERSION_1_RESULTS for path in folder.glob(pattern)} if version == 1 else set()
+
+
+def unrecorded_terms(parameters: Path, exposure: str | None) -> list[str]:
+    """The names of the terms that a run of version 2 was given, as far as its file of `parameters` shows them."""
+    try:
+        with np.load(parameters) as arrays:
+            names = {name.partition(".")[0] for name in arrays if "." in name}
+    except (OSError, ValueError, EOFError, BadZipFile):  # the file is no input of the scores, so it stops nothing
+        return []
+    return sorted(names - {"gain", "bilateralgrid"} if exposure else names)
 
 
 def config(today: Config, strategy: str, first_version: int, views: int) -> Config:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
 import os
 import shutil
@@ -14,9 +13,10 @@ from typing import Any
 
 from jaxgs._common import extras
 from jaxgs.io import cameras
-from jaxgs.io.files import FormatWarning, replacing, unused
+from jaxgs.io.files import FormatWarning, prefixed, replacing, unused
 from jaxgs.io.ledger import Ledger
 from jaxgs.io.scenes import origins
+from jaxgs.train.run import migration
 from jaxgs.train.run.checkpoints import Checkpoints
 from jaxgs.train.run.checkpoints.folder import check_discardable
 from jaxgs.train.run.records import Record
@@ -58,11 +58,15 @@ def existing(folder: Path) -> list[str]:
 
 def holds_run(folder: Path) -> bool:
     """Whether the folder has a `run.json` that jaxgs wrote, in any format version."""
+    return isinstance(_format_version(folder), int)
+
+
+def _format_version(folder: Path) -> int | None:
     try:
         record = json.loads((folder / RECORD).read_bytes())
-        return isinstance(record["format_version"], int) and {"steps", "strategy"} <= set(record["options"])
+        return record["format_version"] if {"steps", "strategy"} <= set(record["options"]) else None
     except (OSError, ValueError, KeyError, TypeError):
-        return False
+        return None
 
 
 def check_owned(folder: Path) -> None:
@@ -128,7 +132,7 @@ def check_results(folder: Path, results: Sequence[Path]) -> None:
 
 
 def prepare_to_write(folder: Path, results: Sequence[Path]) -> None:
-    """Gets ready to write `results`. Those of a version 1 run may have been edited since, so they are moved aside."""
+    """Gets ready to write `results`. Those that the ledger lacks may have been edited, so they are moved aside."""
     check_results(folder, results)
     _move_aside(folder, _unlisted(folder, results))
 
@@ -144,11 +148,9 @@ def _move_aside(folder: Path, paths: Sequence[Path]) -> None:
 
 
 def _unlisted(folder: Path, paths: Sequence[Path]) -> list[Path]:
-    """Those files that a run of format version 1, which kept no ledger, may have written."""
-    if not holds_run(folder) or json.loads((folder / RECORD).read_bytes())["format_version"] != 1:
-        return []
-    paths = [path for path in paths if path.name != PARAMETERS and not path.name.endswith(cameras.SHARED)]
-    return list(itertools.filterfalse(ledger(folder).knows, filter(Path.is_file, paths)))
+    """Those of the paths that an older run may have written without listing them in the ledger."""
+    candidates = migration.unlisted_results(folder, _format_version(folder))
+    return [path for path in paths if path in candidates and path.is_file() and not ledger(folder).knows(path)]
 
 
 def clear(folder: Path, results: Sequence[Path] = ()) -> None:
@@ -159,7 +161,7 @@ def clear(folder: Path, results: Sequence[Path] = ()) -> None:
     """
     check_owned(folder)
     _check_replaceable(folder, results)
-    # A run of format version 1 wrote these two only at times, so they may be the user's.
+    # Not every run writes these two, so without the ledger's word they may be the user's.
     _move_aside(folder, _unlisted(folder, [folder / ORIGIN, folder / POSES]))
     named = [folder / name for name in (*_RESULTS, cameras.SHARED, cameras.own_file(folder / SCENE).name)]
     unchanged = filter(ledger(folder).owns, (*named, *folder.glob(f"{RENDERS}/*")))
@@ -223,7 +225,5 @@ def record_for(
             f"{folder}: it holds {results[0]} of a finished run, but no checkpoint to resume: "
             "`overwrite=True` starts over"
         )
-    try:
+    with prefixed(folder):
         return stored.resumed(given, strategy, terms)
-    except ValueError as error:
-        raise ValueError(f"{folder}: {error}") from None

@@ -66,7 +66,7 @@ class Record:
     def reading(self) -> Reading:
         """How the run reads its capture."""
         options = self.options
-        return Reading(
+        reading = Reading(
             downscale=options.downscale,
             max_size=options.max_size,
             masks=not options.ignore_masks,
@@ -76,8 +76,8 @@ class Record:
             remove_background=options.remove_background,
             depth_unit=options.depth_unit if options.depth == "metric" else None,
             depth_params=options.depth != "inverse",  # that loss takes the inverse depths as they are stored
-            first_rules=self.first_version <= migration.LAST_WITH_FIRST_RULES,
         )
+        return reading._replace(**migration.READING) if self.first_version < VERSION else reading
 
     def with_steps(self, steps: int) -> Record:
         """The record of the same run with another length."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxgs.io import spill
 from jaxgs.io.captures import clouds
-from jaxgs.io.datasets import MAX_COORDINATE, Dataset, View
+from jaxgs.io.datasets import Dataset, View, without_broken_points
 from jaxgs.io.files import FormatWarning
 from jaxgs.io.scenes import origins
 from jaxgs.io.scenes.api import Loaded
@@ -60,14 +60,7 @@ def for_training(scene: Gaussians | None, training: Dataset, options: Options, b
 def with_cloud(dataset: Dataset, path: Path) -> Dataset:
     """The data set with the file's points in place of its own."""
     points, colors = clouds.read(path)
-    finite = (abs(points) < MAX_COORDINATE).all(axis=1)
-    if not finite.all():
-        warnings.warn(
-            f"{path}: skipped {np.sum(~finite)} points that are not finite, or lie beyond {MAX_COORDINATE:g}",
-            FormatWarning,
-            stacklevel=3,
-        )
-    dataset = dataset.replace(points=points[finite], colors=None if colors is None else colors[finite])
+    dataset = without_broken_points(dataset.replace(points=points, colors=colors), path)
     _check_seen(path, dataset, dataset.points)
     return dataset
 
