@@ -180,9 +180,9 @@ def _jvp_rule(primals: Sequence[Any], tangents: Sequence[Any], *, call: _Staged)
     floats = [jnp.issubdtype(result.dtype, jnp.floating) for result in call.types]
     indices = list(itertools.compress(range(len(primals)), moving))
 
-    def function(axes: Axes, *operands: Array) -> list[Any]:
+    def differentiated(version: Callable[..., Any], axes: Axes, *operands: Array) -> list[Any]:
         def with_moved(moved: dict[int, Any]) -> Any:
-            return call.function(axes, *(moved.get(i, operands[i]) for i in range(len(moving))))
+            return version(axes, *(moved.get(i, operands[i]) for i in range(len(moving))))
 
         d_operands = dict(zip(indices, operands[len(moving) :], strict=True))
         results, d_results = jax.jvp(with_moved, [{i: operands[i] for i in indices}], [d_operands])
@@ -193,7 +193,7 @@ def _jvp_rule(primals: Sequence[Any], tangents: Sequence[Any], *, call: _Staged)
 
     bit = 1 << max(call.operand_orders).bit_length()
     both = call._replace(
-        function=function,
+        function=functools.partial(differentiated, call.function),
         types=doubled(call.types, floats),
         batches=tuple(
             batch._replace(operands=doubled(batch.operands, moving), results=doubled(batch.results, floats))
@@ -202,7 +202,7 @@ def _jvp_rule(primals: Sequence[Any], tangents: Sequence[Any], *, call: _Staged)
         operand_orders=doubled(call.operand_orders, moving, bit),
         result_orders=doubled(call.result_orders, floats, bit),
         primal=call,
-        at_once=(),
+        at_once=tuple((platform, functools.partial(differentiated, version)) for platform, version in call.at_once),
     )
     outputs = _split.bind(*primals, *itertools.compress(tangents, moving), call=both)
     results = outputs[: len(floats)]
