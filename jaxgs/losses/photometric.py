@@ -10,10 +10,11 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgs._common import checks
-from jaxgs._common.columns import stage
 from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.meshes import on_any_mesh
-from jaxgs.losses.similarity.api import check_images, ssim
+from jaxgs.losses.similarity.api import check_images, ssim_and_l1
+from jaxgs.losses.similarity.mix import Weights, as_floats, mean_distance
+from jaxgs.losses.similarity.xla import as_rows
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -59,13 +60,15 @@ def psnr(image: Float[Array, "h w c"], photo: Float[Array, "h w c"]) -> Float[Ar
     return _psnr(image, photo)
 
 
+@naming_symbolic_sizes
 def photometric_loss(
     image: Float[Array, "h w c"], photo: Float[Array, "h w c"], ssim_weight: float = 0.2
 ) -> Float[Array, ""]:
     """(1 − w) · L1 + w · (1 − SSIM), the loss of Kerbl et al. 2023.
 
     Args:
-        image, photo: Floats from 0 to 1, of one shape.
+        image: Floats from 0 to 1.
+        photo: The same, of the image's shape. It may also be uint8, from 0 to 255, which saves converting it.
         ssim_weight: The static w, from 0 to 1. At 0, SSIM is not computed, so the image may be of any size.
 
     Returns:
@@ -79,8 +82,8 @@ def photometric_loss(
         0.24
     """
     weight = checks.static_fraction("ssim_weight", ssim_weight)
-    error = l1(image, photo)
-    return (1 - weight) * error + weight * (1 - ssim(image, photo)) if weight else error
+    check_images(image, photo, takes_uint8=True)
+    return weight + ssim_and_l1(image, photo, Weights(-weight, 1 - weight)) if weight else _l1(image, as_floats(photo))
 
 
 def over(photo: Array, background: Float[Array, "3"]) -> Float[Array, "h w 3"]:
@@ -118,24 +121,21 @@ def masked(image: Array, photo: Array, mask: Array) -> tuple[Array, Array]:
 @jax.jit
 @on_any_mesh
 def _over(photo: Array, background: Array) -> Array:
-    colors = photo.astype(jnp.float32) / 255
+    colors = as_floats(photo)
     if photo.shape[2] == 4:
         colors = colors[..., :3] * colors[..., 3:] + background[None, None] * (1 - colors[..., 3:])
     return colors
 
 
 def _rows(*images: Array) -> list[Array]:
-    """Images as `[H, W·C]`. A CPU vectorizes the last axis, and three channels are too few for that."""
     dtype = checks.float_dtype(*images)
-    return stage([image.astype(dtype).reshape(len(image), -1) for image in images])
+    return as_rows(*(image.astype(dtype) for image in images))
 
 
 @jax.jit
 @on_any_mesh
 def _l1(image: Array, photo: Array) -> Array:
-    x, y = _rows(image, photo)
-    # The gradient of abs is 1 at zero, which would darken every pixel that is exactly right.
-    return jnp.mean((x - y) * lax.stop_gradient(jnp.sign(x - y)))
+    return mean_distance(*_rows(image, photo))
 
 
 @jax.jit

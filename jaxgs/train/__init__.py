@@ -1,6 +1,6 @@
 """Training a scene on posed photos: small pure pieces, and a `Run` that puts them together."""
 
-from jaxgs.losses.photometric import l1, over, photometric_loss, psnr, ssim
+from jaxgs.losses import l1, over, photometric_loss, psnr, ssim
 from jaxgs.train.config import Config
 from jaxgs.train.data.batches import Batch
 from jaxgs.train.data.frames import Frame

@@ -78,7 +78,7 @@ class Caller final : public jaxgs::Call {
       {"x_low", 0},        {"x_size", 0.1},      {"x_count", 10},     {"y_low", 0},      {"y_size", 0.1},
       {"y_count", 10},     {"z_low", 0},         {"z_size", 0.01},    {"z_count", 100},  {"c1", 1e-4},
       {"c2", 9e-4},        {"cutoff", 3},        {"distorted", 0},    {"rolling", 0},    {"primitive", 0},
-      {"surfaces", 0}};
+      {"surfaces", 0},     {"ssim_weight", -0.2}, {"l1_weight", 0.8}};
   mutable std::vector<std::thread> helpers_;
   std::deque<std::vector<Index>> shapes_;
   std::deque<std::vector<char>> memory_;

@@ -7,7 +7,9 @@ from jax.sharding import PartitionSpec as P
 from skimage import metrics
 
 from jaxgs import train
+from jaxgs.losses.similarity.api import ssim_and_l1
 from jaxgs.losses.similarity.backends import BACKENDS
+from jaxgs.losses.similarity.mix import Weights
 
 SHAPE = (171, 47, 3)  # three strips of each kernel, and rows that fill no whole vector
 
@@ -87,3 +89,19 @@ def test_bad_images_are_refused():
 def test_ssim_refuses_an_image_with_no_channels():
     with pytest.raises(ValueError, match="at least one channel"):
         train.ssim(np.ones((11, 11, 0)), np.ones((11, 11, 0)))
+
+
+@pytest.mark.parametrize("implementation", BACKENDS.names)
+def test_one_sweep_gives_ssim_and_l1_of_a_uint8_photo(implementation):
+    image, photo = pair((83, 24, 3))  # two strips down and across
+    photo = np.uint8(255 * photo)
+    image[:5], photo[:5] = 1, 255  # L1 has no gradient where white meets white
+
+    def apart(image):
+        colors = np.float32(photo / 255)
+        return 0.7 * train.l1(image, colors) - 0.3 * train.ssim(image, colors, implementation="xla")
+
+    together = functools.partial(ssim_and_l1, photo=photo, weights=Weights(-0.3, 0.7), implementation=implementation)
+    (value, gradient), (expected, d_expected) = (jax.jit(jax.value_and_grad(each))(image) for each in (together, apart))
+    np.testing.assert_allclose([value, together(image)], expected, atol=2e-6)
+    np.testing.assert_allclose(gradient, d_expected, atol=1e-4 * abs(d_expected).max())

@@ -11,13 +11,17 @@ from jaxgs._dispatch.registry import DENSE_REFERENCE, Backend, Registry
 from jaxgs._dispatch.support import XLA
 from jaxgs._native import library
 from jaxgs.losses.similarity import cuda, native, xla
+from jaxgs.losses.similarity.mix import Weights
 
 
 class Similarity(NamedTuple):
-    """Functions of two `[H,W,C]` images, and of whether they are lowered for a CPU."""
+    """Functions of two `[H,W,C]` images, the weights, and whether they are lowered for a CPU.
 
-    value: Callable[[Array, Array, bool], Array]
-    value_and_gradient: Callable[[Array, Array, bool], tuple[Array, Array]]  # the gradient is in the first image
+    The second image may be uint8.
+    """
+
+    value: Callable[[Array, Array, Weights, bool], Array]
+    value_and_gradient: Callable[[Array, Array, Weights, bool], tuple[Array, Array]]  # in the first image
 
 
 BACKENDS: Registry[Similarity] = Registry(

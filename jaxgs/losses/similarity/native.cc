@@ -1,4 +1,5 @@
-// The structural similarity of two images, and its gradient in the first. xla.py has the formula.
+// A weighted sum of two images' structural similarity and their mean distance (L1), and its gradient in the first
+// image. xla.py has the formula.
 //
 // An image is rows of width · channels numbers. A thread takes a strip of rows down in one sweep, keeping only
 // the last eleven rows of each stage, so nothing as large as the image is written except the gradient.
@@ -19,7 +20,8 @@ class Similarity {
 
   explicit Similarity(const Call& call)
       : x_(call.input<float>("image")),
-        y_(call.input<float>("other")),
+        y_(call.optional_input<float>("other")),
+        y_bytes_(call.optional_input<std::uint8_t>("other_bytes")),
         taps_(call.input<float>("taps")),
         c1_(static_cast<float>(call.number("c1"))),
         c2_(static_cast<float>(call.number("c2"))),
@@ -28,16 +30,18 @@ class Similarity {
         length_(x_.shape[1] * channels_),
         inner_(length_ - kMargin * channels_),
         pitch_((divide_up(length_ + kMargin * channels_, kLanes) + 1) * kLanes),
-        share_(static_cast<float>(1 / (static_cast<double>(height_ - kMargin) * static_cast<double>(inner_)))),
+        share_(static_cast<float>(call.number("ssim_weight") / static_cast<double>((height_ - kMargin) * inner_))),
+        l1_share_(static_cast<float>(call.number("l1_weight") / static_cast<double>(height_ * length_))),
         memory_(kLines * pitch_) {
     std::fill_n(memory_.data(), kLines * pitch_, 0.0F);
   }
 
-  // Returns the part of the mean from the windows whose top row is in the strip. `gradient` may be null.
+  // Returns the part of the sum from the strip's pixels, and the windows whose top row is in it.
+  // `gradient` may be null.
   float sweep(Index begin, Index end, float* gradient) {
     const Index first = gradient ? std::max<Index>(begin - kMargin, 0) : begin;
     for (Index row = first; row < std::min(first + kMargin, height_); ++row) read(row);
-    double total = 0;
+    double total = 0, distance = 0;
     for (Index row = first; row < end; ++row) {
       const bool has_windows = row + kMargin < height_;
       if (has_windows) {
@@ -45,6 +49,7 @@ class Similarity {
         const float sum = compare(row);
         if (row >= begin) total += sum;
       }
+      if (row >= begin) distance += measure(row);
       if (!gradient) continue;
       for (Index part = 0; part < 3; ++part) {
         if (has_windows) {
@@ -55,7 +60,7 @@ class Similarity {
       }
       if (row >= begin) differentiate(row, gradient + row * length_);
     }
-    return static_cast<float>(total * share_);
+    return static_cast<float>(total * share_ + distance * l1_share_);
   }
 
  private:
@@ -88,9 +93,28 @@ class Similarity {
     weigh([&](Index i) { return ring(stage, part, top + i); }, line(kMeans + part), count);
   }
 
-  void read(Index row) {
+  // Puts a row of each image in the first two lines, which end in zeros.
+  void fetch(Index row) {
     std::copy_n(&x_[row * length_], length_, line(kRow));
-    std::copy_n(&y_[row * length_], length_, line(kRow + 1));
+    if (y_.data) {
+      std::copy_n(&y_[row * length_], length_, line(kRow + 1));
+    } else {
+      const std::uint8_t* bytes = &y_bytes_[row * length_];
+      std::transform(bytes, bytes + length_, line(kRow + 1), [](float byte) { return byte * (1 / 255.0F); });
+    }
+  }
+
+  // The sum of a row's distances. It leaves the row in the first two lines, for `differentiate`.
+  float measure(Index row) {
+    fetch(row);
+    const float *x = line(kRow), *y = line(kRow + 1);
+    Floats sums{};
+    for (Index at = 0, count = length_; at < count; at += kLanes) sums += abs(load(x + at) - load(y + at));
+    return sum_lanes(sums);
+  }
+
+  void read(Index row) {
+    fetch(row);
     float* const lines = line(kRow);
     for (Index at = 0, pitch = pitch_, count = length_; at < count; at += kLanes) {
       const Floats x = load(lines + at), y = load(lines + pitch + at);
@@ -123,17 +147,20 @@ class Similarity {
   // The ring holds the eleven rows of windows that cover this row, with zeros for those above the image.
   void differentiate(Index row, float* __restrict to) const {
     for (Index part = 0; part < 3; ++part) down(kSpread, part, row + 1, length_);
-    const float *x = &x_[row * length_], *y = &y_[row * length_], factor = 2 * share_;
+    const float *x = line(kRow), *y = line(kRow + 1), factor = 2 * share_, l1_share = l1_share_;
     const float *plain = line(kMeans), *d_square = line(kMeans + 1), *d_product = line(kMeans + 2);
     for (Index at = 0, count = length_; at < count; ++at) {
-      to[at] = factor * (plain[at] + x[at] * d_square[at] + y[at] * d_product[at]);
+      const auto sign = static_cast<float>((x[at] > y[at]) - (x[at] < y[at]));
+      to[at] = factor * (plain[at] + x[at] * d_square[at] + y[at] * d_product[at]) + l1_share * sign;
     }
   }
 
-  Array<const float> x_, y_, taps_;
+  Array<const float> x_, y_;
+  Array<const std::uint8_t> y_bytes_;  // the second image, if `y_` is empty
+  Array<const float> taps_;
   float c1_, c2_;
   Index height_, channels_, length_, inner_, pitch_;
-  float share_;
+  float share_, l1_share_;
   Scratch<float> memory_;
 };
 

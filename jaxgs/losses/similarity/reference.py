@@ -4,14 +4,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxgs.losses.similarity.mix import Weights, as_floats, mean_distance
 from jaxgs.losses.similarity.window import C1, C2, TAPS, WINDOW
 
 
-def value(image: Array, other: Array) -> Array:
+def value(image: Array, other: Array, weights: Weights) -> Array:
+    other = as_floats(other).astype(image.dtype)
     x, y = _blur(image), _blur(other)
     covariance = _blur(image * other) - x * y
     variances = _blur(image**2 + other**2) - x * x - y * y
-    return jnp.mean((2 * x * y + C1) * (2 * covariance + C2) / ((x * x + y * y + C1) * (variances + C2)))
+    ssim = jnp.mean((2 * x * y + C1) * (2 * covariance + C2) / ((x * x + y * y + C1) * (variances + C2)))
+    return weights.ssim * ssim + weights.l1 * mean_distance(image, other)
 
 
 def _blur(image: Array) -> Array:

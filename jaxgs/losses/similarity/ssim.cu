@@ -1,24 +1,28 @@
-// The structural similarity of two images, and its gradient in the first, in one sweep. xla.py has the formula.
+// A weighted sum of two images' structural similarity and their mean distance (L1), and its gradient in the first
+// image, in one sweep. xla.py has the formula.
 //
 // A warp takes one channel of a strip of 32 windows across, and goes down it row by row. A window is named by its
 // top left pixel. A blur across goes through shared memory, and a blur down stays in each lane's registers.
 // A pixel's gradient comes from the eleven windows to its left and above, so with kGradient a warp also works out
 // ten columns and rows of windows that are another's.
 //
-// Constants: kHeight, kWidth, kChannels; kStripRows; kC1, kC2; kTap0 to kTap5, up to the window's middle; kGradient.
+// Constants: kHeight, kWidth, kChannels; kStripRows; kC1, kC2; kTap0 to kTap5, up to the window's middle; kGradient;
+// kSsimWeight, kL1Weight; and kBytes, which says that the second image is `other_bytes`.
 #include "_cuda/warp.h"
 
 namespace jaxgs {
 
 struct Arrays {
   const float *image, *other;
+  const unsigned char* other_bytes;
   float* sums;  // each warp's part of the mean
   float* d_image;
 };
 
 constexpr int kMargin = 10, kOverlap = kGradient ? kMargin : 0, kOwnColumns = kWarp - kOverlap;
 constexpr int kStripsAcross = divide_up(kWidth, kOwnColumns), kWarps = kThreads / kWarp;
-constexpr float kShare = 1.0 / (1.0 * (kHeight - kMargin) * (kWidth - kMargin) * kChannels);
+constexpr float kShare = kSsimWeight / (1.0 * (kHeight - kMargin) * (kWidth - kMargin) * kChannels);
+constexpr float kL1Share = kL1Weight / (1.0 * kHeight * kWidth * kChannels);
 
 __forceinline__ float tap(int i) {
   const float taps[] = {kTap0, kTap1, kTap2, kTap3, kTap4, kTap5};
@@ -52,13 +56,17 @@ __forceinline__ void run(int block, const Arrays& arrays) {
   const auto at = [&](int row, int column) { return (Index{row} * kWidth + column) * kChannels + channel; };
   const auto read = [&](int row, int column) {
     const bool inside = row >= 0 && row < kHeight && column >= 0 && column < kWidth;
-    return inside ? float2{arrays.image[at(row, column)], arrays.other[at(row, column)]} : float2{};
+    if (!inside) return float2{};
+    // Without the minimum the product could fuse with a difference, unrounded, and white would not equal white.
+    const Index i = at(row, column);
+    return float2{arrays.image[i], kBytes ? fminf(arrays.other_bytes[i] * (1 / 255.0F), 1) : arrays.other[i]};
   };
 
   BlurDown down[4], spread[3];
-  float total = 0;
+  float total = 0, distance = 0;
   for (int row = top - kOverlap; top < bottom && row < bottom + kMargin; ++row) {
-    pixels[lane()] = read(row, window);
+    const float2 own = pixels[lane()] = read(row, window);
+    if (kL1Weight != 0 && row >= top && row < bottom && lane() >= kOverlap) distance += fabsf(own.x - own.y);
     if (lane() < kMargin) pixels[kWarp + lane()] = read(row, window + kWarp);
     __syncwarp();  // the row is complete
     float x = 0, y = 0, squares = 0, product = 0;
@@ -94,10 +102,12 @@ __forceinline__ void run(int block, const Arrays& arrays) {
     d_mean = spread[0](d_mean), d_square = spread[1](d_square), d_product = spread[2](d_product);
     if (done < top || left + lane() >= kWidth) continue;
     const float2 pixel = read(done, left + lane());
-    arrays.d_image[at(done, left + lane())] = 2 * kShare * (d_mean + pixel.x * d_square + pixel.y * d_product);
+    const float d_distance = pixel.x > pixel.y ? kL1Share : pixel.x < pixel.y ? -kL1Share : 0;
+    const float d_similarity = 2 * kShare * (d_mean + pixel.x * d_square + pixel.y * d_product);
+    arrays.d_image[at(done, left + lane())] = d_similarity + d_distance;
   }
-  total = sum_lanes(total);
-  if (lane() == 0) arrays.sums[index] = total * kShare;
+  total = sum_lanes(total * kShare + distance * kL1Share);
+  if (lane() == 0) arrays.sums[index] = total;
 }
 
 }  // namespace jaxgs

@@ -7,17 +7,24 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgs._common.columns import stage
+from jaxgs.losses.similarity.mix import Weights, as_floats, mean_distance
 from jaxgs.losses.similarity.window import C1, C2, TAPS, WINDOW
 
 
-def value(image: Array, other: Array, on_cpu: bool) -> Array:
-    return jnp.mean(each_window(image, other))
+def value(image: Array, other: Array, weights: Weights, on_cpu: bool) -> Array:
+    other = as_floats(other).astype(image.dtype)
+    total = weights.ssim * jnp.mean(each_window(image, other))
+    return total + weights.l1 * mean_distance(*as_rows(image, other)) if weights.l1 else total
+
+
+def as_rows(*images: Array) -> list[Array]:
+    """Images as `[H, W·C]`. A CPU vectorizes the last axis, and three channels are too few for that."""
+    return stage([image.reshape(len(image), -1) for image in images])
 
 
 def each_window(image: Array, other: Array) -> Array:
     """The map, as `[H − 10, (W − 10) · C]`."""
-    # As [H, W·C]: a CPU vectorizes the last axis, and three channels are too few for that.
-    x, y = stage([array.reshape(len(array), -1) for array in (image, other)])
+    x, y = as_rows(image, other)
     # Only the sum of the two variances is needed, which saves one blur of five.
     mean_x, mean_y, squares, product = (_blur(image.shape[2], part) for part in (x, y, x * x + y * y, x * y))
     cross = mean_x * mean_y
@@ -25,9 +32,9 @@ def each_window(image: Array, other: Array) -> Array:
     return (2 * cross + C1) * (2 * (product - cross) + C2) / ((level + C1) * (squares - level + C2))
 
 
-def value_and_gradient(image: Array, other: Array, on_cpu: bool) -> tuple[Array, Array]:
+def value_and_gradient(image: Array, other: Array, weights: Weights, on_cpu: bool) -> tuple[Array, Array]:
     """The gradient is in `image`."""
-    return jax.value_and_grad(value)(image, other, on_cpu)
+    return jax.value_and_grad(value)(image, other, weights, on_cpu)
 
 
 def _convolve(rows: Array, axis: int, stride: int) -> Array:
