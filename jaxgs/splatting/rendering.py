@@ -33,6 +33,7 @@ def render(
     features: Float[Array, "n f"] | None = None,
     active: Bool[Array, "n"] | None = None,
     probe: Float[Array, "n 4"] | None = None,
+    color_probe: Float[Array, "n 3"] | None = None,
     sh_degree: int | None = None,
     antialias: bool | None = None,
     alpha_min: float = 1 / 255,
@@ -54,6 +55,8 @@ def render(
         active: Which Gaussians to draw; all by default.
         probe: Zeros that change no value. Their gradient is that of each screen position in pixels,
             then the sum over pixels of that gradient's absolute value.
+        color_probe: Zeros too. Their gradient is that of each Gaussian's colour as this camera sees it, and 0 in
+            a channel that is black. Times the harmonics of the view direction, it is the gradient of `sh`.
         sh_degree: The highest degree of the spherical harmonics to use; all by default.
         antialias: Fades a Gaussian by as much as the 0.3 pixel² of blur enlarged it: its opacity is
             multiplied by sqrt(det before the blur / det after it). By default it is the scene's own.
@@ -91,6 +94,8 @@ def render(
     check_camera(camera)
     if probe is not None:
         shapes.check("probe", probe, "N 4")
+    if color_probe is not None:
+        shapes.check("color_probe", color_probe, "N 3")
     if background is not None:
         background = checks.colors("background", background)
         if background.shape not in ((3,), (camera.height, camera.width, 3)):
@@ -103,7 +108,7 @@ def render(
     options = options.checked(probe).drawing(primitive, geometry, camera)
     implementation = implementation_for(implementation, shapes["N"])
     plan = choose(implementation, checks.float_dtype(*jax.tree.leaves((gaussians, camera, features))), options)
-    return _render(plan, options, gaussians, camera, background, features, active, probe)
+    return _render(plan, options, gaussians, camera, background, features, active, probe, color_probe)
 
 
 def split_drawing(
@@ -145,10 +150,11 @@ def _render(
     features: Array | None,
     active: Array | None,
     probe: Array | None,
+    color_probe: Array | None,
 ) -> Rendering:
     dtype = checks.float_dtype(*jax.tree.leaves((gaussians, camera, features)))
-    gaussians, camera, background, features, probe = jax.tree.map(
-        lambda array: array.astype(dtype), (gaussians, camera, background, features, probe)
+    gaussians, camera, background, features, probe, color_probe = jax.tree.map(
+        lambda array: array.astype(dtype), (gaussians, camera, background, features, probe, color_probe)
     )
-    screen, radii = to_screen(plan, options, gaussians, camera, features, active)
+    screen, radii = to_screen(plan, options, gaussians, camera, features, active, color_probe)
     return dataclasses.replace(to_pictures(plan, options, screen, background, probe), radii=radii)

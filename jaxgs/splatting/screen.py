@@ -85,6 +85,7 @@ def to_screen(
     camera: Camera,
     features: Array | None,
     active: Array | None,
+    color_probe: Array | None = None,
 ) -> tuple[Screen, Array]:
     """The half that treats each Gaussian by itself. It also gives the radii."""
     if features is not None:
@@ -103,6 +104,8 @@ def to_screen(
         radii = projection.radii
         if options.geometry:
             splats = gaussian.splat_columns(projection.means2d, projection.conics, projection.opacities)
+    if color_probe is not None:
+        colors = _probed(colors, color_probe)
     kept = radii[:, 0] > 0
     values = [colors, depths[:, None], *([] if features is None else [keep_rows(kept, features)])]
     if options.geometry:
@@ -111,6 +114,18 @@ def to_screen(
         splats = seam.with_copies(splats, camera)
         values = list(map(seam.twice, values))
     return Screen(splats, values, *bounds), radii
+
+
+@jax.custom_jvp
+def _probed(colors: Array, probe: Array) -> Array:
+    """The colours, with a derivative as if `probe` were added before their clamp at 0."""
+    return colors
+
+
+@_probed.defjvp
+def _probed_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    colors = primals[0]
+    return colors, tangents[0] + jnp.sign(colors) * tangents[1]
 
 
 def to_pictures(

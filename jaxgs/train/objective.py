@@ -18,6 +18,7 @@ from jaxgs.splatting.sharded import VIEWS, each_view
 from jaxgs.train.config import Config
 from jaxgs.train.data.batches import Batch
 from jaxgs.train.poses import Alignment
+from jaxgs.train.strategies.slots import Model
 from jaxgs.train.terms import pictures
 from jaxgs.train.terms.interface import Parameters
 
@@ -31,13 +32,14 @@ class Variables(NamedTuple):
     parameters: Mapping[str, Parameters]  # with a row of `per_view` for each view of the batch
     probe: Array | None  # [B,N,4] zeros, whose gradient is the screen gradients
     statistics_probe: Array | None  # [N,2] zeros, whose gradient is the statistics "weights" and "errors"
+    color_probe: Array | None  # [N,3] zeros, whose gradient stands in for that of `gaussians.sh` in a single view
 
 
 def view_losses(
     config: Config, variables: Variables, alive: Array, batch: Batch, step: Array
 ) -> tuple[Array, Array, Alignment | None]:
     """Each view's loss and radii, and its alignment if poses are refined."""
-    gaussians, parameters, probes, statistics_probe = variables
+    gaussians, parameters, probes, statistics_probe, color_probe = variables
     common = {name: each._replace(per_view=None) for name, each in parameters.items()}
     shared = {name: each.shared for name, each in parameters.items()}
     per_view = {name: each.per_view for name, each in parameters.items()}
@@ -49,6 +51,9 @@ def view_losses(
         "geometry": any(term.geometry for term in config.terms),
         "implementation": config.implementation,
     }
+    if color_probe is not None:
+        gaussians = gaussians.replace(sh=lax.stop_gradient(gaussians.sh))
+        options["color_probe"] = color_probe
 
     def compare(shared: Any, rows: Any, rendering: Rendering, view: Batch) -> tuple[Array, Alignment | None]:
         own = {name: Parameters(shared[name], rows[name]) for name in shared}
@@ -78,6 +83,26 @@ def view_losses(
     on_devices = jax.shard_map(jax.vmap(compare, (None, 0, 0, 0)), mesh=config.mesh, in_specs=specs, out_specs=by_view)
     each, alignments = on_devices(shared, per_view, renderings, batch)
     return each, radii, alignments
+
+
+def penalty(config: Config, variables: Variables, model: Model) -> Array | float:
+    """What the strategy and the terms add to the views' mean loss."""
+    total = config.strategy.penalty(model._replace(gaussians=variables.gaussians))
+    for term in config.terms:
+        parameters = variables.parameters[term.name]._replace(per_view=None)
+        total += term.penalty(parameters, variables.gaussians, model.alive)
+    return total
+
+
+def only_render_reads_sh(config: Config, variables: Variables, model: Model) -> bool:
+    """Whether the harmonics reach the loss through `render` alone, and as they are."""
+
+    def penalty_of(sh: Array) -> Array | float:
+        return penalty(config, variables._replace(gaussians=variables.gaussians.replace(sh=sh)), model)
+
+    program = jax.make_jaxpr(penalty_of)(variables.gaussians.sh).jaxpr
+    is_penalized = any(operand is program.invars[0] for equation in program.eqns for operand in equation.invars)
+    return not is_penalized and not any(term.moves_scene for term in config.terms)
 
 
 def _split_radii(rendering: Rendering) -> tuple[Rendering, Array]:
@@ -115,7 +140,8 @@ def _view_loss(
     mask = view.targets.get("mask")
     if mask is not None:
         image, photo = masked(image, photo, mask)
-    loss = losses.photometric_loss(image, photo, config.ssim_weight)
+    is_as_stored = mask is None and view.photo.shape[2] == 3  # the loss's kernel then reads the bytes themselves
+    loss = losses.photometric_loss(image, view.photo if is_as_stored else photo, config.ssim_weight)
     for term in config.terms:
         added = term.loss(parameters[term.name], dataclasses.replace(rendering, features=channels(term.name)), view)
         if jnp.shape(added):

@@ -15,6 +15,7 @@ from jaxgs._common import checks, extras
 from jaxgs.scene import Gaussians, harmonics
 
 if TYPE_CHECKING:
+    from jaxtyping import Float
     from optax import GradientTransformation
 
 FULL_RUN = 30_000  # the steps that the published rates and schedules are meant for
@@ -71,6 +72,9 @@ def make_optimizer(steps: int, rates: Rates | None = None, views: int = _ENOUGH_
     The rate of the means falls exponentially, and the others along a cosine. The higher harmonics get no updates
     at first. They start at zero, so the SH degree rises with no recompiling.
 
+    The harmonics are most of a scene, so their moments are kept small. All coefficients of a colour channel share one
+    second moment, and only the constant one has a first moment. In the state, `sh` has the shape `[N,1,3]`.
+
     Args:
         steps: The length of the run.
         rates: By default those of `jaxgs train`.
@@ -102,7 +106,7 @@ def make_optimizer(steps: int, rates: Rates | None = None, views: int = _ENOUGH_
         return jax.tree.map(jnp.multiply, updates, factors), optax.ScaleByScheduleState(state.count + 1)
 
     by_field = optax.GradientTransformation(lambda _: optax.ScaleByScheduleState(jnp.zeros((), jnp.int32)), update)
-    return optax.chain(optax.GradientTransformation(optax.scale_by_adam().init, _scale_by_adam), by_field)
+    return optax.chain(optax.GradientTransformationExtraArgs(_init_adam, _scale_by_adam), by_field)
 
 
 def cosine_fall(progress: Array, final: float) -> Array:
@@ -110,19 +114,49 @@ def cosine_fall(progress: Array, final: float) -> Array:
     return final + (1 - final) * jnp.cos(jnp.minimum(progress, 1) * math.pi / 2) ** 2
 
 
-def adam(gradients: Any, mu: Any, nu: Any, count: Array, decay_1: float = DECAY_1) -> tuple[Any, Any, Any]:
-    """Adam's direction and its new moments, for step number `count`."""
+def adam(
+    gradients: Any, mu: Any, nu: Any, count: Array, decay_1: float = DECAY_1, squares: Any = None
+) -> tuple[Any, Any, Any]:
+    """Adam's direction and its new moments, for step number `count`. `squares` are by default the gradients'."""
+    squares = jax.tree.map(jnp.square, gradients) if squares is None else squares
     mu = jax.tree.map(lambda old, new: decay_1 * old + (1 - decay_1) * new, mu, gradients)
-    nu = jax.tree.map(lambda old, new: _DECAY_2 * old + (1 - _DECAY_2) * new**2, nu, gradients)
-
-    def direction(mu: Array, nu: Array) -> Array:
-        bias_1, bias_2 = (1 - decay ** count.astype(mu.dtype) for decay in (decay_1, _DECAY_2))
-        return (mu / bias_1) / (jnp.sqrt(nu / bias_2) + _EPSILON)
-
-    return jax.tree.map(direction, mu, nu), mu, nu
+    nu = jax.tree.map(lambda old, new: _DECAY_2 * old + (1 - _DECAY_2) * new, nu, squares)
+    direction = jax.tree.map(lambda mu, nu: mu / (1 - decay_1 ** count.astype(mu.dtype)) / _typical(nu, count), mu, nu)
+    return direction, mu, nu
 
 
-def _scale_by_adam(gradients: Gaussians, state: Any, params: Any = None) -> tuple[Gaussians, Any]:
-    """The update of `optax.scale_by_adam`, which itself fails under strict dtype promotion."""
-    direction, mu, nu = adam(gradients, state.mu, state.nu, state.count + 1)
-    return direction, state._replace(count=state.count + 1, mu=mu, nu=nu)
+def _typical(nu: Array, count: Array) -> Array:
+    """The size of the recent gradients, which Adam divides by."""
+    return jnp.sqrt(nu / (1 - _DECAY_2 ** count.astype(nu.dtype))) + _EPSILON
+
+
+def shares_moments(gaussians: Gaussians, state: Any) -> bool:
+    """Whether several harmonics share their moments. A run of format version 1 or 2 goes on with moments for each."""
+    return state[0].nu.sh.shape[1] < gaussians.sh.shape[1]
+
+
+def _init_adam(gaussians: Gaussians) -> Any:
+    return extras.require("optax").scale_by_adam().init(gaussians.replace(sh=gaussians.sh[:, :1]))
+
+
+def _scale_by_adam(
+    gradients: Gaussians, state: Any, params: Any = None, *, relative: Float[Array, "n k 1"] | None = None, **_: Any
+) -> tuple[Gaussians, Any]:
+    """The update of `optax.scale_by_adam`, but for the harmonics' smaller moments.
+
+    The trainer gives one view's gradient in two factors: `gradients.sh` is then that of the constant harmonic alone,
+    and the others are `relative` times it. Its square is their mean square too, by the harmonics' addition theorem.
+    """
+    count = state.count + 1
+    sh = gradients.sh
+    squares = jax.tree.map(jnp.square, gradients)
+    if is_whole := shares_moments(gradients, (state,)):
+        gradients = gradients.replace(sh=sh[:, :1])
+        squares = squares.replace(sh=squares.sh.mean(axis=1, keepdims=True))
+    direction, mu, nu = adam(gradients, state.mu, state.nu, count, squares=squares)
+    if is_whole or relative is not None:
+        constant, scale = direction.sh, (1 if is_whole else sh) / _typical(nu.sh, count)
+        higher = (sh if relative is None else relative) * scale
+        is_constant = np.eye(higher.shape[1], 1, dtype=sh.dtype)[None]
+        direction = direction.replace(sh=is_constant * constant + (1 - is_constant) * higher)
+    return direction, state._replace(count=count, mu=mu, nu=nu)

@@ -11,13 +11,13 @@ from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding
 
 from jaxgs._common import checks, extras
-from jaxgs.scene import Camera, Gaussians
+from jaxgs.scene import Camera, Gaussians, harmonics
 from jaxgs.scene.gaussians import check_gaussians, drawn_as
 from jaxgs.splatting.sharded import ROWS
-from jaxgs.train import objective, sharding, term_optimizer
+from jaxgs.train import harmonic_gradients, objective, sharding, term_optimizer
 from jaxgs.train.config import Config
 from jaxgs.train.data.batches import Batch
-from jaxgs.train.optimizer import make_optimizer
+from jaxgs.train.optimizer import make_optimizer, shares_moments
 from jaxgs.train.poses import Alignment, PoseRefinement, Poses
 from jaxgs.train.state import State, ViewCount
 from jaxgs.train.strategies import slots
@@ -52,6 +52,8 @@ def init(config: Config, gaussians: Gaussians, views: int, size: int | None = No
 def _init(config: Config, views: int, size: int, gaussians: Gaussians, alive: Array | None) -> State:
     if gaussians.primitive == "surfel":
         gaussians = gaussians.replace(log_scales=gaussians.log_scales.at[:, 2].set(_FLAT))
+    if gaussians.sh.shape[1] > 1:
+        gaussians = harmonic_gradients.off_black(gaussians)
     model = Model.create(gaussians, make_optimizer(config.steps, config.rates, views), size)
     terms, per_gaussian = term_optimizer.init(config.terms, gaussians, views)
     model = model._replace(extras=sharding.padded(per_gaussian, size))
@@ -129,11 +131,7 @@ def train_step(config: Config, state: State, batch: Batch) -> tuple[State, Array
         each, radii, alignments = objective.view_losses(
             config, variables, model.alive, batch._replace(camera=cameras), step.astype(jnp.float32)
         )
-        penalty = strategy.penalty(model._replace(gaussians=variables.gaussians))
-        for term in config.terms:
-            parameters = variables.parameters[term.name]._replace(per_view=None)
-            penalty += term.penalty(parameters, variables.gaussians, model.alive)
-        return each.mean() + penalty, (each.mean(), radii, alignments)
+        return each.mean() + objective.penalty(config, variables, model), (each.mean(), radii, alignments, cameras)
 
     quats = model.gaussians.quats
     variables = objective.Variables(
@@ -141,19 +139,35 @@ def train_step(config: Config, state: State, batch: Batch) -> tuple[State, Array
         term_optimizer.values(state.terms, model.extras, views),
         jnp.zeros((len(views), *quats.shape), quats.dtype) if strategy.probes else None,
         jnp.zeros_like(quats[:, :2]) if {"weights", "errors"} & set(strategy.statistics) else None,
+        None,
     )
+    is_single_view = len(views) == 1 and config.mesh is None
+    if (
+        is_single_view
+        and shares_moments(model.gaussians, model.optimizer)
+        and objective.only_render_reads_sh(config, variables, model)
+    ):
+        variables = variables._replace(color_probe=jnp.zeros_like(model.gaussians.means))
     corrections = None if state.poses is None else state.poses.corrections[views]
     differentiate = jax.grad(total, (0, 1), has_aux=True)
-    (gradients, d_corrections), (loss, radii, alignments) = differentiate(variables, corrections)
+    (gradients, d_corrections), (loss, radii, alignments, cameras) = differentiate(variables, corrections)
     # These are of the mean loss, and thresholds are for each view's own.
     screen_gradients, sums, d_corrections = jax.tree.map(
         lambda gradient: len(views) * gradient, (gradients.probe, gradients.statistics_probe, d_corrections)
     )
 
-    model, terms = _descend(config, state, gradients, views)
+    d_gaussians = gradients.gaussians
+    relative = None
+    if gradients.color_probe is not None:
+        relative = harmonic_gradients.relative_harmonics(model.gaussians, jax.tree.map(lambda rows: rows[0], cameras))
+        d_constant = harmonics.Y00 * gradients.color_probe[:, None]
+        gradients = gradients._replace(gaussians=d_gaussians.replace(sh=d_constant))
+        d_gaussians = d_gaussians.replace(sh=relative * d_constant)  # computed only if the strategy reads it
+
+    model, terms = _descend(config, state, gradients, relative, views)
     poses = state.poses and _refine_poses(config, state.poses, views, d_corrections, alignments, state.step)
 
-    offered = {"gradients": gradients.gaussians, "batch": batch}
+    offered = {"gradients": d_gaussians, "batch": batch}
     offered |= {} if sums is None else {"weights": sums[:, 0], "errors": sums[:, 1]}
     asked = {name: offered[name] for name in strategy.statistics}
     observed, model = strategy.observe(
@@ -165,12 +179,12 @@ def train_step(config: Config, state: State, batch: Batch) -> tuple[State, Array
 
 
 def _descend(
-    config: Config, state: State, gradients: objective.Variables, views: Array
+    config: Config, state: State, gradients: objective.Variables, relative: Array | None, views: Array
 ) -> tuple[Model, term_optimizer.States]:
     """Adam's step for the Gaussians and for each term's parameters."""
     model = state.model
     optimizer = make_optimizer(config.steps, config.rates, state.views)
-    updates, moments = optimizer.update(gradients.gaussians, model.optimizer)
+    updates, moments = optimizer.update(gradients.gaussians, model.optimizer, relative=relative)
     gaussians = extras.require("optax").apply_updates(model.gaussians, updates)
     terms, per_gaussian = {}, {}
     for term in config.terms:

@@ -49,6 +49,7 @@ class Case(NamedTuple):
     hidden: tuple[str, ...] = ()  # modules that a newer JAX lacks
     every_card: bool = False  # NVRTC's output is the same for all cards, so one program's can be assembled for each
     speed_matters: bool = True  # if so, no kernel may spill
+    donated: tuple[int, ...] = ()  # the arguments that the program may overwrite
     devices: int = 1  # with several, `build` takes them and returns the lowered program
 
 
@@ -103,7 +104,7 @@ def contributions(transform, channels):
 
 
 def training_step(chips, *kernels, **options):
-    return Case(functools.partial(training.step, **options), ("ssim", *kernels), chips, one_pass=",16,3]")
+    return Case(functools.partial(training.step, **options), ("ssim", *kernels), chips, donated=(0,))
 
 
 FUSED_STEPS = ("project_forward", "measure", "expand", "project_backward")  # in CUDA, also around Pallas
@@ -158,7 +159,10 @@ CASES = {
         ("sm_90",),
         "cuda",
     ),
-    "train_step": training_step(("sm_90",), "composite_forward", "composite_backward"),
+    "train_step": training_step(("sm_90",), *CUDA_KERNELS)._replace(one_pass=",16,3]", moved_gigabytes=3.0),
+    "train_step-cuda": training_step(("sm_89",), *CUDA_KERNELS, implementation="cuda")._replace(
+        one_pass=",16,3]", moved_gigabytes=2.3
+    ),
     "train_step-mcmc-poses-batch": training_step(
         ("sm_75",), *CUDA_KERNELS, strategy=train.MCMC, refine_poses=True, small=True, views=2
     ),

@@ -26,7 +26,7 @@ def check(case, chip, report):
         assert report["moved_bytes"] <= case.moved_gigabytes * 1e9, f"too many bytes moved: {report['moved_bytes']}"
     if case.one_pass:
         written = [types.count(case.one_pass) for types in report["fusions"] if case.one_pass in types]
-        assert written == [3], "one kernel must write the parameter and both of Adam's moments"
+        assert written == [1], "one kernel must update the parameter, and no other may write an array of its size"
     assert report["temporary_bytes"] < case.temporary_megabytes * 1e6, "too many temporaries"
     assert report["bytes"] <= case.gigabytes * 1e9
     if case.implementation is None:

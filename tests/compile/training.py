@@ -16,10 +16,12 @@ COUNT, WIDTH, HEIGHT = 20_000_000, 1920, 1080
 PROGRAMS = ("step", "densify")
 
 
-def step(strategy=train.Classic, refine_poses=False, small=False, views=1):
+def step(strategy=train.Classic, refine_poses=False, small=False, views=1, implementation=None):
     """A whole step on one device, and the shapes of its arguments, as a `Case` builds them."""
     count, width, height = SMALL if small else LARGE
-    config = train.Config(strategy(30_000, count), refine_poses=refine_poses, batch=views)
+    config = train.Config(
+        strategy(30_000, count), refine_poses=refine_poses, batch=views, implementation=implementation
+    )
     cameras = jaxgs.Camera(shaped(views, 4, 4), shaped(views, 3, 3), width, height)
     photos = shaped(views, height, width, 3, dtype=np.uint8)
     batch = train.Batch(shaped(views, dtype=np.int32), cameras, photos, shaped(views, 3))

@@ -127,7 +127,7 @@ def lower(case, chip):
     function, arguments = case.build()
     arguments = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), arguments)
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):  # tells Pallas which chip it lowers for
-        return jax.jit(function).lower(*arguments)
+        return jax.jit(function, donate_argnums=case.donated).lower(*arguments)
 
 
 def report(case, chip):

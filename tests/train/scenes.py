@@ -66,12 +66,22 @@ def start(options, devices=None):
     return config, train.init(config, scene, VIEWS), frame.enter(dataset()).views
 
 
+def first_gradients(state):
+    """What `kept_of` gives for the gradients of the first step, after which the moments are a fixed share of that."""
+    _, mu, nu = sharding.to_host(state.model.optimizer[0])
+    return jax.tree.map(lambda moment: moment[:60] / 0.1, mu), np.sqrt(nu.sh[:60] / 0.01)
+
+
+def kept_of(gradients):
+    """Of the harmonics' gradients, Adam keeps the constant one's and their root mean square."""
+    return gradients.replace(sh=gradients.sh[:, :1]), np.sqrt(np.mean(gradients.sh**2, axis=1, keepdims=True))
+
+
 def first_step(options, devices):
-    """The loss and gradients of `train_step`. After one step, Adam's first moment is a fixed share of the gradient."""
+    """The loss and gradients of `train_step`."""
     config, state, views = start(options, devices)
     state, loss = train.train_step(config, state, train.Batches(views, config)[0])
-    gradients = jax.tree.map(lambda moment: moment / 0.1, sharding.to_host(state.model.optimizer[0].mu))
-    found = {"loss": np.asarray(loss), "gaussians": gradients[:60]}
+    found = {"loss": np.asarray(loss), "gaussians": first_gradients(state)}
     if config.strategy.probes:
         found["screen_gradients"] = sharding.to_host(state.strategy.total)[:60]
     return found
@@ -91,7 +101,8 @@ def first_step_by_hand(options):
     each = [one(scene, np.zeros((60, 4)), view.camera, view.photo / np.float32(255)) for view in shown]
     loss, (gradients, probes) = jax.tree.map(lambda *all_views: np.stack(all_views), *each)
     of_penalty = jax.grad(lambda scene: config.strategy.penalty(train.Model(scene, np.ones(60, bool), None)))(scene)
-    found = {"loss": loss.mean(), "gaussians": jax.tree.map(lambda a, b: a.mean(axis=0) + b, gradients, of_penalty)}
+    gradients = jax.tree.map(lambda a, b: a.mean(axis=0) + b, gradients, of_penalty)
+    found = {"loss": loss.mean(), "gaussians": kept_of(gradients)}
     if config.strategy.probes:
         halves = probes[..., 2:] if config.strategy.absolute else probes[..., :2]
         found["screen_gradients"] = np.linalg.norm(halves * SIZE / 2, axis=2).sum(axis=0)

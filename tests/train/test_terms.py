@@ -100,9 +100,9 @@ def test_a_step_has_the_gradients_and_statistics_of_a_loop_by_hand(term, devices
         learnt.per_view.mu / 0.5,
         state.model.extras["everything"].mu[:60] / 0.1,
     )
-    d_found = jax.tree.map(lambda moment: moment[:60] / 0.1, state.model.optimizer[0].mu)
+    d_found = scenes.first_gradients(state)
     statistics = np.c_[state.strategy.views, state.strategy.total][:60]
-    scenes.assert_close((found_loss, d_found, found, statistics), (loss, d_scene, wanted, 2 * probe))
+    scenes.assert_close((found_loss, d_found, found, statistics), (loss, scenes.kept_of(d_scene), wanted, 2 * probe))
     moved = learnt.per_view.value - before.per_view
     np.testing.assert_allclose(moved, -term.rate * np.sign(wanted.per_view), atol=1e-7)
     assert set(np.flatnonzero(learnt.visits)) == set(np.flatnonzero(moved)) == set(shown)
