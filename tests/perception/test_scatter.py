@@ -64,7 +64,7 @@ def test_a_gpus_sort_gives_the_same_voxels():
 
 @pytest.mark.parametrize("reduce", ["max", "mean"])
 def test_gradients(x64, reduce):
-    check_grads(lambda f: dynamic_scatter(f, COORS, reduce).feats, (FEATS.astype(float),), 1, ["rev"], eps=1e-6)
+    check_grads(lambda f: dynamic_scatter(f, COORS, reduce).feats, (FEATS.astype(float),), 1, ["fwd", "rev"], eps=1e-6)
 
 
 def test_the_first_maximum_takes_the_gradient_and_special_values_survive():
@@ -84,6 +84,12 @@ def test_half_precision_is_summed_in_float32():
 def test_narrow_integers_are_summed_in_int32(value, total):
     result = dynamic_scatter(np.full((3, 1), value), np.zeros((3, 1), np.int32), "sum", size=1)
     assert (result.feats.dtype, result.feats.tolist()) == (np.int32, [[total]])
+
+
+@pytest.mark.parametrize(("values", "maximum"), [(np.int8([-7, -3]), -3), (np.array([True, False]), True)])
+def test_a_maximum_keeps_its_type_and_pads_with_zero(values, maximum):
+    result = dynamic_scatter(values[:, None], np.zeros((2, 1), np.int32))
+    assert (result.feats.dtype, result.feats.tolist()) == (values.dtype, [[maximum], [0]])
 
 
 def test_too_small_a_size_is_never_silent():

@@ -87,7 +87,7 @@ def _dynamic_scatter(feats: Array, coors: Array, reduce: Reduce, size: int, plan
     voxels = plan.dispatch(lambda choice, coors: choice.functions(coors, size))(coors)
     voxel = voxels.point_to_voxel
     if reduce == "max":
-        reduced = _first_maximum(feats, voxel, rows)[:size]
+        reduced = _maximum(feats, voxel, jnp.arange(rows, dtype=jnp.int32) < voxels.voxel_num)[:size]
     else:
         floating = jnp.issubdtype(feats.dtype, jnp.floating)
         # Sums of bytes or flags would wrap in their own type.
@@ -100,13 +100,20 @@ def _dynamic_scatter(feats: Array, coors: Array, reduce: Reduce, size: int, plan
     return ScatteredVoxels(reduced, voxels.coors, voxels.voxel_num, voxel)
 
 
-def _first_maximum(feats: Array, voxel: Array, rows: int) -> Array:
-    # One more point, which is dropped, gives empty voxels a row of zeros to read.
-    count = len(feats)
-    feats, voxel = jnp.pad(feats, ((0, 1), (0, 0))), jnp.pad(voxel, (0, 1), constant_values=-1)
-    values = lax.stop_gradient(feats)
-    best = jax.ops.segment_max(values, voxel, rows)
-    index = jnp.arange(count + 1, dtype=jnp.int32)
-    candidates = jnp.where((values == indexing.take(best, voxel)) | jnp.isnan(values), index[:, None], count)
-    winners = jnp.minimum(jax.ops.segment_min(candidates, voxel, rows), count)
-    return jnp.take_along_axis(feats, winners, axis=0)
+@jax.custom_jvp
+def _maximum(feats: Array, voxel: Array, occupied: Array) -> Array:
+    """Each voxel's maximum, or 0 if it has no point. Only the derivative needs to know which point has it."""
+    maxima = jax.ops.segment_max(feats, voxel, len(occupied))
+    return jnp.where(occupied[:, None], maxima, jnp.zeros((), feats.dtype))
+
+
+@_maximum.defjvp
+def _maximum_jvp(primals: tuple[Array, Array, Array], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    feats, voxel, occupied = primals
+    maxima = _maximum(*primals)
+    point = lax.broadcasted_iota(jnp.int32, feats.shape, 0)
+    is_maximal = (feats == indexing.take(maxima, voxel)) | jnp.isnan(feats)
+    first = jax.ops.segment_min(jnp.where(is_maximal, point, len(feats)), voxel, len(occupied))
+    # The transpose of this sum reads whole rows, where that of a gather by `first` would write single values.
+    d_firsts = jnp.where(indexing.take(first, voxel) == point, tangents[0], 0)
+    return maxima, jax.ops.segment_sum(d_firsts, voxel, len(occupied))
