@@ -1,5 +1,7 @@
 """The `jaxgs` command. Each subcommand is the function of its own name in the module of that name."""
 
+import atexit
+import gc
 import importlib
 import sys
 import traceback
@@ -33,8 +35,8 @@ _EXPECTED = (ValueError, OSError, ImportError, MemoryError, jax.errors.JaxRuntim
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command, and returns the exit status: the command's own if it returns one.
 
-    Without `arguments` it takes the command line's. Only then does it turn on the compilation cache,
-    which is a setting of the whole process.
+    Without `arguments` it takes the command line's. Only then does it change settings of the whole process, such as
+    the compilation cache.
     """
     from_shell = arguments is None
     arguments = sys.argv[1:] if arguments is None else arguments
@@ -47,6 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             if from_shell:
                 cache.enable()
+                _spare_garbage_collection()
             status = tyro.extras.subcommand_cli_from_dict(
                 commands,
                 prog="jaxgs",
@@ -68,6 +71,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
             hosts.abandon(1)
         raise
     return status or 0
+
+
+def _spare_garbage_collection() -> None:
+    """The imports made many objects that live until the exit. Searching them for garbage slows every command."""
+    gc.freeze()
+    atexit.register(gc.freeze)
 
 
 def _with_up_joined(arguments: Sequence[str]) -> list[str]:
