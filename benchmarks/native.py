@@ -10,7 +10,6 @@ import jax
 import numpy as np
 import tyro
 
-import jaxgs
 from benchmarks import render, timing
 from jaxgs._native import library
 from jaxgs.scene import harmonics
@@ -48,8 +47,6 @@ def stages(gaussians, camera, target):
     add("project back", project_backward, gaussians, camera, radii, [d_splats, d_colors, 0 * depths])
     for name, function in {"`render`": render.forward, "with backward": render.with_backward}.items():
         add(name, functools.partial(function, "native"), gaussians, camera, target)
-    add("`contributions`", jaxgs.contributions, gaussians, camera)
-    add("with 3 values", lambda *scene, values=target: jaxgs.contributions(*scene, values=values), gaussians, camera)
     return calls
 
 

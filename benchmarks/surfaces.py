@@ -1,56 +1,19 @@
-"""Surfels, `geometry=True` and lenses.
+"""The accuracy of surfels and lenses. `benchmarks.wide` times them.
 
-python -m benchmarks.surfaces speed [OPTIONS]   each beside a plain render; the options are those of benchmarks.render
-python -m benchmarks.surfaces ring              trains on photos of a known ring, and measures its mesh and normals
-python -m benchmarks.surfaces footprints        the Jacobian and sigma points (3DGUT), beside ray tracing
+python -m benchmarks.surfaces ring         trains on photos of a known ring, and measures its mesh and normals
+python -m benchmarks.surfaces footprints   the Jacobian and sigma points (3DGUT), beside ray tracing
 """
 
-import functools
 import sys
 import tempfile
 
-import jax
 import numpy as np
-import tyro
 from scipy.spatial.transform import Rotation
 
 import jaxgs
-from benchmarks import render, shapes, timing
+from benchmarks import shapes, timing
 from jaxgs import editing, train
 from jaxgs.scene import rays
-
-
-def speed(options):
-    gaussians, camera, target = jax.device_put(render.make_job(options))
-    lenses = {
-        "distortion": camera.replace(distortion=np.float32([-0.05, 0.01, 0.001, 0.001])),
-        "rolling shutter": camera.replace(viewmat_end=camera.retract(np.full(6, 0.005, np.float32)).viewmat),
-        "panorama, the same view": camera.replace(model="equirect"),
-    }
-    cases = {"plain": (camera, {}), "`geometry=True`": (camera, {"geometry": True})}
-    cases |= {"surfels": (camera, {"primitive": "surfel"}), "both": (camera, {"primitive": "surfel", "geometry": True})}
-    cases |= {name: (jax.device_put(lens), {}) for name, lens in lenses.items()}
-
-    def draw(gaussians, camera, **options):
-        out = jaxgs.render(gaussians, camera, **options)
-        return out.image, out.normals, out.median_depth, out.depth_variance
-
-    def loss(gaussians, camera, **options):
-        image, *geometry = draw(gaussians, camera, **options)
-        return abs(image - target).mean() + sum((each**2).mean() for each in geometry if each is not None)
-
-    calls = {}
-    for name, (seen_by, more) in cases.items():
-        for way, function in enumerate((functools.partial(draw, **more), jax.grad(functools.partial(loss, **more)))):
-            calls[name, way] = functools.partial(
-                timing.compile_timed(function, gaussians, seen_by)[0], gaussians, seen_by
-            )
-    times = timing.interleave(calls, 25)
-    rows = [
-        [name, *(f"{times[name, i]:.3g} ms, {times[name, i] / times['plain', i]:.2f}×" for i in (0, 1))]
-        for name in cases
-    ]
-    timing.print_table(["Call", "Forward", "With backward"], rows)
 
 
 def ring(views=48, side=160, steps=1500):
@@ -113,8 +76,6 @@ def _footprint_errors(camera, size, random):
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["speed", *arguments]:
-            speed(tyro.cli(render.Options, args=arguments))
         case ["ring"]:
             ring()
         case ["footprints"]:

@@ -1,5 +1,6 @@
 """Side-by-side timing, shared by all benchmarks."""
 
+import itertools
 import os
 import platform
 import statistics
@@ -15,14 +16,14 @@ def device_kernels(backends):
     return [*(each.name for each in backends if each.platform == cards.local_platform() and not each.obstacle()), "xla"]
 
 
-def compile_timed(function, *args):
+def compile_timed(function, *args, clock=time.perf_counter):
     """Returns the compiled function, and the seconds that tracing and compiling took."""
-    start = time.perf_counter()
+    start = clock()
     compiled = jax.jit(function).lower(*args).compile()
-    return compiled, time.perf_counter() - start
+    return compiled, clock() - start
 
 
-def interleave(calls, rounds=9, pause=0.0):
+def interleave(calls, rounds=9, pause=0.0, clock=time.perf_counter):
     """The median milliseconds of each named call. They take turns, so that drift hits all alike.
 
     A `pause`, in seconds, comes before each call. Threads spin for a while after their work, and those of another
@@ -32,9 +33,9 @@ def interleave(calls, rounds=9, pause=0.0):
     for _ in range(1 + rounds):
         for name, call in calls.items():
             time.sleep(pause)
-            start = time.perf_counter()
+            start = clock()
             jax.block_until_ready(call())
-            times[name].append(1e3 * (time.perf_counter() - start))
+            times[name].append(1e3 * (clock() - start))
     return {name: statistics.median(values[1:]) for name, values in times.items()}
 
 
@@ -46,8 +47,8 @@ def print_table(header, rows):
 
 
 def print_rows(header, rows):
-    for row in [header, ["---"] * len(header), *rows]:
-        print("|", " | ".join(_cell(value) for value in row), "|")
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
+        print("|", " | ".join(_cell(value) for value in row), "|", flush=True)
 
 
 def _cell(value):

@@ -1,4 +1,4 @@
-"""`benchmarks.gpu` on a CPU, so that a rare run on a GPU is not lost to a mistake in the benchmark itself."""
+"""The benchmarks on tiny inputs, so that a rare run, as on a GPU, is not lost to a mistake in the benchmark itself."""
 
 import os
 import subprocess
@@ -12,6 +12,8 @@ import pytest
 
 from benchmarks.gpu.workers import Entry, Ready, Referee
 from benchmarks.operators import OPERATORS
+from benchmarks.wide import __main__ as wide
+from benchmarks.wide import cases, settings, targets
 
 pytestmark = pytest.mark.slow
 
@@ -56,6 +58,28 @@ def test_each_operator_s_case_fits_its_function(name):
     with jax.numpy_dtype_promotion("standard"):
         output = jax.eval_shape(partial(case.function, implementation=None), *case.arrays, *case.others)
     assert case.cotangent.shape == output.shape if case.arrays else case.cotangent is None
+
+
+def test_the_wide_benchmark_times_a_row_of_every_group(native, capsys):
+    rows = ["64 views of 64×42", "contributions", "get_render_schedule", "grid_sample, a warp", "l1", "crop", "eval"]
+    with jax.numpy_dtype_promotion("standard"):
+        wide.main(["--sizes", "tiny", "--rounds", "1", "--only", *rows])
+    _, *sections = capsys.readouterr().out.split("\n## ")
+    for section, group, name in zip(sections, wide.GROUPS, rows, strict=True):
+        header, _, row = (line.split("|")[1:-1] for line in section.splitlines() if line.startswith("|"))
+        assert section.startswith(group) and row[0].strip() == name
+        assert len(row) == len(header) and float(row[2]) > 0
+
+
+def test_every_call_of_the_wide_benchmark_fits_its_arguments(native):
+    tiny = settings.SIZES["tiny"]
+    with jax.numpy_dtype_promotion("standard"):
+        job = settings.scene_of(tiny)
+        calls = [row.call for row in (*targets.usual_rows(*job), *targets.large_rows(*job))]
+        made = [make(tiny) for group in cases.GROUPS.values() for make in group.values()]
+        calls += [(case.function, *case.arrays, *case.others) for case in made]
+        for call in calls:
+            assert all(result.size for result in jax.tree.leaves(jax.eval_shape(*call))), call[0]
 
 
 def test_a_contestant_that_hangs_costs_only_its_own_rows_and_is_not_tried_again():

@@ -1,0 +1,105 @@
+"""The renderer's derivatives and other ways of calling it, each as a multiple of a plain call, beside its target."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxgs
+from benchmarks import render, timing
+from benchmarks.wide.settings import SIZES, scene_of
+
+
+class Row(NamedTuple):
+    """A call is a tuple of a function and its arguments."""
+
+    name: str
+    call: tuple
+    plain: tuple
+    target: float | None  # the most times as long as `plain` that `call` should take
+
+
+def image(scene, camera, **options):
+    return jaxgs.render(scene, camera, **options).image
+
+
+def image_by_stages(scene, camera):
+    projection = jaxgs.project(scene.means, scene.quats, scene.scales, scene.opacities, camera)
+    colors = jnp.maximum(0.5 + jaxgs.spherical_harmonics(scene.sh, scene.means - camera.position[None]), 0)
+    return jaxgs.rasterize(projection, colors, camera.width, camera.height)[0]
+
+
+def features_of(features, scene, camera):
+    return jaxgs.render(scene, camera, features=features).features
+
+
+def feature_loss(features, scene, camera):
+    return (features_of(features, scene, camera) ** 2).mean()
+
+
+def gradient_of(draw, argument=0, **options):
+    """The gradient of the mean of what `draw` gives, in one of its arguments."""
+    return jax.grad(lambda *arguments: draw(*arguments, **options).mean(), argument)
+
+
+def scene_jvp(scene, camera):
+    return jax.jvp(lambda scene: image(scene, camera, autodiff="forward"), (scene,), (scene,))[1]
+
+
+def pose_jacobian(twist, scene, camera):
+    return jax.jacfwd(lambda twist: image(scene, camera.retract(twist), autodiff="forward"))(twist)
+
+
+def usual_rows(scene, camera):
+    """Each is measured against a plain render."""
+    plain = image, scene, camera
+    of_colors = gradient_of(lambda sh, scene, camera: image(scene.replace(sh=sh), camera))
+    yield Row("the scene's gradient", (gradient_of(image), scene, camera), plain, None)
+    yield Row("the gradient of the colours alone", (of_colors, scene.sh, scene, camera), plain, 1.7)
+    yield Row("`jvp` of the scene", (scene_jvp, scene, camera), plain, 2.5)
+    yield Row("the Jacobian in the pose", (pose_jacobian, jnp.zeros(6), scene, camera), plain, 6)
+    for channels, forward_target, backward_target in ((64, 4, 10), (256, 14, 35)):
+        arguments = jnp.ones((scene.count, channels)), scene, camera
+        yield Row(f"{channels} channels", (features_of, *arguments), plain, forward_target)
+        with_gradients = jax.grad(feature_loss, (0, 1)), *arguments
+        yield Row(f"{channels} channels, with all gradients", with_gradients, plain, backward_target)
+    views = jax.vmap(camera.resized(64, 42).retract)(0.05 * jax.random.normal(jax.random.key(0), (64, 6)))
+    yield Row("64 views of 64×42", (jax.vmap(image, (None, 0)), scene, views), plain, 20)
+
+
+def large_rows(scene, camera):
+    """Each is measured against the plain call that its name gives."""
+    job = scene, camera
+    yield Row("large: the three stages, to `render`", (image_by_stages, *job), (image, *job), 1.2)
+    gradients = (gradient_of(image_by_stages), *job), (gradient_of(image), *job)
+    yield Row("large: the three stages' gradient, to `render`'s", *gradients, None)
+    pinhole = gradient_of(image, 1), *job
+    distorted = gradient_of(image, 1), scene, camera.replace(distortion=np.float32([0.01, 0]))
+    yield Row("large: a distorted camera's gradient, to a pinhole's", distorted, pinhole, 1.2)
+    with_surfels = gradient_of(image, 1, primitive="surfel"), *job
+    yield Row("large: a camera's gradient with surfels, to one with Gaussians", with_surfels, pinhole, 1.2)
+
+
+def all_rows(settings):
+    if settings.sizes == [SIZES["tiny"]]:
+        usual = large = scene_of(SIZES["tiny"])
+    else:
+        usual = render.make_job(render.Options(settings.scene, settings.camera))[:2]
+        large = render.make_job(render.Options(settings.large_scene, count=None if settings.large_scene else 500_000))
+    return [*usual_rows(*jax.device_put(usual)), *large_rows(*jax.device_put(large[:2]))]
+
+
+def measure(settings, row):
+    call, seconds = settings.compile(*row.call)
+    function, *arguments = row.plain
+    ms = settings.interleave({"call": call, "plain": functools.partial(jax.jit(function), *arguments)})
+    ratio = ms["call"] / ms["plain"]
+    verdict = ["", ""] if row.target is None else [row.target, "yes" if ratio <= row.target else "no"]
+    return [row.name, ms["call"], ms["plain"], ratio, *verdict, seconds]
+
+
+def run(settings):
+    header = ["Call", "ms", "The plain call, ms", "Ratio", "Target", "Met", "Compile, s"]
+    timing.print_table(header, (measure(settings, row) for row in all_rows(settings) if settings.wants(row.name)))
