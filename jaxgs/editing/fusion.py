@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxgs.scene import Camera, Gaussians, depth_to_points, rays, rotations
-from jaxgs.splatting import screen
+from jaxgs.splatting import backends, screen
 from jaxgs.splatting.options import RenderOptions
 
 _TRUNCATION = 4  # voxels; a depth says nothing of what lies further behind it
@@ -96,7 +96,7 @@ def _drawn(gaussians: Gaussians, camera: Camera, by_range: bool) -> tuple[Array,
     degree = math.isqrt(gaussians.sh.shape[1]) - 1
     options = RenderOptions(camera.width, camera.height, degree, gaussians.antialias).checked(None)
     options = options.drawing(gaussians.primitive, True, camera)
-    plan = screen.choose(None, jnp.float32, options)
+    plan = backends.choose(None, jnp.float32, options)
     projected, radii = screen.to_screen(plan, options, gaussians, camera, None, None)
     if by_range and gaussians.primitive == "gaussian":
         # A Gaussian has its centre's depth at every pixel. Far from the axis, that z lies far from the Gaussian.

@@ -15,7 +15,7 @@ from jaxgs._dispatch.meshes import on_any_mesh
 from jaxgs._dispatch.registry import Plan
 from jaxgs._dispatch.support import Autodiff, Implementation, implementation_for
 from jaxgs.splatting import rasterize_vjp
-from jaxgs.splatting.backends import BACKENDS
+from jaxgs.splatting.backends import choose
 from jaxgs.splatting.backends.record import Layers, Renderer
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives import gaussian
@@ -84,7 +84,7 @@ def rasterize(
         width, height, alpha_min=alpha_min, transmittance_min=transmittance_min, capacity=capacity, autodiff=autodiff
     ).checked(probe)
     implementation = implementation_for(implementation, shapes["N"])
-    plan = BACKENDS.choose(implementation, checks.float_dtype(*jax.tree.leaves(projection), features), autodiff)
+    plan = choose(implementation, checks.float_dtype(*jax.tree.leaves(projection), features), options)
     return _rasterize(plan, options, projection, features, probe)
 
 
@@ -97,7 +97,7 @@ def _rasterize(
     projection, features, probe = jax.tree.map(lambda array: array.astype(dtype), (projection, features, probe))
     kept = (projection.radii > 0).all(axis=1) & (projection.opacities > 0)
     kept &= finite_rows(projection.means2d, projection.conics, projection.depths, projection.opacities, features)
-    projection, features = keep_rows(kept, (projection, features))
+    projection = keep_rows(kept, projection)
     layers = Layers(splats_of(plan, projection), projection.depths, [features])
     pictures = rasterize_vjp.composite(plan, options, layers, probe)
     return pictures.images[0], pictures.alpha[..., 0]

@@ -1,4 +1,4 @@
-"""The rasterizer's `custom_vjp`, around the choice of platform."""
+"""The rasterizer's derivatives: a `custom_vjp` around the choice of platform, or a `custom_jvp` inside it."""
 
 from __future__ import annotations
 
@@ -12,15 +12,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
+from jaxgs._dispatch.derivatives import for_reverse_mode
 from jaxgs._dispatch.registry import Choice, Plan
+from jaxgs._dispatch.tangents import with_tangent_kernel
 from jaxgs._dispatch.varying import vary_like
 from jaxgs.splatting import reference
+from jaxgs.splatting.backends import xla
 from jaxgs.splatting.backends.record import (
     Cotangents,
     DepthCotangents,
     Gradients,
     Layers,
     Pictures,
+    Rasterizer,
     Renderer,
     Wanted,
     at_positions,
@@ -29,16 +33,41 @@ from jaxgs.splatting.options import RenderOptions
 
 
 def composite(plan: Plan[Renderer], options: RenderOptions, layers: Layers, probe: Array | None) -> Pictures:
-    """Draws the layers, among which the culled ones are all zeros already."""
+    """Draws the layers, among which the culled ones have a log opacity of −∞."""
     depths = layers.depths if options.has_surfaces else lax.stop_gradient(layers.depths)
     layers, probe = vary_like((layers._replace(depths=depths, bounds=lax.stop_gradient(layers.bounds)), probe))
     if plan.is_reference or layers.depths.shape[0] == 0:
-        return reference.draw(options, layers, probe)
-    return (_draw_reversible if options.autodiff == "reverse" else _draw)(plan, options, layers, probe)
+        return reference.draw(options, layers.with_culled_zeroed(), probe)
+    if options.autodiff == "forward":
+        return _draw_in_forward_mode(plan, options, layers)
+    return _draw_reversible(plan, options, *for_reverse_mode((layers, probe)))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _draw_in_forward_mode(plan: Plan[Renderer], options: RenderOptions, layers: Layers) -> Pictures:
+    def run(choice: Choice[Renderer], layers: Layers) -> Pictures:
+        rasterizer = choice.functions.rasterizer
+
+        def draw(rasterizer: Rasterizer, layers: Layers) -> Pictures:
+            return vary_like(rasterizer.forward(choice.on_cpu, options, layers)[0], layers)
+
+        def twin(arguments: tuple[Layers], tangents: tuple[Layers]) -> tuple[Pictures, Pictures]:
+            assert rasterizer.tangents is not None
+            count = len(jax.tree.leaves(tangents)[0])
+            filled = jax.tree.map(
+                lambda value, d: jnp.zeros((count, *value.shape), value.dtype) if d is None else d, arguments, tangents
+            )
+            return rasterizer.tangents(choice.on_cpu, options, *arguments, *filled)
+
+        if rasterizer.tangents is None:
+            return draw(rasterizer, layers)
+        kernel, plain = (functools.partial(draw, each) for each in (rasterizer, xla.RASTERIZER))
+        return with_tangent_kernel(kernel, twin, plain)(layers)
+
+    return plan.dispatch(run, in_turn=True)(layers)
 
 
 def _draw(plan: Plan[Renderer], options: RenderOptions, layers: Layers, probe: Array | None) -> Pictures:
-    """Rasterizes with no `custom_vjp`, which leaves forward-mode autodiff possible."""
     return _forward(plan, options, layers)[0]
 
 
@@ -93,7 +122,7 @@ _draw_reversible.defvjp(_forward_rule, _backward_rule, symbolic_zeros=True)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _forward(plan: Plan[Renderer], options: RenderOptions, *arguments: Any) -> tuple[Pictures, list[Any]]:
+def _forward(plan: Plan[Renderer], options: RenderOptions, layers: Layers) -> tuple[Pictures, list[Any]]:
     """The pictures, and residuals for each choice of the plan.
 
     Back ends keep different residuals, but the branches of a program must agree in their shapes. So each branch
@@ -106,23 +135,24 @@ def _forward(plan: Plan[Renderer], options: RenderOptions, *arguments: Any) -> t
             jax.jit(choice.functions.rasterizer.forward, static_argnums=(0, 1)), choice.on_cpu, options
         )
 
-    def run(choice: Choice[Renderer], *arguments: Any) -> tuple[Pictures, list[Any]]:
+    def run(choice: Choice[Renderer], layers: Layers) -> tuple[Pictures, list[Any]]:
         slots = []
         for each in plan.choices:
-            shapes = jax.eval_shape(bound(each), *arguments)[1]
+            shapes = jax.eval_shape(bound(each), layers)[1]
             slots.append(jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes))
-        pictures, slots[plan.choices.index(choice)] = bound(choice)(*arguments)
-        return vary_like((pictures, slots), arguments)
+        pictures, slots[plan.choices.index(choice)] = bound(choice)(_readable(choice, layers))
+        return vary_like((pictures, slots), layers)
 
-    return plan.dispatch(run, in_turn=True)(*arguments)
+    return plan.dispatch(run, in_turn=True)(layers)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _backward(plan: Plan[Renderer], options: RenderOptions, wanted: Wanted, slots: list[Any], *arguments: Any) -> Any:
     """The `Gradients` that are wanted, with None for the others."""
 
-    def run(choice: Choice[Renderer], slots: list[Any], *arguments: Any) -> Gradients:
+    def run(choice: Choice[Renderer], slots: list[Any], layers: Layers, cotangents: Cotangents) -> Gradients:
         saved = slots[plan.choices.index(choice)]
+        arguments = _readable(choice, layers), cotangents
         found = choice.functions.rasterizer.backward(choice.on_cpu, options, wanted, saved, *arguments)
         kept = Gradients(
             found.d_splats if wanted.splats else None,
@@ -133,3 +163,8 @@ def _backward(plan: Plan[Renderer], options: RenderOptions, wanted: Wanted, slot
         return vary_like(kept, arguments)
 
     return plan.dispatch(run, in_turn=True)(slots, *arguments)
+
+
+def _readable(choice: Choice[Renderer], layers: Layers) -> Layers:
+    """Zeroing culled rows copies the values, which is slow for many channels. So it is done only where it must be."""
+    return layers if choice.functions.rasterizer.skips_culled else layers.with_culled_zeroed()

@@ -17,8 +17,9 @@ from jaxgs._dispatch.support import Autodiff, Implementation, implementation_for
 from jaxgs.scene import harmonics
 from jaxgs.scene.camera import Camera, check_camera
 from jaxgs.scene.gaussians import Gaussians, Primitive, check_gaussians
+from jaxgs.splatting.backends import choose
 from jaxgs.splatting.options import RenderOptions
-from jaxgs.splatting.screen import Rendering, choose, to_pictures, to_screen
+from jaxgs.splatting.screen import Rendering, to_pictures, to_screen
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -66,8 +67,8 @@ def render(
             the sizes and the platform. Passes round it down to a power of two. A GPU's one pass does not
             round it, and raises it to N. It trades memory for speed, and changes results only by rounding.
         implementation: The kernels to use; by default the platform's own.
-        autodiff: `"forward"` allows `jvp` and `jacfwd` in place of `grad`. It needs `"xla"`, which is then
-            the default, or `"reference"`, and takes no `probe`.
+        autodiff: `"forward"` allows `jvp`, `jacfwd` and `linearize` in place of `grad`, and takes no `probe`.
+            The Pallas implementations lack it, so its default is `"cuda"` on a GPU and `"xla"` on a TPU.
         primitive: `"surfel"` draws each as a flat disc in the plane of its first two axes, as in 2D Gaussian
             splatting. It needs an undistorted pinhole, and takes no `antialias`. By default it is the scene's own.
         geometry: Also gives normals, the median depth and the depth's variance.

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import DTypeLike
 
-from jaxgs._common.culling import finite_rows, keep_rows
+from jaxgs._common.culling import finite_rows
 from jaxgs._common.exports import serializable
+from jaxgs._dispatch.derivatives import depending_only_on, for_reverse_mode
 from jaxgs._dispatch.registry import Plan
 from jaxgs.scene.camera import Camera
 from jaxgs.scene.gaussians import Gaussians
 from jaxgs.splatting import project_vjp, rasterize_vjp, seam
-from jaxgs.splatting.backends import BACKENDS, FOR_SURFACES, plain_projector
+from jaxgs.splatting.backends import plain_projector
 from jaxgs.splatting.backends.record import Layers, Renderer
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives import gaussian
@@ -57,7 +57,10 @@ class Rendering:
 
 
 class Screen(NamedTuple):
-    """All that compositing reads of each Gaussian. Culled ones are zeros. A panorama has two rows for each."""
+    """All that compositing reads of each Gaussian. A panorama has two rows for each.
+
+    Culled ones are zeros, with a log opacity of −∞. Only their features may be anything.
+    """
 
     splats: Any  # an array, but the dense reference for plain Gaussians takes the `Projection` itself
     values: list[Array]  # colours, depths, any features, and with `geometry` normals
@@ -66,16 +69,6 @@ class Screen(NamedTuple):
     @property
     def depths(self) -> Array:
         return self.values[1][:, 0]
-
-
-def choose(implementation: str | None, dtype: DTypeLike, options: RenderOptions) -> Plan[Renderer]:
-    """Checks `implementation`, and returns the plan of a call with these options."""
-    if not options.has_surfaces:
-        return BACKENDS.choose(implementation, dtype, options.autodiff)
-    if implementation in BACKENDS.names and implementation not in FOR_SURFACES.names:
-        asked = "geometry=True" if options.primitive == "gaussian" else f'primitive="{options.primitive}"'
-        raise ValueError(f'implementation="{implementation}" lacks {asked}; use one of {", ".join(FOR_SURFACES.names)}')
-    return FOR_SURFACES.choose(implementation, dtype, options.autodiff)
 
 
 def to_screen(
@@ -92,8 +85,11 @@ def to_screen(
         active = finite_rows(features) if active is None else active & finite_rows(features)
     splats: Array | Projection
     # A plan of plain JAX alone needs no `custom_vjp` here, and so keeps every mode of autodiff.
-    if gaussians.count and not plan.is_plain_jax:
+    if gaussians.count and not plan.is_plain_jax and options.autodiff == "reverse":
+        if options.autodiff == "reverse":
+            gaussians, camera = for_reverse_mode((gaussians, camera))
         splats, colors, depths, *bounds, radii = project_vjp.project(plan, options, gaussians, camera, active)
+        splats, depths = depending_only_on((gaussians.replace(sh=None), camera), (splats, depths))
     elif options.shape.HAS_BOUNDS:
         splats, colors, depths, *bounds, radii = plain_projector.project_bounded(options, gaussians, camera, active)
     else:
@@ -107,7 +103,7 @@ def to_screen(
     if color_probe is not None:
         colors = _probed(colors, color_probe)
     kept = radii[:, 0] > 0
-    values = [colors, depths[:, None], *([] if features is None else [keep_rows(kept, features)])]
+    values = [colors, depths[:, None], *([] if features is None else [features])]
     if options.geometry:
         values.append(plain_projector.normals(options, gaussians, camera, kept))
     if camera.model == "equirect":

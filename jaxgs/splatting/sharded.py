@@ -27,11 +27,11 @@ from jaxgs._dispatch.support import Implementation
 from jaxgs.scene import Camera, Gaussians
 from jaxgs.scene.camera import check_lens
 from jaxgs.scene.gaussians import Primitive
-from jaxgs.splatting.backends import BACKENDS
+from jaxgs.splatting.backends import BACKENDS, choose
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives.gaussian import Splat
 from jaxgs.splatting.rendering import check_scene, split_drawing
-from jaxgs.splatting.screen import Rendering, Screen, choose, to_pictures, to_screen
+from jaxgs.splatting.screen import Rendering, Screen, to_pictures, to_screen
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float

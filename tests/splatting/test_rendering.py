@@ -207,7 +207,7 @@ def test_the_orthographic_camera_shades_along_its_axis():
         ({"capacity": 1e6}, "capacity must be a static integer"),
         ({"implementation": "vulkan"}, "implementation must be one of"),
         ({"autodiff": "both"}, "autodiff must be one of"),
-        ({"autodiff": "forward", "implementation": GPU_KERNEL}, 'has no autodiff="forward"; use implementation="xla"'),
+        ({"autodiff": "forward", "implementation": GPU_KERNEL}, 'lacks autodiff="forward"; use one of cuda, '),
         ({"autodiff": "forward", "probe": np.zeros((40, 4))}, 'probe .* needs autodiff="reverse"'),
     ],
 )

@@ -1,10 +1,13 @@
 """The rendering back ends. `record.py` says what each provides."""
 
-from jaxgs._dispatch.registry import DENSE_REFERENCE, Backend, Registry
+from jax.typing import DTypeLike
+
+from jaxgs._dispatch.registry import DENSE_REFERENCE, Backend, Plan, Registry
 from jaxgs._dispatch.support import MOSAIC_GPU, MOSAIC_TPU, TRITON, XLA
 from jaxgs.splatting.backends import cuda, in_passes, native, plain_projector, xla
 from jaxgs.splatting.backends.pallas import compositors, in_one_pass
 from jaxgs.splatting.backends.record import Renderer
+from jaxgs.splatting.options import RenderOptions
 
 # No GPU has timed them yet. Until one has, Pallas comes before "cuda" wherever JAX supports it.
 BACKENDS: Registry[Renderer] = Registry(
@@ -17,5 +20,22 @@ BACKENDS: Registry[Renderer] = Registry(
     DENSE_REFERENCE,
 )
 
+_COMPLETE = [BACKENDS[name] for name in ("cuda", "native", "xla", "reference")]
+# Those that serve `autodiff="forward"`. They pass a trial of their own for that.
+FOR_TANGENTS: Registry[Renderer] = Registry(*_COMPLETE)
 # Those that also draw with `geometry=True`, and every primitive. They pass a trial of their own for that.
-FOR_SURFACES: Registry[Renderer] = Registry(*(BACKENDS[name] for name in ("cuda", "native", "xla", "reference")))
+FOR_SURFACES: Registry[Renderer] = Registry(*_COMPLETE)
+
+
+def choose(implementation: str | None, dtype: DTypeLike, options: RenderOptions) -> Plan[Renderer]:
+    """Checks `implementation`, and returns the plan of a call with these options."""
+    if options.autodiff == "forward":
+        registry, asked = FOR_TANGENTS, 'autodiff="forward"'
+    elif options.has_surfaces:
+        registry = FOR_SURFACES
+        asked = "geometry=True" if options.primitive == "gaussian" else f'primitive="{options.primitive}"'
+    else:
+        return BACKENDS.choose(implementation, dtype)
+    if implementation in BACKENDS.names and implementation not in registry.names:
+        raise ValueError(f'implementation="{implementation}" lacks {asked}; use one of {", ".join(registry.names)}')
+    return registry.choose(implementation, dtype)

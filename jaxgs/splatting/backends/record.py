@@ -8,16 +8,20 @@ argument says whether it is lowered for a CPU.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxgs._common.culling import keep_rows
 from jaxgs.splatting.backends.projector import Projector
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives.table import PRIMITIVES
+from jaxgs.splatting.projection import Projection
 
 MEDIAN = 0.5  # the last contributor with more transmittance than this before it gives the median depth
 
@@ -34,6 +38,12 @@ class Layers(NamedTuple):
     def binned(self) -> Array:
         """The Gaussians on the screen by which tiles list the primitives."""
         return self.splats if self.bounds is None else self.bounds
+
+    def with_culled_zeroed(self) -> Layers:
+        """The values of a culled row may be anything, even NaN. Here they are zeros."""
+        splats = self.splats
+        kept = splats.opacities > 0 if isinstance(splats, Projection) else splats[:, -1] > -jnp.inf
+        return self._replace(values=keep_rows(kept, self.values))
 
 
 class DepthStatistics(NamedTuple):
@@ -101,6 +111,28 @@ def split_like(parts: Sequence[Array], array: Array, axis: int) -> list[Array]:
     return jnp.split(array, list(itertools.accumulate(part.shape[1] for part in parts)), axis=axis)
 
 
+def picture_shapes(options: RenderOptions, layers: Layers) -> Pictures:
+    """The shapes of a kernel's pictures."""
+
+    def image(channels: int) -> Any:
+        return jax.ShapeDtypeStruct((options.height, options.width, channels), jnp.float32)
+
+    statistics = DepthStatistics(image(1), image(1), image(1)) if options.has_surfaces else None
+    return Pictures([image(part.shape[1]) for part in layers.values], image(1), image(1), statistics)
+
+
+def dual_picture_shapes(options: RenderOptions, layers: Layers, tangents: int) -> dict[str, Any]:
+    """Those shapes by name, and then those of so many tangents, whose names begin with `d_`."""
+    shapes = picture_shapes(options, layers)._asdict()
+    stacked = functools.partial(jax.tree.map, lambda each: each.update(shape=(tangents, *each.shape)))
+    return shapes | {f"d_{name}": stacked(shape) for name, shape in shapes.items()}
+
+
+def pictures_in(results: dict[str, Any], prefix: str = "") -> Pictures:
+    """The pictures among a kernel's results."""
+    return Pictures(*(results[prefix + name] for name in Pictures._fields))
+
+
 def at_positions(positions: Sequence[int], arrays: Sequence[Array], count: int) -> list[Any]:
     """A list of `count` entries, with each array at its position and None elsewhere."""
     return [arrays[positions.index(i)] if i in positions else None for i in range(count)]
@@ -123,6 +155,10 @@ class Rasterizer(NamedTuple):
     forward: Callable[[bool, RenderOptions, Layers], tuple[Pictures, Any]]
     # (on_cpu, options, wanted, saved, layers, cotangents). It gets only the values whose images the loss uses.
     backward: Callable[[bool, RenderOptions, Wanted, Any, Layers, Cotangents], Gradients]
+    # (on_cpu, options, layers, tangents) -> the pictures and their tangents. All tangents have a leading axis.
+    # It is None for plain JAX, which needs none, and for kernels that have no forward mode.
+    tangents: Callable[[bool, RenderOptions, Layers, Layers], tuple[Pictures, Pictures]] | None = None
+    skips_culled: bool = False  # whether it never reads the values of culled rows; if not, it gets zeros there
 
 
 class Renderer(NamedTuple):

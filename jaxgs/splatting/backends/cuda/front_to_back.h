@@ -11,8 +11,8 @@ struct Arrays {
   const float *bounds, *values[3];
   const float *splats, *depths;  // only surfaces have these
   float *images[3], *alpha, *transmittance;
-  int* taken;            // one more than the position of each pixel's last contributor; 0 if it has none
   float* statistics[3];  // of depth: the mean, the spread and the median. Only surfaces have these and `at_median`
+  int* taken;            // one more than the position of each pixel's last contributor; 0 if it has none
   int* at_median;
 };
 

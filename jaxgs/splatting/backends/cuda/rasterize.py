@@ -15,13 +15,15 @@ from jaxgs.splatting.backends.cuda import bin_steps
 from jaxgs.splatting.backends.cuda.tuning import Shape, Tuning
 from jaxgs.splatting.backends.record import (
     Cotangents,
-    DepthStatistics,
     Gradients,
     Layers,
     Pictures,
     Wanted,
     at_positions,
     blend_settings,
+    dual_picture_shapes,
+    picture_shapes,
+    pictures_in,
 )
 from jaxgs.splatting.binning import bins
 from jaxgs.splatting.options import RenderOptions
@@ -33,10 +35,15 @@ _ARRAYS = 3  # the most arrays of values in one call: colours, depths or normals
 # memory the second.
 _FORWARD_CHANNELS = 16
 _BACKWARD_CHANNELS = 8
+# In forward mode a warp holds each channel for each tangent, so tangents are split into groups too.
+_TANGENT_CHANNELS = 4
+_TANGENTS = 6
+_SURFACE_TANGENTS = 3
 # Registers of a thread. Left to itself, the assembler spills in order to fit one more block on a multiprocessor.
 _FORWARD_REGISTERS = 80
 _BACKWARD_REGISTERS = 128
 _WIDE_REGISTERS = 168
+_TANGENT_REGISTERS = 255
 
 
 class Residuals(NamedTuple):
@@ -65,20 +72,27 @@ def forward(tuning: Tuning, on_cpu: bool, options: RenderOptions, layers: Layers
     held = tuning.forward.pixels * sum(part.shape[1] for part in layers.values)
     wide = options.has_surfaces or held > 8  # more than colour and depth of two pixels
     kernel = kernel._replace(registers=_WIDE_REGISTERS if wide else _FORWARD_REGISTERS)
-    size = options.height, options.width
-    plane = floats(*size, 1)
-    positions = ShapeDtypeStruct(size, jnp.int32)
-    outputs: dict[str, Any] = {
-        "images": [floats(*size, part.shape[1]) for part in layers.values],
-        "alpha": plane,
-        "transmittance": plane,
-        "taken": positions,
-        "statistics": DepthStatistics(plane, plane, plane) if options.has_surfaces else None,  # type: ignore[arg-type]
-        "at_median": positions if options.has_surfaces else None,
-    }
+    positions = ShapeDtypeStruct((options.height, options.width), jnp.int32)
+    outputs = picture_shapes(options, layers)._asdict()
+    outputs |= {"taken": positions, "at_median": positions if options.has_surfaces else None}
     results = launch(kernel, _inputs(options, lists, layers), outputs, emulate=on_cpu)
-    pictures = Pictures(*(results[name] for name in Pictures._fields))
+    pictures = pictures_in(results)
     return pictures, Residuals(lists, pictures.transmittance, results["taken"], results["at_median"])
+
+
+def forward_with_tangents(
+    tuning: Tuning, on_cpu: bool, options: RenderOptions, layers: Layers, tangents: Layers
+) -> tuple[Pictures, Pictures]:
+    count = len(tangents.splats)
+    groups = -(-count // (_SURFACE_TANGENTS if options.has_surfaces else _TANGENTS))
+    more = {"count": len(layers.depths), "tangents": count, "held_tangents": -(-count // groups)}
+    kernel = _kernel("composite_tangents.cu", tuning.tangents, options, layers.values, _TANGENT_CHANNELS, **more)
+    kernel = kernel._replace(blocks=groups * kernel.blocks, registers=_TANGENT_REGISTERS)
+    inputs = _inputs(options, make_lists(tuning, on_cpu, options, layers.binned, layers.depths), layers)
+    inputs |= {"d_splats": tangents.splats, "d_values": tangents.values}
+    inputs["d_depths"] = tangents.depths if options.has_surfaces else None
+    results = launch(kernel, inputs, dual_picture_shapes(options, layers, count), emulate=on_cpu)
+    return pictures_in(results), pictures_in(results, prefix="d_")
 
 
 def backward(

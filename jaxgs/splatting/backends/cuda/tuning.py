@@ -16,6 +16,7 @@ class Tuning(NamedTuple):
 
     forward: Shape = Shape()
     backward: Shape = Shape()
+    tangents: Shape = Shape(batch=4)
     pairs_per_gaussian: float = 2.0  # in the default capacity
     longest_first: bool = True  # the order in which tiles start
     fused_projection: bool = True  # project in a CUDA kernel; if False, in plain JAX

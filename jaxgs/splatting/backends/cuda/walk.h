@@ -139,9 +139,9 @@ __forceinline__ void walk(const Patch& patch, int end, const Arrays& arrays, con
 
 // One entry's step front to back, at one of a lane's pixels.
 struct Step {
-  int slot, pixel;                     // in the batch, and among the lane's pixels
-  bool counts;                         // otherwise the weight is 0
-  float transmittance, weight, depth;  // the first is that before the entry
+  int slot, pixel;                            // in the batch, and among the lane's pixels
+  bool counts;                                // otherwise the weight is 0
+  float transmittance, alpha, weight, depth;  // the first is that before the entry
 };
 
 // Calls blend(entry, step) for each entry and pixel, and finish(batch) after each batch, until the patch is opaque.
@@ -164,7 +164,7 @@ __forceinline__ void front_to_back(const Patch& patch, const Arrays& arrays, flo
         const bool counts = (layer.exponents[k] >= least) & (before >= kPixelStop);
         const float alpha = only(counts, min(exp2f(layer.exponents[k]), kAlphaMax));
         transmittance[k] = fmaf(-alpha, before, before);
-        blend(entry, Step{i, k, counts, before, alpha * before, layer.hits[k].depth});
+        blend(entry, Step{i, k, counts, before, alpha, alpha * before, layer.hits[k].depth});
       }
     }
     finish(batch);

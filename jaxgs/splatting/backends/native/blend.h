@@ -10,7 +10,7 @@
 #include "_native/scratch.h"
 #include "_native/simd.h"
 #include "splatting/depth_statistics.h"
-#include "splatting/primitives/gaussian.h"
+#include "splatting/dual_alpha.h"
 
 namespace jaxgs {
 
@@ -36,6 +36,9 @@ JAXGS_INLINE Floats at_most(Floats x, float limit) { return bit_cast<Floats>(min
 // Alpha where `counts` holds, and 0 elsewhere.
 JAXGS_INLINE Floats alpha_of(Floats exponent, Mask counts) {
   return only(counts, at_most(exp2_in_range(at_most(exponent, 0)), kAlphaMax));
+}
+JAXGS_INLINE Dual<1> alpha_of(const Dual<1>& exponent, Mask counts) {
+  return dual_alpha(exponent, alpha_of(exponent.value, counts));
 }
 
 // Calls run(channels) with 3 and `kUsual` as constants, which keeps the vectors of so many channels in registers.
@@ -63,8 +66,11 @@ struct Layer {
   static constexpr bool kHasDepth = kDepth;
   static constexpr int kChannels = kValues, kColumns = Primitive::kColumns;
   static constexpr int kFirstColumn = Primitive::kHasBounds ? kSplat : 0;
+  static constexpr int kFirstValue = kColumns + int{kDepth};  // counted from the first column
   // The layout of its sums, in floats. The terms of the columns come first.
   static constexpr int kAbsoluteSums = kColumns, kDepthSum = kColumns + 2, kValueSums = kDepthSum + int{kDepth};
+
+  using WithAnyChannels = Layer<Primitive, kDepth, kAnyChannels>;
 
   Primitive shape{};
   Floats depth{};
@@ -125,9 +131,11 @@ JAXGS_INLINE Mask is_open(const Thresholds& thresholds, Floats transmittance) {
 }
 
 // One step front to back. It lowers the transmittance, and returns the weight.
-JAXGS_INLINE Floats attenuate(const Thresholds& thresholds, Floats exponent, Floats& transmittance) {
-  const Floats before = transmittance;
-  const Floats alpha = alpha_of(exponent, is_open(thresholds, before) & (exponent >= thresholds.exponent_min));
+template <typename Number>
+JAXGS_INLINE Number attenuate(const Thresholds& thresholds, Number exponent, Number& transmittance) {
+  const Number before = transmittance;
+  const Number alpha =
+      alpha_of(exponent, is_open(thresholds, value_of(before)) & (exponent >= thresholds.exponent_min));
   transmittance = before * (1 - alpha);
   return alpha * before;
 }

@@ -8,7 +8,6 @@ from jaxgs._native import library
 from jaxgs._native.library import floats, integers
 from jaxgs.splatting.backends.record import (
     Cotangents,
-    DepthStatistics,
     Gradients,
     Layers,
     Pictures,
@@ -16,6 +15,9 @@ from jaxgs.splatting.backends.record import (
     Wanted,
     at_positions,
     blend_settings,
+    dual_picture_shapes,
+    picture_shapes,
+    pictures_in,
 )
 from jaxgs.splatting.options import RenderOptions
 
@@ -35,28 +37,37 @@ class Residuals(NamedTuple):
 
 
 def _rasterize(on_cpu: bool, options: RenderOptions, layers: Layers) -> tuple[Pictures, Residuals]:
-    height, width = options.height, options.width
-    plane = floats(height, width, 1)
-    by_tile = integers(height + -height % _TILE, width + -width % _TILE)
-    images = [floats(height, width, part.shape[1]) for part in layers.values]
     few, many = _by_width(layers.values)
-    outputs: dict[str, Any] = {
-        "images": [images[i] for i in few],
-        "feature_image": [images[i] for i in many],
-        "alpha": plane,
-        "transmittance": plane,
-        "statistics": DepthStatistics(plane, plane, plane) if options.has_surfaces else None,  # type: ignore[arg-type]
+    shapes = picture_shapes(options, layers)
+    outputs = shapes._asdict() | _residual_shapes(options, layers)
+    outputs["images"] = [shapes.images[i] for i in few]
+    outputs["feature_image"] = [shapes.images[i] for i in many]
+    inputs = _table(options, layers, few, many) | {"depths": layers.depths}
+    results = library.call("rasterize_forward", inputs, outputs, **rasterizer_settings(options, pair_bytes=4))
+    results["images"] = at_positions(few + many, results["images"] + results["feature_image"], len(layers.values))
+    return pictures_in(results), Residuals(*(results[name] for name in Residuals._fields))
+
+
+def _rasterize_tangents(
+    on_cpu: bool, options: RenderOptions, layers: Layers, tangents: Layers
+) -> tuple[Pictures, Pictures]:
+    d_depths = [tangents.depths[..., None]] if options.has_surfaces else []
+    inputs = _table(options, layers, list(range(len(layers.values))), []) | {"depths": layers.depths}
+    inputs["d_columns"] = [tangents.splats, *d_depths, *tangents.values]
+    outputs = dual_picture_shapes(options, layers, len(tangents.splats)) | _residual_shapes(options, layers)
+    results = library.call("rasterize_forward", inputs, outputs, **rasterizer_settings(options, pair_bytes=4))
+    return pictures_in(results), pictures_in(results, prefix="d_")
+
+
+def _residual_shapes(options: RenderOptions, layers: Layers) -> dict[str, Any]:
+    by_tile = integers(options.height + -options.height % _TILE, options.width + -options.width % _TILE)
+    return {
         "ranked": integers(len(layers.depths), 4),
         "visible": integers(),
         "taken": by_tile,
         # An empty residual would crash JAX 0.11.2's partitioner inside `shard_map`.
         "at_median": by_tile if options.has_surfaces else integers(1),
     }
-    inputs = _table(options, layers, few, many) | {"depths": layers.depths}
-    results = library.call("rasterize_forward", inputs, outputs, **rasterizer_settings(options, pair_bytes=4))
-    results["images"] = at_positions(few + many, results["images"] + results["feature_image"], len(images))
-    pictures = Pictures(*(results[name] for name in Pictures._fields))
-    return pictures, Residuals(*(results[name] for name in Residuals._fields))
 
 
 def _rasterize_backward(
@@ -101,4 +112,4 @@ def rasterizer_settings(options: RenderOptions, pair_bytes: int) -> dict[str, fl
     return blend_settings(options) | {"alpha_min": options.alpha_min, "capacity": capacity}
 
 
-RASTERIZER = Rasterizer(_rasterize, _rasterize_backward)
+RASTERIZER = Rasterizer(_rasterize, _rasterize_backward, _rasterize_tangents, skips_culled=True)

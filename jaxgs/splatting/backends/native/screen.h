@@ -44,6 +44,20 @@ std::vector<Column<T>> columns_of(const std::vector<Buffer>& buffers, std::strin
   return columns;
 }
 
+// The same for one tangent, in arrays that have a leading axis of tangents before those axes.
+template <typename T>
+std::vector<Column<T>> tangent_columns_of(const std::vector<Buffer>& buffers, std::string_view name, int axis,
+                                          Index tangent) {
+  std::vector<Buffer> parts;
+  for (Buffer buffer : buffers) {
+    if (buffer.name != name) continue;
+    buffer.bytes.size /= *buffer.bytes.shape++;
+    buffer.bytes.data += tangent * buffer.bytes.size;
+    parts.push_back(buffer);
+  }
+  return columns_of<T>(parts, name, axis);
+}
+
 class Tile {
  public:
   const Index number, left, top;

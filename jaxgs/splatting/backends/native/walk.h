@@ -10,7 +10,22 @@
 
 namespace jaxgs {
 
-// What a walk reads. A row of the table is the call's `bounds`, and then its `columns`.
+inline Index count_tangents(const Call& call) {
+  const auto d_columns = call.optional_input<float>("d_columns");
+  return d_columns.shape == nullptr ? 0 : d_columns.shape[0];
+}
+
+// The call's `columns`, and then each tangent of its `d_columns`.
+inline std::vector<Column<const float>> table_columns(const Call& call) {
+  auto columns = columns_of<const float>(call.inputs, "columns", 1);
+  for (Index tangent = 0; tangent < count_tangents(call); ++tangent) {
+    const auto more = tangent_columns_of<const float>(call.inputs, "d_columns", 1, tangent);
+    columns.insert(columns.end(), more.begin(), more.end());
+  }
+  return columns;
+}
+
+// What a walk reads. A row of the table is the call's `bounds`, and then its `table_columns`.
 struct Walk {
   Thresholds thresholds;
   Screen screen;
@@ -23,7 +38,7 @@ struct Walk {
         screen(screen),
         ranked(ranked),
         count(count),
-        table(call, ranked, count, call.input<float>("bounds"), columns_of<const float>(call.inputs, "columns", 1)) {}
+        table(call, ranked, count, call.input<float>("bounds"), table_columns(call)) {}
 
   // Ranks all that may show, into `ranked`.
   Walk(const Call& call, const Screen& screen, Visible* ranked)

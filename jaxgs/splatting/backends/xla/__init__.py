@@ -21,4 +21,4 @@ def _backward(on_cpu: bool, options: RenderOptions, *arguments: Any) -> Any:
     return (surfaces.backward if options.has_surfaces else _PLAIN.backward)(on_cpu, options, *arguments)
 
 
-RASTERIZER = Rasterizer(_forward, _backward)
+RASTERIZER = Rasterizer(_forward, _backward, skips_culled=True)
