@@ -23,7 +23,7 @@ from jaxgs.perception.voxels.backends import BACKENDS as VOXELIZERS
 from jaxgs.scene import Camera, Gaussians, rotations
 from jaxgs.splatting import compositing
 from jaxgs.splatting.backends import BACKENDS as RENDERERS
-from jaxgs.splatting.backends import FOR_SURFACES
+from jaxgs.splatting.backends import FOR_SURFACES, FOR_TANGENTS
 from jaxgs.splatting.weights.backends import BACKENDS as WEIGHERS
 from jaxgs.tiles.render.backends import BACKENDS as COMPOSITORS
 from jaxgs.tiles.sort.backends import BACKENDS as SORTS
@@ -103,13 +103,17 @@ def _render() -> Problem:
     return Problem(run, (scene, camera, np.zeros((scene.count, 4), np.float32)))
 
 
+def _facing(scene: Gaussians, camera: Camera) -> np.ndarray:
+    """Which surfels are not seen edge on, where they magnify rounding."""
+    normals = np.stack([row[2] for row in rotations.rotation_rows(*scene.quats.T)], axis=1)
+    rays = scene.means - np.asarray(camera.position)
+    return np.abs(np.sum(normals * rays, axis=1)) > 0.1 * np.linalg.norm(rays, axis=1)
+
+
 def _surfaces() -> Problem:
     """Surfels, and Gaussians through a distorting lens. It leaves out the median, which rounding may rightly tip."""
     scene, camera, _ = _scene()
-    # Seen edge on, a surfel magnifies rounding.
-    normals = np.stack([row[2] for row in rotations.rotation_rows(*scene.quats.T)], axis=1)
-    rays = scene.means - np.asarray(camera.position)
-    facing = np.abs(np.sum(normals * rays, axis=1)) > 0.1 * np.linalg.norm(rays, axis=1)
+    facing = _facing(scene, camera)
     distorted = camera.replace(distortion=np.array([-0.1, 0.02, 0.01], np.float32))
 
     def run(gaussians: Gaussians, implementation: Any) -> Any:
@@ -121,6 +125,28 @@ def _surfaces() -> Problem:
         return [(view.image, view.normals, view.alpha * view.depth_variance) for view in views]
 
     return Problem(run, (scene.replace(sh=scene.sh[:, :1]),))
+
+
+def _tangents() -> Problem:
+    """Forward mode: a Jacobian in the camera's pose, one tangent of a scene of surfels, and a call with no tangent."""
+    scene, camera, active = _scene()
+    facing = _facing(scene, camera)
+
+    def run(gaussians: Gaussians, camera: Camera, implementation: Any) -> Any:
+        draw: Any = functools.partial(splatting.render, implementation=implementation, autodiff="forward")
+
+        def of_pose(twist: Any) -> Any:
+            return draw(gaussians, camera.retract(twist), active=active, background=(0, 0.5, 1)).image
+
+        def of_surfels(surfels: Gaussians) -> Any:
+            options = {"primitive": "surfel", "geometry": True, "alpha_min": 0, "transmittance_min": 0}
+            view = draw(surfels, camera, active=facing, **options)
+            return view.image, view.normals, view.alpha * view.depth_variance
+
+        still = jnp.zeros(6, jnp.float32)
+        return of_pose(still), jax.jacfwd(of_pose)(still), jax.jvp(of_surfels, [gaussians], [gaussians])
+
+    return Problem(run, (), (scene.replace(sh=scene.sh[:, :4]), camera))
 
 
 def _contributions() -> Problem:
@@ -254,6 +280,7 @@ OPERATORS = {
     "render": Operator(RENDERERS, _render, tries_default=True, wanted=_adds_to_rasterize),
     "rasterize": Operator(RENDERERS, _rasterize),
     "surfaces": Operator(FOR_SURFACES, _surfaces),
+    "tangents": Operator(FOR_TANGENTS, _tangents),
     "contributions": Operator(WEIGHERS, _contributions),
     "calc_render": Operator(COMPOSITORS, _calc_render),
     "gaussian_sort": Operator(SORTS, _gaussian_sort),

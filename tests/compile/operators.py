@@ -75,6 +75,22 @@ def surfaces(transform, dtype, channels):
     return transformed(transform, run, (scene, shaped(100, channels), shaped(100, 4)), camera)
 
 
+def tangents():
+    """Jacobians in a pose at the usual size: of plain Gaussians, and of surfels with all that they can have."""
+
+    def run(scene, camera, features):
+        def draw(twist):
+            render = functools.partial(jaxgs.render, scene, camera.retract(twist), autodiff="forward")
+            plain, surfels = render(), render(primitive="surfel", geometry=True, features=features)
+            return plain.image, plain.depth, surfels.image, surfels.features, surfels.normals, surfels.depth_variance
+
+        return jax.jacfwd(draw)(np.zeros(6, np.float32))
+
+    count = 10**5
+    scene = jaxgs.Gaussians(*(shaped(count, *shape) for shape in ((3,), (4,), (3,), (), (16, 3))))
+    return run, (scene, jaxgs.Camera(shaped(4, 4), shaped(3, 3), 640, 480), shaped(count, 2))
+
+
 def trials():
     """What the first use of each operator in `selfcheck`'s table compiles, as one program."""
     problems = [operator.problem() for operator in selfcheck.OPERATORS.values()]

@@ -72,12 +72,12 @@ class Caller final : public jaxgs::Call {
   }
 
   std::map<std::string, double> settings_ = {
-      {"model", 0},        {"width", 100},       {"height", 70},      {"near", 0.01},    {"far", 100},
-      {"sh_degree", 1},    {"antialias", 1},     {"alpha_min", 4e-3}, {"capacity", 2e4}, {"strip_alpha_min", 0.01},
-      {"tile_stop", 0.01}, {"pixel_stop", 1e-4}, {"float_ids", 0},    {"intervals", 0},  {"reversed", 0},
-      {"x_low", 0},        {"x_size", 0.1},      {"x_count", 10},     {"y_low", 0},      {"y_size", 0.1},
-      {"y_count", 10},     {"z_low", 0},         {"z_size", 0.01},    {"z_count", 100},  {"c1", 1e-4},
-      {"c2", 9e-4},        {"cutoff", 3},        {"distorted", 0},    {"rolling", 0},    {"primitive", 0},
+      {"model", 0},        {"width", 100},        {"height", 70},      {"near", 0.01},    {"far", 100},
+      {"sh_degree", 1},    {"antialias", 1},      {"alpha_min", 4e-3}, {"capacity", 2e4}, {"strip_alpha_min", 0.01},
+      {"tile_stop", 0.01}, {"pixel_stop", 1e-4},  {"float_ids", 0},    {"intervals", 0},  {"reversed", 0},
+      {"x_low", 0},        {"x_size", 0.1},       {"x_count", 10},     {"y_low", 0},      {"y_size", 0.1},
+      {"y_count", 10},     {"z_low", 0},          {"z_size", 0.01},    {"z_count", 100},  {"c1", 1e-4},
+      {"c2", 9e-4},        {"cutoff", 3},         {"distorted", 0},    {"rolling", 0},    {"primitive", 0},
       {"surfaces", 0},     {"ssim_weight", -0.2}, {"l1_weight", 0.8}};
   mutable std::vector<std::thread> helpers_;
   std::deque<std::vector<Index>> shapes_;
@@ -123,7 +123,20 @@ void render(Caller& c) {
                   {"d_depths", c.array({n})},
                   {"absolute", c.array({n, 2})},
                   {"d_values", c.array({n, 3})}});
+
+    Buffers tangents = {{"d_columns", c.array({2, n, 6}, -1, 1)}};
+    Buffers d_pictures = {{"d_alpha", c.array({2, h, w, 1})}, {"d_transmittance", c.array({2, h, w, 1})}};
+    if (surfaces) tangents.emplace("d_columns", c.array({2, n, 1}, -1, 1));
+    if (surfaces) d_pictures.emplace("d_statistics", c.array({2, h, w, 3}));
+    tangents.emplace("d_columns", c.array({2, n, 3}, -1, 1));
+    d_pictures.emplace("d_images", c.array({2, h, w, 3}));
+    c.run("rasterize_forward", table + tangents, saved + pictures + d_pictures);
   }
+  const Buffers wide = splats + Buffers{{"features", c.array({n, 83}, 0, 1)}};
+  const Buffer feature_image = c.array({h, w, 83});
+  c.run("rasterize_forward", wide, saved + Buffers{{"alpha", c.array({h, w, 1})}, {"feature_image", feature_image}});
+  c.run("rasterize_backward", wide + saved + Buffers{{"d_feature_image", feature_image}},
+        {{"d_splats", c.array({n, 6})}, {"d_features", c.array({n, 83})}});
   c.run("project_backward",
         scene + Buffers{{"radii", flat["radii"]},
                         {"d_splats", sums["d_splats"]},
