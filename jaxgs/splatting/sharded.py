@@ -2,7 +2,7 @@
 
 Each device projects its own Gaussians into every view. Their screen-space attributes then go to the
 devices that draw that view, and gradients return the same way. With more devices than views, each
-draws a band of rows.
+draws a band of rows. The splats of a large scene go in `slabs`, so that no device holds them all.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,11 +23,15 @@ from jaxgs._common import checks
 from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch import cards
 from jaxgs._dispatch.registry import Plan
-from jaxgs._dispatch.support import Implementation
+from jaxgs._dispatch.support import Autodiff, Implementation
+from jaxgs._dispatch.varying import vary_like
 from jaxgs.scene import Camera, Gaussians
 from jaxgs.scene.camera import check_lens
 from jaxgs.scene.gaussians import Primitive
+from jaxgs.splatting import slabs
 from jaxgs.splatting.backends import BACKENDS, choose
+from jaxgs.splatting.backends.record import Pictures
+from jaxgs.splatting.binning.passes import take
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives.gaussian import Splat
 from jaxgs.splatting.rendering import check_scene, split_drawing
@@ -39,6 +43,22 @@ if TYPE_CHECKING:
 VIEWS, BANDS = AXES = ("views", "bands")
 # In this order the exchange restores the scene's order, on which ties in depth depend.
 ROWS = (BANDS, VIEWS)
+
+
+class _Scene(NamedTuple):
+    """All that has a row for each Gaussian, and is the same in every view."""
+
+    gaussians: Gaussians
+    features: Array | None
+    active: Array | None
+
+
+class _Views(NamedTuple):
+    """All that a device needs of every view, along a leading axis. The probes have a row for each Gaussian."""
+
+    camera: Camera
+    probe: Array | None
+    color_probe: Array | None
 
 
 def make_mesh(devices: Sequence[jax.Device], views: int = 1) -> Mesh:
@@ -80,12 +100,14 @@ def render_sharded(
     features: Float[Array, "n f"] | None = None,
     active: Bool[Array, "n"] | None = None,
     probe: Float[Array, "b n 4"] | None = None,
+    color_probe: Float[Array, "b n 3"] | None = None,
     sh_degree: int | None = None,
     antialias: bool | None = None,
     alpha_min: float = 1 / 255,
     transmittance_min: float = 1e-4,
     capacity: int | None = None,
     implementation: Implementation | None = None,
+    autodiff: Autodiff = "reverse",
     primitive: Primitive | None = None,
     geometry: bool = False,
 ) -> Rendering:
@@ -96,9 +118,9 @@ def render_sharded(
         cameras: One `Camera` whose arrays have a leading axis B.
         mesh: From `make_mesh`.
         background: One colour, or one for each view; black by default.
-        probe: As in `render`, with a leading axis B.
-        features, active, sh_degree, antialias, alpha_min, transmittance_min, capacity, primitive, geometry: As in
-            `render`.
+        probe, color_probe: As in `render`, with a leading axis B.
+        features, active, sh_degree, antialias, alpha_min, transmittance_min, capacity, autodiff, primitive, geometry:
+            As in `render`.
         implementation: As in `render`, but not `"reference"`.
 
     Returns:
@@ -126,15 +148,23 @@ def render_sharded(
         raise ValueError(f"N must be a positive multiple of the {mesh.size} devices, got {gaussians.count}")
     if probe is not None:
         shapes.check("probe", probe, "B N 4")
+    if color_probe is not None:
+        shapes.check("color_probe", color_probe, "B N 3")
     if background is not None:
         background = checks.colors("background", background)
         shapes.check("background", background, "3" if background.ndim == 1 else "B 3")
     band_height = -(-cameras.height // mesh.shape[BANDS])
-    options = RenderOptions(cameras.width, band_height, sh_degree, antialias, alpha_min, transmittance_min, capacity)
+    options = RenderOptions(
+        cameras.width, band_height, sh_degree, antialias, alpha_min, transmittance_min, capacity, autodiff
+    )
     options = options.checked(probe).drawing(primitive, geometry, cameras)
     checks.one_of("implementation", implementation, (None, *(each.name for each in BACKENDS if not each.is_reference)))
     plan = choose(implementation, checks.float_dtype(*jax.tree.leaves((gaussians, cameras, features))), options)
-    return _render(mesh, plan, options, (gaussians, features), active, cameras, background, probe)
+    # The median depth and an early stop depend on the transmittance in front of a slab, which compositors do not know.
+    is_separable = not options.geometry and options.transmittance_min <= 1e-4
+    slab_size = slabs.slab_size(gaussians.count, mesh.size) if is_separable else None
+    scene = _Scene(gaussians, features, active)
+    return _render(mesh, plan, options, slab_size, scene, _Views(cameras, probe, color_probe), background)
 
 
 def each_view(function: Callable[[Any], Any], views: Any) -> Any:
@@ -145,53 +175,171 @@ def each_view(function: Callable[[Any], Any], views: Any) -> Any:
     return jax.tree.map(lambda result: result[None], function(jax.tree.map(lambda array: array[0], views)))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def _render(
     mesh: Mesh,
     plan: Plan[Any],
     options: RenderOptions,
-    scene: tuple[Gaussians, Array | None],
-    active: Array | None,
-    cameras: Camera,
+    slab_size: int | None,
+    scene: _Scene,
+    views: _Views,
     background: Array | None,
-    probe: Array | None,
 ) -> Rendering:
-    dtype = checks.float_dtype(*jax.tree.leaves((scene, cameras)))
-    count = len(cameras.K)
-    background = None if background is None else jnp.broadcast_to(background, (count, 3))
-    scene, cameras, background, probe = jax.tree.map(lambda x: x.astype(dtype), (scene, cameras, background, probe))
-
-    def exchange(rows: Array) -> Array:
-        """From `[all views, own Gaussians, ...]` to `[own views, all Gaussians, ...]`."""
-        rows = lax.all_to_all(rows, VIEWS, split_axis=0, concat_axis=1, tiled=True)
-        return lax.all_gather(rows, BANDS, axis=1, tiled=True)
-
-    def draw_band(view: Any) -> Any:
-        screen, background, probe = view
-        top = lax.axis_index(BANDS) * options.height
-
-        def raised(splats: Array) -> Array:
-            is_y = jnp.arange(splats.shape[1]) == Splat._fields.index("y")
-            return splats - jnp.where(is_y, top, 0).astype(dtype)[None]
-
-        splats, bounds = jax.tree.map(raised, (screen.splats, screen.bounds))
-        return to_pictures(plan, options, Screen(splats, screen.values, bounds), background, probe)
+    cameras = views.camera
+    dtype = checks.float_dtype(*jax.tree.leaves((scene.gaussians, scene.features, cameras)))
+    background = None if background is None else jnp.broadcast_to(background, (len(cameras.K), 3))
+    gaussians, features, views, background = jax.tree.map(
+        lambda array: array.astype(dtype), (scene.gaussians, scene.features, views, background)
+    )
 
     def whole(band: Array) -> Array:
         return lax.all_gather(band, BANDS, axis=1, tiled=True, to="invarying")[:, : cameras.height]
 
-    def on_device(scene: Any, active: Any, cameras: Camera, background: Any, probe: Any) -> tuple[Any, Array]:
-        def project(camera: Camera) -> tuple[Screen, Array]:
-            return to_screen(plan, options, scene[0], camera, scene[1], active)
+    def on_device(*arrays: Any) -> tuple[Rendering, Array]:
+        if slab_size is None:
+            bands, radii = _draw_at_once(plan, options, *arrays)
+        else:
+            bands, radii = _draw_in_slabs(plan, options, slab_size, *arrays)
+        return jax.tree.map(whole, bands), radii
 
-        # What the backward pass needs of a projection is as large as the Gaussians, and would be kept for each view.
-        screens, radii = each_view(jax.checkpoint(project, prevent_cse=False) if count > 1 else project, cameras)
-        screens, probe = jax.tree.map(exchange, (screens, probe))
-        return jax.tree.map(whole, each_view(draw_band, (screens, background, probe))), radii
-
-    rows = jax.P(ROWS)
-    views = jax.P(VIEWS)
-    both = jax.P(None, ROWS)
-    run = jax.shard_map(on_device, mesh=mesh, in_specs=(rows, rows, jax.P(), views, both), out_specs=(views, both))
-    pictures, radii = run(scene, active, cameras, background, probe)
+    by_view = jax.P(VIEWS)
+    rows_of_views = jax.P(None, ROWS)
+    specs = jax.P(ROWS), _Views(jax.P(), rows_of_views, rows_of_views), by_view  # type: ignore[arg-type]
+    run = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=(by_view, rows_of_views))
+    pictures, radii = run(_Scene(gaussians, features, scene.active), views, background)
     return dataclasses.replace(pictures, radii=radii)
+
+
+def _project(plan: Plan[Any], options: RenderOptions, scene: _Scene, view: _Views) -> tuple[Screen, Array]:
+    return to_screen(plan, options, scene.gaussians, view.camera, scene.features, scene.active, view.color_probe)
+
+
+def _draw_at_once(
+    plan: Plan[Any], options: RenderOptions, scene: _Scene, views: _Views, background: Array | None
+) -> tuple[Rendering, Array]:
+    """This device's band of its own views, and its Gaussians' radii in all views."""
+
+    def project(view: _Views) -> tuple[Screen, Array]:
+        return _project(plan, options, scene, view)
+
+    def draw(view: Any) -> Rendering:
+        screen, background, probe = view
+        return to_pictures(plan, options, _in_band(options, screen), background, probe)
+
+    # What the backward pass needs of a projection is as large as the Gaussians, and would be kept for each view.
+    is_several = len(views.camera.K) > 1
+    screens, radii = each_view(jax.checkpoint(project, prevent_cse=False) if is_several else project, views)
+    screens, probe = jax.tree.map(_exchange, (screens, views.probe))
+    return each_view(draw, (screens, background, probe)), radii
+
+
+def _draw_in_slabs(
+    plan: Plan[Any], options: RenderOptions, size: int, scene: _Scene, views: _Views, background: Array | None
+) -> tuple[Rendering, Array]:
+    """The same, with one view for each group of devices at a time."""
+
+    def draw(inputs: tuple[_Views, Array | None]) -> tuple[Rendering, Array]:
+        views, background = inputs
+        pictures, radii = _composite_slabs(plan, options, size, *vary_like((scene, views)))
+        return _to_rendering(pictures, background), radii
+
+    def by_group(array: Array) -> Array:
+        return array.reshape(lax.axis_size(VIEWS), -1, *array.shape[1:]).swapaxes(0, 1)
+
+    bands, radii = each_view(draw, (jax.tree.map(by_group, views), background))
+    return bands, lax.collapse(radii.swapaxes(0, 1), 0, 2)
+
+
+def _composite_slabs(
+    plan: Plan[Any], options: RenderOptions, size: int, scene: _Scene, views: _Views
+) -> tuple[Pictures, Array]:
+    """This device's band of its group's view. `views` has one for each group.
+
+    The splats of a device's own Gaussians in all those views would be as many as the whole scene's. So it keeps only
+    their order, and projects each Gaussian again when its turn comes. The backward pass fetches each slab again.
+    """
+
+    def survey(view: _Views) -> tuple[tuple[Array, Array], Array]:
+        screen, radii = _project(plan, options, lax.stop_gradient(scene), view)
+        depths = screen.depths[:: len(screen.depths) // len(radii)]  # a panorama has two rows for each Gaussian
+        return slabs.near_to_far(depths, radii[:, 0] > 0), radii
+
+    def send(inputs: tuple[_Scene, _Views], ids: Array) -> tuple[Screen, Array | None]:
+        scene, (cameras, *probes) = inputs
+        parcels = jax.tree.map(lambda rows: take(rows, ids), scene)
+        views = _Views(cameras, *jax.tree.map(lambda rows: jax.vmap(take)(rows, ids), probes))
+        screens, _ = each_view(lambda pair: _project(plan, options, *pair), (parcels, views))
+        return jax.tree.map(lambda rows: _exchange(rows)[0], (screens, views.probe))
+
+    (keys, order), radii = each_view(survey, lax.stop_gradient(views))
+    cuts = slabs.cut(keys, size, ROWS)
+
+    @jax.jit  # so that it is traced only once
+    def draw(entering: Array, starts: Array, ends: Array) -> Pictures:
+        route = slabs.route(order, starts, ends, lax.axis_index(ROWS), lax.axis_index(VIEWS))
+        screen, probe = slabs.fetch(send, (scene, views), route, size, options.autodiff == "reverse")
+        screen = _culled_after(screen, route.incoming.sum() * (len(screen.depths) // size))
+        return _composite(plan, options, _in_band(options, screen), probe, entering)
+
+    def add_slab(front: Pictures, limits: tuple[Array, Array]) -> tuple[Pictures, None]:
+        return slabs.add_behind(front, draw(front.transmittance, *limits)), None
+
+    clear = vary_like(jnp.ones((options.height, options.width, 1), radii.dtype), radii)
+    shapes = jax.eval_shape(draw, clear, cuts[0], cuts[1])
+    blank = jax.tree.map(lambda like: jnp.zeros_like(clear, shape=like.shape), shapes)._replace(transmittance=clear)
+    return lax.scan(jax.checkpoint(add_slab, prevent_cse=False), blank, (cuts[:-1], cuts[1:]))[0], radii
+
+
+def _composite(plan: Plan[Any], options: RenderOptions, screen: Screen, probe: Any, entering: Array) -> Pictures:
+    """The weighted sums of a slab, for pixels that start with this transmittance."""
+    # A fourth colour that only the background has gives the transmittance. As 1 − alpha it would cancel.
+    colors, *others = screen.values
+    screen = screen._replace(values=[jnp.pad(colors, ((0, 0), (0, 1))), *others])
+    drawn = to_pictures(plan, options, screen, jnp.array([0, 0, 0, 1], colors.dtype), probe)
+    image, transmittance = jnp.split(drawn.image, [3], axis=2)
+    entering = lax.stop_gradient(entering)
+    weight = jnp.where(entering >= options.thresholds.pixel_stop, entering, 0.0)
+    alpha = drawn.alpha[..., None]
+    sums = [image, drawn.depth[..., None] * alpha, *jax.tree.leaves(drawn.features)]
+    leaving = jnp.where(weight > 0, jnp.maximum(entering * transmittance, 1e-35), entering)
+    return Pictures([weight * each for each in sums], weight * alpha, leaving)
+
+
+def _to_rendering(pictures: Pictures, background: Array | None) -> Rendering:
+    image, depth, *features = pictures.images
+    if background is not None:
+        image += pictures.transmittance * background[None, None]
+    alpha = pictures.alpha[..., 0]
+    return Rendering(image, alpha, depth[..., 0] / jnp.maximum(alpha, 1e-10), features[0] if features else None, None)  # type: ignore[arg-type]
+
+
+def _exchange(rows: Array) -> Array:
+    """From `[all views, own rows, ...]` to `[own views, all devices' rows, ...]`."""
+    rows = lax.all_to_all(rows, VIEWS, split_axis=0, concat_axis=1, tiled=True)
+    return lax.all_gather(rows, BANDS, axis=1, tiled=True)
+
+
+def _in_band(options: RenderOptions, screen: Screen) -> Screen:
+    """Moves the splats up, so that this device's band of rows is their whole image."""
+    top = lax.axis_index(BANDS) * options.height
+
+    def raised(splats: Array) -> Array:
+        is_y = jnp.arange(splats.shape[1]) == Splat._fields.index("y")
+        return splats - jnp.where(is_y, top, 0).astype(splats.dtype)[None]
+
+    return _with_splats(screen, raised)
+
+
+def _culled_after(screen: Screen, count: Array) -> Screen:
+    """Makes culled splats of the zeros after the first `count` rows. A splat's last column is its log opacity."""
+
+    def culled(splats: Array) -> Array:
+        row, column = jnp.indices(splats.shape, count.dtype, sparse=True)
+        return jnp.where((row >= count) & (column == splats.shape[1] - 1), -jnp.inf, splats)
+
+    return _with_splats(screen, culled)
+
+
+def _with_splats(screen: Screen, change: Callable[[Array], Array]) -> Screen:
+    splats, bounds = jax.tree.map(change, (screen.splats, screen.bounds))
+    return screen._replace(splats=splats, bounds=bounds)

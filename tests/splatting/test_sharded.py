@@ -27,7 +27,7 @@ def inputs(views):
     cameras = framing.orbit(synthetic.knot(COUNT), views, width=WIDTH, height=HEIGHT)
     cameras = jax.tree.map(lambda *each: np.stack(each), *(camera.replace(near=0.01, far=1e10) for camera in cameras))
     extra = {"background": rng.random((views, 3)), "features": rng.random((COUNT, 2))}
-    extra["probe"] = np.zeros((views, COUNT, 4))
+    extra |= {"probe": np.zeros((views, COUNT, 4)), "color_probe": np.zeros((views, COUNT, 3))}
     return scene, cameras, jax.tree.map(np.float32, extra)
 
 
@@ -49,12 +49,10 @@ def test_values_and_gradients_equal_those_of_one_device(devices, views, implemen
     options = {"active": active, "implementation": implementation, "antialias": True}
 
     def plain(scene, cameras, extra):
-        def one(camera, background, probe):
-            return jaxgs.render(
-                scene, camera, background=background, probe=probe, features=extra["features"], **options
-            )
+        def one(camera, own):
+            return jaxgs.render(scene, camera, features=extra["features"], **own, **options)
 
-        return jax.vmap(one)(cameras, extra["background"], extra["probe"])
+        return jax.vmap(one)(cameras, {name: each for name, each in extra.items() if name != "features"})
 
     def split(scene, cameras, extra):
         return render_sharded(scene, cameras, mesh, **extra, **options)
