@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from jaxgs.splatting.backends.pallas import warp
+from jaxgs.splatting.backends.pallas.tables import Table
 from jaxgs.splatting.binning.bins import Lists
 from jaxgs.splatting.compositing import PixelState, Thresholds
 from jaxgs.splatting.tiling import TileGrid
@@ -26,12 +27,13 @@ def compiled(implementation, thresholds, interpret=True):
 
     @jax.jit
     def run(lists, table, cotangent, behind):
-        image, after, taken = module.forward_boxed(interpret, thresholds, GRID, lists, table)
         sums = jnp.ones((len(table), table.shape[1] + 2))
+        table = Table(jnp.split(table, [6, 8], axis=1))
+        (*images, _), after, taken = module.forward_boxed(interpret, thresholds, GRID, lists, table)
         sums = module.backward_boxed(
             interpret, thresholds, GRID, lists, table, cotangent, PixelState(after, behind, taken), sums
         )
-        return image, after, taken, sums
+        return jnp.concatenate(images, axis=1), after, taken, sums
 
     return run
 

@@ -32,7 +32,7 @@ def backward(interpret: bool, *args: Any) -> Any:
 
 
 def forward_boxed(interpret: bool, *args: Any) -> Any:
-    launch = functools.partial(_launch, interpret, BLOCK_PIXELS, fuse=True)
+    launch = functools.partial(_launch, interpret, BLOCK_PIXELS, fuse=True, overwrites=True)
     return gpu_boxed.forward(launch, BLOCK_PIXELS, *args)
 
 
@@ -51,14 +51,15 @@ def _launch(
     inputs: Any,
     updated: Any,
     fuse: bool = False,
+    overwrites: bool = False,
 ) -> tuple[Array, ...]:
-    """`fuse` rounds a product and a sum only once."""
+    """`fuse` rounds a product and a sum only once. `gpu.call_in_place` describes `overwrites`."""
     params = pltriton.CompilerParams(num_warps=pl.cdiv(pixels, warp_pixels), num_stages=1)
     options = {"compiler_params": params, "interpret": interpret, "name": name}
     threads = gpu.Threads(functools.partial(_add_sums, interpret))
     if fuse and not interpret:
         threads = threads._replace(multiply_add=_fused_multiply_add)
-    return gpu.call_in_place(program, threads, count, inputs, updated, **options)
+    return gpu.call_in_place(program, threads, count, inputs, updated, overwrites, **options)
 
 
 def _fused_multiply_add(*operands: Array) -> Array:

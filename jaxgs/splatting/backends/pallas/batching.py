@@ -22,7 +22,7 @@ Work = TypeVar("Work", Lists, Tiles)
 _MAX_ELEMENTS = 2**31 - 1  # the kernels index with int32
 
 
-def in_one_launch(launch: Callable[..., T], work: Work, table: Array, *arrays: Any) -> T:
+def in_one_launch(launch: Callable[..., T], work: Work, table: Any, *arrays: Any) -> T:
     """`launch(work, table, *arrays)`, with a rule for `vmap`.
 
     The first axis of each of `arrays`, and of each result, counts either tiles or rows of the table.
@@ -38,7 +38,8 @@ def in_one_launch(launch: Callable[..., T], work: Work, table: Array, *arrays: A
             items = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), (work, table, *arrays))
             results = jax.tree.map(lambda x: jnp.zeros((0, *x.shape), x.dtype), jax.eval_shape(launch, *items))
         else:
-            joined = in_one_launch(launch, _joined_work(work, table.shape[1]), *jax.tree.map(_joined, (table, *arrays)))
+            rows = jax.tree.leaves(table)[0].shape[1]
+            joined = in_one_launch(launch, _joined_work(work, rows), *jax.tree.map(_joined, (table, *arrays)))
             jax.tree.map(_check_size, joined)
             results = jax.tree.map(lambda x: x.reshape(size, len(x) // size, *x.shape[1:]), joined)
         return results, jax.tree.map(lambda _: True, results)

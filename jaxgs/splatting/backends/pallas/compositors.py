@@ -11,9 +11,9 @@ from jax import Array
 from jaxgs._dispatch.deferred import deferred
 from jaxgs._dispatch.registry import imported_on_use
 from jaxgs.splatting.backends.pallas.batching import in_one_launch
+from jaxgs.splatting.backends.pallas.tables import Table
 from jaxgs.splatting.binning.bins import Lists
 from jaxgs.splatting.compositing import Compositor, PixelState, Thresholds, Tiles
-from jaxgs.splatting.primitives.gaussian import SPLAT
 from jaxgs.splatting.tiling import TileGrid
 
 T = TypeVar("T")
@@ -55,13 +55,14 @@ class PallasKernels:
         return self._call("backward", (on_cpu, thresholds), lambda *arrays: arrays[-2:], *arrays)
 
     def forward_boxed(
-        self, on_cpu: bool, thresholds: Thresholds, grid: TileGrid, lists: Lists, table: Array
-    ) -> tuple[Array, Array, Array]:
-        def like(lists: Lists, table: Array) -> tuple[Array, Array, Array]:
+        self, on_cpu: bool, thresholds: Thresholds, grid: TileGrid, lists: Lists, table: Table
+    ) -> tuple[list[Array], Array, Array]:
+        def like(lists: Lists, table: Table) -> tuple[list[Array], Array, Array]:
             tiles = len(lists.order)
             pixels = grid.tile_size**2
-            image = jnp.zeros((tiles, table.shape[1] - SPLAT, pixels), table.dtype)
-            return image, jnp.zeros((tiles, pixels), table.dtype), jnp.zeros((tiles, pixels), jnp.int32)
+            widths = [*(part.shape[1] for part in table.parts[1:]), 1]
+            images = [jnp.zeros((tiles, width, pixels), jnp.float32) for width in widths]
+            return images, jnp.zeros((tiles, pixels), jnp.float32), jnp.zeros((tiles, pixels), jnp.int32)
 
         return self._call("forward_boxed", (on_cpu, thresholds, grid), like, lists, table)
 
@@ -71,7 +72,7 @@ class PallasKernels:
         thresholds: Thresholds,
         grid: TileGrid,
         lists: Lists,
-        table: Array,
+        table: Table,
         d_image: Array,
         after: PixelState,
         sums: Array,

@@ -27,7 +27,9 @@ from jaxgs.splatting.primitives.gaussian import SPLAT, Splat
 
 # A larger tile is split among several programs. That needs pixels that stop by themselves, and not with their tile.
 _PROGRAM_PIXELS = 1024
-_FORWARD_CHANNELS, _BACKWARD_CHANNELS = 8, 4  # held in registers; more would spill
+# So many channels are held in registers. More would spill.
+_FORWARD_CHANNELS = 8
+BACKWARD_CHANNELS = 4
 
 # launch(program, name, programs, pixels of each, inputs, updated) -> updated
 # It calls program(threads, index, inputs, updated) with refs, once for each index.
@@ -71,7 +73,7 @@ class Place(NamedTuple):
 
     tile: Array
     pixels: Any  # a slice
-    group: Array  # of channels
+    group: Array | int  # of channels; static if there is only one
 
 
 def forward(
@@ -120,17 +122,24 @@ def _programs(tiles: Tiles, groups: int = 1) -> Programs:
 
 
 def call_in_place(
-    program: Callable[..., None], threads: Threads, count: int, inputs: Any, updated: Any, **options: Any
+    program: Callable[..., None],
+    threads: Threads,
+    count: int,
+    inputs: Any,
+    updated: Any,
+    overwrites: bool = False,
+    **options: Any,
 ) -> tuple[Array, ...]:
-    """A launch through `pallas_call`."""
+    """A launch through `pallas_call`. If the program `overwrites` all of `updated`, only their shapes are used."""
 
     def kernel(inputs: Any, _: Any, *updated: Any) -> None:
         program(threads, pl.program_id(0), inputs, updated)
 
     first = len(jax.tree.leaves(inputs))
-    aliases = {first + i: i for i in range(len(updated))}
+    initial = () if overwrites else updated
+    aliases = {first + i: i for i in range(len(initial))}
     outputs = tuple(map(shape_like, updated))
-    return pl.pallas_call(kernel, outputs, grid=(count,), input_output_aliases=aliases, **options)(inputs, updated)
+    return pl.pallas_call(kernel, outputs, grid=(count,), input_output_aliases=aliases, **options)(inputs, initial)
 
 
 def run(
@@ -147,7 +156,7 @@ def run(
 
     def program(threads: Threads, index: Array, inputs: tuple[Any, ...], updated: tuple[Any, ...]) -> None:
         # The grid has one axis, since CUDA limits the others to 65,535.
-        rest, group = lax.div(index, groups), lax.rem(index, groups)
+        rest, group = (lax.div(index, groups), lax.rem(index, groups)) if groups > 1 else (index, 0)
         turn, part = lax.div(rest, parts), lax.rem(rest, parts)
         kernel(threads, Place(inputs[0].order[turn], pl.ds(part * owned, owned), group), *inputs, *updated)
 
@@ -249,8 +258,8 @@ def unblender(
         return [threads.load(d_image, place.tile, first + c, place.pixels) for c in range(count)]
 
     # The first few channels stay in registers. Any others are read again for each Gaussian, from the cache.
-    rounds = max(channels - 1, 0) // _BACKWARD_CHANNELS
-    held = load_channels(0, channels - rounds * _BACKWARD_CHANNELS)
+    rounds = max(channels - 1, 0) // BACKWARD_CHANNELS
+    held = load_channels(0, channels - rounds * BACKWARD_CHANNELS)
 
     def unblend(row: Array, splat: Splat, reached: Array, transmittance: Array, behind: Array) -> tuple[Array, Array]:
         def add_to_d_weight(d_weight: Array, first: Any, d_layers: list[Array]) -> Array:
@@ -259,8 +268,8 @@ def unblender(
             return d_weight
 
         def more_channels(index: Array, d_weight: Array) -> Array:
-            first = len(held) + index * _BACKWARD_CHANNELS
-            d_layers = load_channels(first, _BACKWARD_CHANNELS)
+            first = len(held) + index * BACKWARD_CHANNELS
+            d_layers = load_channels(first, BACKWARD_CHANNELS)
             d_weight = add_to_d_weight(d_weight, first, d_layers)
             threads.add_sums(sums, row, SPLAT + first, [weight * d_layer for d_layer in d_layers])
             return d_weight

@@ -11,6 +11,7 @@ Under `vmap` there are more tiles than the grid has: those of one image follow t
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
@@ -20,6 +21,7 @@ from jax.experimental import pallas as pl
 from jaxgs.splatting import compositing
 from jaxgs.splatting.backends.pallas import gpu
 from jaxgs.splatting.backends.pallas.gpu import Launch, Place, Threads
+from jaxgs.splatting.backends.pallas.tables import Table, find_column
 from jaxgs.splatting.backends.pallas.warp import LANES
 from jaxgs.splatting.compositing import BLOCK, PixelState, Thresholds
 from jaxgs.splatting.primitives.gaussian import SPLAT
@@ -36,29 +38,33 @@ _UNROLLED = 4  # Gaussians whose loads overlap on the way forward; each takes re
 
 
 def forward(
-    launch: Launch, owned: int, thresholds: Thresholds, grid: TileGrid, lists: Lists, table: Array
-) -> tuple[Array, Array, Array]:
-    """The image, T, and for each pixel how many entries of its list lead up to the last Gaussian that it blended.
+    launch: Launch, owned: int, thresholds: Thresholds, grid: TileGrid, lists: Lists, table: Table
+) -> tuple[list[Array], Array, Array]:
+    """The images, T, and for each pixel how many entries of its list lead up to the last Gaussian that it blended.
+
+    The table's first part is the splats. There is an image for each further part, and a last one of alpha. That is
+    summed as a channel of ones: 1 − T would lose faint pixels, and their depth with them.
 
     A program has `owned` pixels. Those past the image's edge have a T of 0.
     """
-    channels = table.shape[1] - SPLAT
-    groups, width = gpu.channel_groups(channels)
+    widths = [*(part.shape[1] for part in table.parts[1:]), 1]
+    groups, width = gpu.channel_groups(sum(widths))
+    if is_joined := groups > 1 or not all(widths):  # Pallas takes no empty array
+        table = table.joined(jnp.ones((table.shape[0], groups * width - sum(widths[:-1])), jnp.float32))
     tiles = len(lists.order)
     shape = (tiles, TILE_PIXELS)
-    image, transmittance, taken = gpu.run(
+    blank = [lax.empty((tiles, each, TILE_PIXELS), jnp.float32) for each in ([groups * width] if is_joined else widths)]
+    transmittance, taken, *images = gpu.run(
         launch,
         functools.partial(_forward_kernel, thresholds, grid, width),
         "composite_forward",
         gpu.Programs(TILE_PIXELS, owned, groups),
-        inputs=(lists, _centres(), jnp.pad(table, ((0, 0), (0, -channels % width)))),
-        updated=(
-            lax.empty((tiles, groups * width, TILE_PIXELS), table.dtype),
-            lax.empty(shape, table.dtype),
-            lax.empty(shape, jnp.int32),
-        ),
+        inputs=(lists, _centres(), table),
+        updated=(lax.empty(shape, jnp.float32), lax.empty(shape, jnp.int32), *blank),
     )
-    return image[:, :channels], transmittance, taken
+    if is_joined:
+        images = jnp.split(images[0], list(itertools.accumulate(widths)), axis=1)[:-1]
+    return images, transmittance, taken
 
 
 def backward(
@@ -67,7 +73,7 @@ def backward(
     thresholds: Thresholds,
     grid: TileGrid,
     lists: Lists,
-    table: Array,
+    table: Table,
     d_image: Array,
     after: PixelState,
     sums: Array,
@@ -75,6 +81,8 @@ def backward(
     """Adds to the `sums` that `blend` describes."""
     if not d_image.shape[1]:  # Pallas takes no empty array; the kernel reads the table's channels only
         d_image = after.behind[:, None]
+    if table.shape[1] - SPLAT > gpu.BACKWARD_CHANNELS or not all(part.size for part in table.parts):
+        table = table.joined()
     return gpu.run(
         launch,
         functools.partial(_backward_kernel, thresholds, grid),
@@ -172,15 +180,19 @@ def _forward_kernel(
     lists: Any,
     centres: Any,
     table: Any,
-    image: Any,
     transmittance_out: Any,
     taken_out: Any,
+    *images: Any,
 ) -> None:
     tile, pixels, group = place
     patch = _locate(grid, threads, place, centres)
     start = lists.starts[tile]
     walk = _Walk(threads, lists, patch, start, lists.ends[tile] - start, back=False)
     channels = [group * width + c for c in range(width)]
+
+    def value(row: Array, channel: Array | int) -> Array:
+        is_alpha = isinstance(channel, int) and SPLAT + channel == table.shape[1]
+        return jnp.float32(1) if is_alpha else table[row, SPLAT + channel]
 
     def unfinished(state: tuple[Any, ...]) -> Array:
         cursor, transmittance, *_ = state
@@ -200,8 +212,7 @@ def _forward_kernel(
             alpha = threads.alpha_at(thresholds, splat, patch.x - splat.x, patch.y - splat.y)
             weight, transmittance, _ = compositing.blend(thresholds, alpha, transmittance)
             layers = [
-                threads.multiply_add(weight, table[row, SPLAT + c], layer)
-                for layer, c in zip(layers, channels, strict=True)
+                threads.multiply_add(weight, value(row, c), layer) for layer, c in zip(layers, channels, strict=True)
             ]
             # The vector comes first: after a scalar, Mosaic GPU would take the result for unsigned.
             taken = jnp.where(weight == 0, taken, step + 1)
@@ -213,7 +224,8 @@ def _forward_kernel(
     state = (_Cursor(jnp.int32(0), jnp.int32(0)), inside, taken, [blank] * width)
     _, transmittance, taken, layers = lax.while_loop(unfinished, blend_some, state)
     for layer, c in zip(layers, channels, strict=True):
-        image[tile, c, pixels] = layer
+        image, channel = find_column(images, c)
+        image[tile, channel, pixels] = layer
 
     @pl.when(group == 0)
     def write_once() -> None:

@@ -19,6 +19,7 @@ from jaxgs._dispatch.deferred import deferred
 from jaxgs.splatting.backends import plain_projector
 from jaxgs.splatting.backends.cuda import bin_steps, project
 from jaxgs.splatting.backends.pallas.compositors import PallasKernels
+from jaxgs.splatting.backends.pallas.tables import Table
 from jaxgs.splatting.backends.projector import Projector
 from jaxgs.splatting.backends.record import (
     Cotangents,
@@ -94,10 +95,9 @@ def _forward(
     )
     fused = functools.partial(plain, steps=bin_steps.on(on_cpu))
     lists = _fused_or_plain(fuses(on_cpu), fused, plain, splats, depths)
-    # Alpha is summed as a channel of ones: 1 − T would lose faint pixels, and their depth with them.
-    table = jnp.concatenate([splats, *values, jnp.ones_like(splats[:, :1])], axis=1)
-    image, transmittance, taken = kernels.forward_boxed(on_cpu, options.thresholds, grid, lists, table)
-    *images, alpha = (from_blocks(grid, part) for part in split_like(values, image, axis=1))
+    table = Table([splats, *values])
+    tiled, transmittance, taken = kernels.forward_boxed(on_cpu, options.thresholds, grid, lists, table)
+    *images, alpha = (from_blocks(grid, part) for part in tiled)
     return Pictures(images, alpha, from_blocks(grid, transmittance[:, None])), Residuals(lists, transmittance, taken)
 
 
@@ -113,12 +113,12 @@ def _backward(
     splats, _, values, _ = layers
     d_images, d_transmittance, _ = cotangents
     grid = TileGrid(options.width, options.height, _TILE)
-    table = jnp.concatenate([splats, *values], axis=1)
-    no_channels = jnp.zeros((options.height, options.width, 0), table.dtype)
+    table = Table([splats, *values])
+    no_channels = jnp.zeros((options.height, options.width, 0), splats.dtype)
     d_image = to_blocks(grid, jnp.concatenate([no_channels, *d_images], axis=2))
     behind = jnp.zeros_like(saved.transmittance) if d_transmittance is None else to_blocks(grid, d_transmittance)[:, 0]
     after = PixelState(saved.transmittance, behind, saved.taken)
-    sums = jnp.zeros((len(table), table.shape[1] + 2 * wanted.absolute), table.dtype)
+    sums = jnp.zeros((len(splats), table.shape[1] + 2 * wanted.absolute), splats.dtype)
     sums = kernels.backward_boxed(on_cpu, options.thresholds, grid, saved.lists, table, d_image, after, sums)
     *d_values, absolute_sums = split_like(values, sums[:, SPLAT:], axis=1)
     return Gradients(gaussian.splat_gradient(splats, sums), d_values, absolute_sums)
