@@ -50,24 +50,28 @@ JAXGS_INLINE Number as(int literal) {
 }
 
 // An operator between two dual numbers, and between a dual and a plain one in either order. The three expressions give
-// derivative i, and may use the `result`.
+// derivative i, and may use the `result`. These are inlined thousands of times, so they do without `make_dual`.
+#define JAXGS_DUAL_RESULT(value_expression, tangent_expression)                               \
+  auto result = value_expression;                                                             \
+  Dual<kTangents, decltype(result)> dual;                                                     \
+  dual.value = result;                                                                        \
+  for (int i = 0; i < kTangents; ++i) dual.by[i] = (tangent_expression) - decltype(result){}; \
+  return dual
+
 #define JAXGS_DUAL_OPERATOR(op, of_both, of_left, of_right)                                 \
   template <int kTangents, typename A, typename B>                                          \
   JAXGS_INLINE auto operator op(const Dual<kTangents, A>& a, const Dual<kTangents, B>& b) { \
-    const auto result = a.value op b.value;                                                 \
-    return make_dual<kTangents>(result, [&](int i) JAXGS_LAMBDA { return of_both; });       \
+    JAXGS_DUAL_RESULT(a.value op b.value, of_both);                                         \
   }                                                                                         \
   template <int kTangents, typename A, typename B>                                          \
-  JAXGS_INLINE auto operator op(const Dual<kTangents, A>& a, const B& plain) {              \
+  JAXGS_INLINE auto operator op(const Dual<kTangents, A>& a, B plain) {                     \
     const auto b = value_of(plain);                                                         \
-    const auto result = a.value op b;                                                       \
-    return make_dual<kTangents>(result, [&](int i) JAXGS_LAMBDA { return of_left; });       \
+    JAXGS_DUAL_RESULT(a.value op b, of_left);                                               \
   }                                                                                         \
   template <int kTangents, typename A, typename B>                                          \
-  JAXGS_INLINE auto operator op(const A& plain, const Dual<kTangents, B>& b) {              \
+  JAXGS_INLINE auto operator op(A plain, const Dual<kTangents, B>& b) {                     \
     const auto a = value_of(plain);                                                         \
-    const auto result = a op b.value;                                                       \
-    return make_dual<kTangents>(result, [&](int i) JAXGS_LAMBDA { return of_right; });      \
+    JAXGS_DUAL_RESULT(a op b.value, of_right);                                              \
   }                                                                                         \
   template <int kTangents, typename A, typename B>                                          \
   JAXGS_INLINE void operator op## = (Dual<kTangents, A> & a, const B& b) {                  \
@@ -79,8 +83,9 @@ JAXGS_DUAL_OPERATOR(-, a.by[i] - b.by[i], a.by[i], -b.by[i])
 JAXGS_DUAL_OPERATOR(*, (a.by[i] * b.value + a.value * b.by[i]), (a.by[i] * b), (a * b.by[i]))
 // The divisor is not squared, which could overflow.
 JAXGS_DUAL_OPERATOR(/, (a.by[i] - result * b.by[i]) * (1.0F / b.value), a.by[i] * (1.0F / b),
-                    -(result* b.by[i]) * (1.0F / b.value))
+                    (-result * b.by[i] * (1.0F / b.value)))
 #undef JAXGS_DUAL_OPERATOR
+#undef JAXGS_DUAL_RESULT
 
 #define JAXGS_DUAL_COMPARISON(op)                                          \
   template <int kTangents, typename A, typename B>                         \

@@ -10,6 +10,7 @@
 #include "_native/elementary.h"
 
 #define JAXGS_UNROLL
+#define JAXGS_NO_UNROLL _Pragma("GCC unroll 1")
 #define JAXGS_APART __attribute__((noinline))  // for long, rare paths, which would slow down the usual ones
 
 namespace jaxgs {
@@ -22,6 +23,7 @@ JAXGS_INLINE Floats infinity() { return all(kInfinity); }
 
 #define JAXGS_INLINE __forceinline__
 #define JAXGS_LAMBDA
+#define JAXGS_NO_UNROLL _Pragma("unroll 1")
 #define JAXGS_APART __forceinline__     // a kernel is compiled for its one path
 #define JAXGS_UNROLL _Pragma("unroll")  // an array stays in registers only if all its indices are constants
 
@@ -35,6 +37,7 @@ constexpr float kLog2E = 1.4426950408889634F;
 
 JAXGS_INLINE float infinity() { return __int_as_float(0x7F800000); }
 JAXGS_INLINE float all(float value) { return value; }
+JAXGS_INLINE bool any(bool mask) { return mask; }
 JAXGS_INLINE float only(bool mask, float x) { return mask ? x : 0.0F; }
 JAXGS_INLINE float abs(float x) { return fabsf(x); }
 JAXGS_INLINE bool is_finite(float x) { return fabsf(x) < infinity(); }

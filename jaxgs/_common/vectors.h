@@ -20,11 +20,24 @@ JAXGS_INLINE Vector<kSize> values_of(const Vector<kSize, Number>& vector) {
   return values;
 }
 
+// The derivatives along tangent t.
+template <int kSize, int kTangents>
+JAXGS_INLINE Vector<kSize> tangents_of(const Vector<kSize, Dual<kTangents>>& vector, int t) {
+  Vector<kSize> tangents;
+  for (int i = 0; i < kSize; ++i) tangents[i] = vector[i].by[t];
+  return tangents;
+}
+
 // A point as three variables. A function of them then has its Jacobian as its derivatives.
 JAXGS_INLINE Vector<3, Dual<3>> variables(const Vector<3>& point) {
   Vector<3, Dual<3>> duals{};
   for (int i = 0; i < 3; ++i) duals[i].value = point[i], duals[i].by[i] = all(1.0F);
   return duals;
+}
+
+template <int kSize>
+JAXGS_INLINE void operator+=(Vector<kSize>& a, const Vector<kSize>& b) {
+  for (int i = 0; i < kSize; ++i) a[i] += b[i];
 }
 
 template <int kSize, typename A, typename B>
@@ -58,7 +71,7 @@ struct Unit {
   // The gradient of the vector, from that of the direction.
   JAXGS_INLINE Vector<kSize> backward(Vector<kSize> gradient) const {
     const Floats along = dot(gradient, direction);
-    for (int i = 0; i < kSize; ++i) gradient[i] = (gradient[i] - along * direction[i]) * factor_ / largest_;
+    for (int i = 0; i < kSize; ++i) gradient[i] = (gradient[i] - along * direction[i]) * (factor_ / largest_);
     return gradient;
   }
 

@@ -14,6 +14,9 @@ class Rows {
  public:
   Rows(Index first, Index end) : first_(first), count_(std::min<Index>(kLanes, end - first)) {}
 
+  // As many rows, further on in the array.
+  Rows later_by(Index rows) const { return {first_ + rows, first_ + rows + count_}; }
+
   JAXGS_INLINE Mask present() const {
     return by_lane<Ints>([](int lane) { return lane; }) < static_cast<std::int32_t>(count_);
   }

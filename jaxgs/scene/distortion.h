@@ -12,8 +12,9 @@ struct Distorted {
   Number xx, xy, yy;  // the Jacobian, which is symmetric
 };
 
+template <typename Scalar>
 struct Distortion {
-  float numerator[4], denominator[3], p1, p2;
+  Scalar numerator[4], denominator[3], p1, p2;
   float fold;  // the r² past which the model folds back
 
   template <typename Number>
@@ -34,11 +35,11 @@ struct Distortion {
  private:
   // 1 + terms[0] · t + terms[1] · t² + ..., and its derivative.
   template <typename Number, int kTerms>
-  static JAXGS_INLINE Vector<2, Number> polynomial(const float (&terms)[kTerms], const Number& t) {
+  static JAXGS_INLINE Vector<2, Number> polynomial(const Scalar (&terms)[kTerms], const Number& t) {
     Number value = as<Number>(terms[kTerms - 1]), slope = as<Number>(0);
     JAXGS_UNROLL
-    for (int k = kTerms - 1; k >= 0; --k) slope = slope * t + value, value = (k > 0 ? terms[k - 1] : 1.0F) + value * t;
-    return {value, slope};
+    for (int k = kTerms - 2; k >= 0; --k) slope = slope * t + value, value = terms[k] + value * t;
+    return {1.0F + value * t, slope * t + value};
   }
 };
 

@@ -1,9 +1,7 @@
 // The camera models of lenses.py.
 #pragma once
 
-#include "_common/vectors.h"
-#include "distortion.h"
-#include "shutter.h"
+#include "camera.h"
 
 // A kernel that is compiled for one camera sets these to its constants. NVRTC would take seconds over lenses that it
 // only later finds to be unused.
@@ -13,104 +11,6 @@
 #endif
 
 namespace jaxgs {
-
-enum class Model : unsigned char { kPinhole, kFisheye, kOrtho, kEquirect };
-
-// What a camera that is not simple needs beside its matrices. `for_kernels` in lenses.py fills it.
-struct Optics {
-  Distortion distortion;
-  Motion motion;
-  float position[3];                         // halfway through a rolling shutter's picture
-  float middle, middle_cosine, middle_sine;  // the azimuth at the middle of a panorama
-};
-
-struct Camera {
-  static constexpr float kMargin = 0.15F;  // of the image size: how far outside it the pinhole Jacobian still varies
-
-  Model model;
-  float near, far;
-  float linear[3][3] = {}, translation[3] = {};  // of the view matrix, which may scale as well as turn
-  float inverse_linear[3][3] = {}, position[3] = {};
-  float size[2], focal[2][2] = {}, inverse_focal[2][2] = {}, principal[2] = {};  // as in intrinsics.py
-  float low_edge[2] = {}, high_edge[2] = {};  // of the margin, in pixels from the principal point
-  bool distorted, rolling;
-  const Optics* optics;  // null for a simple camera
-
-  JAXGS_INLINE Camera(Model model, float width, float height, float near, float far, const float* viewmat,
-                      const float* intrinsics, bool distorted, bool rolling, const float* optics)
-      : model(model),
-        near(near),
-        far(far),
-        size{width, height},
-        distorted(distorted),
-        rolling(rolling),
-        optics(reinterpret_cast<const Optics*>(optics)) {
-    for (long j = 0; j < 3; ++j) {
-      translation[j] = viewmat[4 * j + 3];
-      for (int k = 0; k < 3; ++k) linear[j][k] = viewmat[4 * j + k];
-    }
-    for (long i = 0; i < 2; ++i) {
-      for (int j = 0; j < 2; ++j) focal[i][j] = intrinsics[3 * i + j];
-      principal[i] = intrinsics[3 * i + 2];
-      low_edge[i] = -kMargin * size[i] - principal[i], high_edge[i] = (1 + kMargin) * size[i] - principal[i];
-    }
-    invert_linear(), invert_focal();
-    for (int k = 0; k < 3; ++k) {
-      for (int j = 0; j < 3; ++j) position[k] -= inverse_linear[k][j] * translation[j];
-      if (rolling) position[k] = this->optics->position[k];
-    }
-  }
-
-  JAXGS_INLINE float focal_determinant() const { return focal[0][0] * focal[1][1] - focal[0][1] * focal[1][0]; }
-
-  // Entry i of the focal matrix times (x, y).
-  template <typename Number>
-  JAXGS_INLINE Number times_focal(int i, const Number& x, const Number& y) const {
-    return focal[i][0] * x + focal[i][1] * y;
-  }
-
-  JAXGS_INLINE Vector<3> from_world(const Vector<3>& mean) const {
-    Vector<3> point;
-    for (int j = 0; j < 3; ++j) {
-      point[j] = linear[j][0] * mean[0] + linear[j][1] * mean[1] + linear[j][2] * mean[2] + translation[j];
-    }
-    return point;
-  }
-
-  JAXGS_INLINE Unit<3> view_direction(const Vector<3>& mean) const {
-    Vector<3> ray;
-    for (int k = 0; k < 3; ++k) ray[k] = model == Model::kOrtho ? all(inverse_linear[k][2]) : mean[k] - position[k];
-    return Unit<3>(ray);
-  }
-
- private:
-  // A singular matrix, such as the zeros that pad a batch, gets a finite inverse.
-  static JAXGS_INLINE float safe_inverse(float determinant) { return determinant == 0 ? 1 : 1 / determinant; }
-
-  JAXGS_INLINE void invert_linear() {
-    JAXGS_UNROLL
-    for (int j = 0; j < 3; ++j) {
-      const float *a = linear[(j + 1) % 3], *b = linear[(j + 2) % 3];
-      JAXGS_UNROLL
-      for (int k = 0; k < 3; ++k) {
-        inverse_linear[k][j] = a[(k + 1) % 3] * b[(k + 2) % 3] - a[(k + 2) % 3] * b[(k + 1) % 3];
-      }
-    }
-    float determinant = 0;
-    for (int k = 0; k < 3; ++k) determinant += linear[0][k] * inverse_linear[k][0];
-    const float factor = safe_inverse(determinant);
-    for (auto& row : inverse_linear) {
-      for (float& entry : row) entry *= factor;
-    }
-  }
-
-  JAXGS_INLINE void invert_focal() {
-    const float factor = safe_inverse(focal_determinant());
-    for (int i = 0; i < 2; ++i) {
-      inverse_focal[i][i] = factor * focal[1 - i][1 - i], inverse_focal[i][1 - i] = -factor * focal[i][1 - i];
-    }
-  }
-};
 
 // Image coordinates at a focal length of 1, and their Jacobian.
 template <typename Number>
@@ -122,25 +22,36 @@ struct Lens {
 };
 
 template <typename Number>
-JAXGS_INLINE Number clamped(const Number& x, float low, float high) {
-  return select(value_of(x) < low, as<Number>(low), select(value_of(x) > high, as<Number>(high), x));
+JAXGS_INLINE Lens<Floats> values_of(const Lens<Number>& lens) {
+  Lens<Floats> values{{}, {}, value_of(lens.depth), {lens.clamped[0], lens.clamped[1]}, lens.unsound};
+  for (int i = 0; i < 2; ++i) {
+    values.normalized[i] = value_of(lens.normalized[i]);
+    for (int j = 0; j < 3; ++j) values.jacobian[i][j] = value_of(lens.jacobian[i][j]);
+  }
+  return values;
+}
+
+template <typename Scalar, typename Number>
+JAXGS_INLINE Number clamped(const Number& x, const Scalar& low, const Scalar& high) {
+  return select(x < low, as<Number>(low), select(x > high, as<Number>(high), x));
 }
 
 // The nearest point to (x, y) whose pixel lies within the margin. `moved` tells along which axes it is another.
-template <typename Number>
-JAXGS_INLINE Vector<2, Number> within_margin(const Camera& camera, const Number& x, const Number& y, Mask (&moved)[2]) {
+template <typename Scalar, typename Number>
+JAXGS_INLINE Vector<2, Number> within_margin(const CameraOf<Scalar>& camera, const Number& x, const Number& y,
+                                             Mask (&moved)[2]) {
   Vector<2, Number> offset;
   for (int i = 0; i < 2; ++i) {
     const Number own = camera.times_focal(i, x, y);
-    moved[i] = (value_of(own) < camera.low_edge[i]) | (value_of(own) > camera.high_edge[i]);
+    moved[i] = (own < camera.low_edge[i]) | (own > camera.high_edge[i]);
     offset[i] = clamped(own, camera.low_edge[i], camera.high_edge[i]);
   }
   const auto& back = camera.inverse_focal;
   return {back[0][0] * offset[0] + back[0][1] * offset[1], back[1][0] * offset[0] + back[1][1] * offset[1]};
 }
 
-template <typename Number>
-JAXGS_INLINE Lens<Number> pinhole(const Camera& camera, const Vector<3, Number>& point) {
+template <typename Scalar, typename Number>
+JAXGS_INLINE Lens<Number> pinhole(const CameraOf<Scalar>& camera, const Vector<3, Number>& point) {
   const Number inverse_z = 1 / point[2];
   Lens<Number> lens;
   lens.depth = point[2], lens.unsound = Mask{};
@@ -190,17 +101,17 @@ JAXGS_INLINE Number angle_of(const Number& y, const Number& x) {
   return select(below, -angle, angle);
 }
 
-template <typename Number>
-JAXGS_INLINE Lens<Number> equirect(const Optics& optics, const Vector<3, Number>& point) {
+template <typename Scalar, typename Number>
+JAXGS_INLINE Lens<Number> equirect(const CameraOf<Scalar>& camera, const Vector<3, Number>& point) {
   constexpr float kPole = 1e-4F;
   const Floats largest = max(max(abs(value_of(point[0])), abs(value_of(point[1]))), abs(value_of(point[2])));
   const Floats scale = 1 / largest;
   const Number x = scale * point[0], y = scale * point[1], ahead = scale * point[2];
   const Number z = select(value_of(x * x + ahead * ahead) < kPole * kPole, as<Number>(kPole), ahead);
   const Number level2 = x * x + z * z, level = sqrt(level2), range2 = level2 + y * y;
-  const float cosine = optics.middle_cosine, sine = optics.middle_sine;
+  const float cosine = camera.middle_cosine, sine = camera.middle_sine;
   const Number around = scale / level2, tilt = -scale * (y / (level * range2));
-  return {{optics.middle + angle_of(cosine * x - sine * z, sine * x + cosine * z), angle_of(y, level)},
+  return {{camera.middle + angle_of(cosine * x - sine * z, sine * x + cosine * z), angle_of(y, level)},
           {{around * z, as<Number>(0), -(around * x)}, {tilt * x, scale * (level / range2), tilt * z}},
           largest * sqrt(range2),
           {},
@@ -208,9 +119,9 @@ JAXGS_INLINE Lens<Number> equirect(const Optics& optics, const Vector<3, Number>
 }
 
 // Applies the camera's distortion to a pinhole's or a fisheye's image.
-template <typename Number>
-JAXGS_INLINE void distort(const Camera& camera, Lens<Number>& lens) {
-  const Distortion& distortion = camera.optics->distortion;
+template <typename Scalar, typename Number>
+JAXGS_INLINE void distort(const CameraOf<Scalar>& camera, Lens<Number>& lens) {
+  const Distortion<Scalar>& distortion = camera.distortion;
   const Distorted<Number> image = distortion.apply(lens.normalized);
   const Floats x = value_of(lens.normalized[0]), y = value_of(lens.normalized[1]);
   lens.unsound = (x * x + y * y > distortion.fold) | (value_of(image.xx * image.yy - image.xy * image.xy) <= 0);
@@ -232,35 +143,35 @@ JAXGS_INLINE void distort(const Camera& camera, Lens<Number>& lens) {
   lens.normalized[0] = image.point[0], lens.normalized[1] = image.point[1];
 }
 
-template <typename Number>
-JAXGS_INLINE Lens<Number> simple_lens(const Camera& camera, const Vector<3, Number>& point) {
+template <typename Scalar, typename Number>
+JAXGS_INLINE Lens<Number> simple_lens(const CameraOf<Scalar>& camera, const Vector<3, Number>& point) {
   if (camera.model == Model::kPinhole) return pinhole(camera, point);
   if (camera.model == Model::kFisheye) return fisheye(point);
   const Number zero = as<Number>(0), one = as<Number>(1);
   return {{point[0], point[1]}, {{one, zero, zero}, {zero, one, zero}}, point[2], {}, Mask{}};
 }
 
-template <typename Number>
-JAXGS_APART Lens<Number> still_lens(const Camera& camera, const Vector<3, Number>& point) {
-  if (camera.model == Model::kEquirect) return equirect(*camera.optics, point);
+template <typename Scalar, typename Number>
+JAXGS_APART Lens<Number> still_lens(const CameraOf<Scalar>& camera, const Vector<3, Number>& point) {
+  if (camera.model == Model::kEquirect) return equirect(camera, point);
   Lens<Number> lens = simple_lens(camera, point);
-  if (camera.distorted) distort(camera, lens);
+  if (camera.distortion_terms > 0) distort(camera, lens);
   return lens;
 }
 
 // A point as a rolling shutter's camera sees it at one time.
-template <typename Number>
+template <typename Scalar, typename Number>
 struct Moment {
   static constexpr float kLeastGain = 0.1F;
 
   Number time;
-  Turn<Number> turn;
+  Turn<Scalar, Number> turn;
   Lens<Number> lens;
   float per_row;          // the time that the shutter takes for a row
   Number speed[2], gain;  // of the image along x and y; and the share of the shutter's speed that gains on it
 
-  JAXGS_INLINE Moment(const Camera& camera, const Vector<3, Number>& point, const Number& time)
-      : time(time), turn(camera.optics->motion, time), per_row(camera.size[1] > 1 ? 1 / (camera.size[1] - 1) : 1) {
+  JAXGS_INLINE Moment(const CameraOf<Scalar>& camera, const Vector<3, Number>& point, const Number& time)
+      : time(time), turn(camera.motion, time), per_row(camera.size[1] > 1 ? 1 / (camera.size[1] - 1) : 1) {
     const Vector<3, Number> seen = turn.seen(point), velocity = turn.velocity(seen);
     const bool has_front = camera.model == Model::kPinhole || camera.model == Model::kFisheye;
     const Mask behind = has_front ? value_of(seen[2]) <= 0 : Mask{};
@@ -277,26 +188,32 @@ struct Moment {
   }
 
   // How much later the shutter reads a point that lies further by (x, y), at a focal length of 1.
-  JAXGS_INLINE Number delay(const Camera& camera, const Number& x, const Number& y) const {
+  JAXGS_INLINE Number delay(const CameraOf<Scalar>& camera, const Number& x, const Number& y) const {
     return per_row * camera.times_focal(1, x, y);
   }
 
   // A step of Newton's method.
-  JAXGS_INLINE Number improved(const Camera& camera) const {
+  JAXGS_INLINE Number improved(const CameraOf<Scalar>& camera) const {
     const Number its_row =
         (camera.principal[1] - 0.5F) * per_row + delay(camera, lens.normalized[0], lens.normalized[1]);
     return clamped(time + (1 / value_of(gain)) * (its_row - time), -Camera::kMargin, 1 + Camera::kMargin);
   }
+
+  // Nearly the time at which the shutter sees the point. One more step has the derivatives of the solution.
+  static JAXGS_APART Number nearly(const CameraOf<Scalar>& camera, const Vector<3, Number>& point) {
+    constexpr int kRowSteps = 3;
+    Number time = as<Number>(0.5F);
+    for (int step = 1; step < kRowSteps; ++step) time = Moment(camera, point, time).improved(camera);
+    return time;
+  }
 };
 
-template <typename Number>
-JAXGS_APART Lens<Number> rolling_lens(const Camera& camera, const Vector<3, Number>& point) {
-  constexpr int kRowSteps = 3;
+template <typename Scalar, typename Number>
+JAXGS_APART Lens<Number> rolling_lens(const CameraOf<Scalar>& camera, const Vector<3, Number>& point) {
   constexpr float kRowFound = 1e-2F;
-  const Vector<3> values = {value_of(point[0]), value_of(point[1]), value_of(point[2])};
-  Floats nearly = all(0.5F);
-  for (int step = 1; step < kRowSteps; ++step) nearly = Moment<Floats>(camera, values, nearly).improved(camera);
-  const Moment<Number> moment(camera, point, Moment<Number>(camera, point, nearly * as<Number>(1)).improved(camera));
+  const Floats nearly = Moment<float, Floats>::nearly(at_rest(camera), values_of(point));
+  const Number time = Moment<Scalar, Number>(camera, point, as<Number>(nearly)).improved(camera);
+  const Moment<Scalar, Number> moment(camera, point, time);
   Lens<Number> lens = moment.lens;
   const Vector<3, Number> across = moment.turn.back(lens.jacobian[0]), down = moment.turn.back(lens.jacobian[1]);
   for (int k = 0; k < 3; ++k) {
@@ -307,13 +224,13 @@ JAXGS_APART Lens<Number> rolling_lens(const Camera& camera, const Vector<3, Numb
   return lens;
 }
 
-template <typename Number>
-JAXGS_INLINE Lens<Number> through_lens(const Camera& camera, const Vector<3, Number>& point) {
+template <typename Scalar, typename Number>
+JAXGS_INLINE Lens<Number> through_lens(const CameraOf<Scalar>& camera, const Vector<3, Number>& point) {
   if constexpr (JAXGS_MAY_ROLL) {
     if (camera.rolling) return rolling_lens(camera, point);
   }
   if constexpr (JAXGS_MAY_BEND) {
-    if (camera.distorted || camera.model == Model::kEquirect) return still_lens(camera, point);
+    if (camera.distortion_terms > 0 || camera.model == Model::kEquirect) return still_lens(camera, point);
   }
   return simple_lens(camera, point);
 }

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxgs._common.columns import stage
 from jaxgs._common.vectors import Vector, dot
 from jaxgs.scene import intrinsics, rays, shutter
-from jaxgs.scene.camera import Camera
+from jaxgs.scene.camera import DISTORTION_TERMS, Camera
 from jaxgs.scene.distortion import Distorted, Distortion
 
 _MARGIN = 0.15  # of the image size: how far outside the image the pinhole Jacobian still varies
@@ -184,15 +184,21 @@ def _rolling(point: Vector, camera: Camera) -> Lens:
     return Lens(lens.normalized, jacobian, lens.depth, lens.sound & (jnp.abs(time - nearly) < _ROW_FOUND))
 
 
-def for_kernels(camera: Camera) -> Array | None:
-    """The numbers of `Optics` in lenses.h, in its order. A simple camera needs none."""
+def optics(camera: Camera) -> Array | None:
+    """What the kernels need beside the matrices, as in `CameraNumbers` of camera.h. A simple camera needs none."""
     if camera.is_simple:
         return None
-    numbers: list[Array | float] = [0.0] * 10
-    if camera.distortion is not None:
-        terms = Distortion.of(camera)
-        numbers = [*terms.numerator, *terms.denominator, terms.p1, terms.p2, terms.fold(camera)]
+    terms: list[Array | float] = [] if camera.distortion is None else list(camera.distortion)
+    terms += [0.0] * (len(DISTORTION_TERMS["pinhole"]) - len(terms))
+    fold = 0.0 if camera.distortion is None else Distortion.of(camera).fold(camera)
     turn, shift = ([0.0] * 3,) * 2 if camera.viewmat_end is None else shutter.Motion.of(camera)
+    position = [0.0] * 3 if camera.viewmat_end is None else shutter.middle_position(camera)
     middle = _middle_azimuth(camera)
-    numbers += [*turn, *shift, *shutter.middle_position(camera), middle, jnp.cos(middle), jnp.sin(middle)]
+    numbers = [*terms, *turn, *shift, *position, fold, middle, jnp.cos(middle), jnp.sin(middle)]
     return jnp.stack([jnp.asarray(number, jnp.float32) for number in numbers])
+
+
+def camera_numbers(camera: Camera) -> Array:
+    """All that the kernels read of a camera, in one vector. They take and give its derivatives in this form."""
+    parts = [camera.viewmat[:3], camera.K[:2], optics(camera)]
+    return jnp.concatenate([part.ravel() for part in parts if part is not None])

@@ -6,7 +6,8 @@
 namespace jaxgs {
 
 // The columns of a unit quaternion's matrix.
-JAXGS_INLINE void find_axes(const Vector<4>& quat, Vector<3> (&axes)[3]) {
+template <typename Number>
+JAXGS_INLINE void find_axes(const Vector<4, Number>& quat, Vector<3, Number> (&axes)[3]) {
   const auto& [w, x, y, z] = quat.components;
   axes[0] = {1 - 2 * (y * y + z * z), 2 * (x * y + w * z), 2 * (x * z - w * y)};
   axes[1] = {2 * (x * y - w * z), 1 - 2 * (x * x + z * z), 2 * (y * z + w * x)};

@@ -5,16 +5,17 @@
 
 namespace jaxgs {
 
+template <typename Scalar>
 struct Motion {
-  float turn[3], shift[3];
+  Scalar turn[3], shift[3];
 };
 
 // How far the camera has come at one time.
-template <typename Number>
+template <typename Scalar, typename Number>
 class Turn {
  public:
-  JAXGS_INLINE Turn(const Motion& motion, const Number& time) : motion_(motion), time_(time) {
-    const float* axis = motion.turn;
+  JAXGS_INLINE Turn(const Motion<Scalar>& motion, const Number& time) : motion_(motion), time_(time) {
+    const Scalar* axis = motion.turn;
     const Number squared = (axis[0] * axis[0] + axis[1] * axis[1] + axis[2] * axis[2]) * (time * time);
     Number sinc = as<Number>(0), versine = sinc;
     JAXGS_UNROLL
@@ -32,7 +33,7 @@ class Turn {
   }
 
   JAXGS_INLINE Vector<3, Number> velocity(const Vector<3, Number>& seen) const {
-    const float* shift = motion_.shift;
+    const Scalar* shift = motion_.shift;
     const auto moved = turned({as<Number>(shift[0]), as<Number>(shift[1]), as<Number>(shift[2])}, once_);
     const Vector<3, Number> spin = crossed(seen);
     return {spin[0] - moved[0], spin[1] - moved[1], spin[2] - moved[2]};
@@ -46,7 +47,7 @@ class Turn {
   static constexpr int kTerms = 10;
 
   JAXGS_INLINE Vector<3, Number> crossed(const Vector<3, Number>& v) const {
-    const float* axis = motion_.turn;
+    const Scalar* axis = motion_.turn;
     return {axis[1] * v[2] - axis[2] * v[1], axis[2] * v[0] - axis[0] * v[2], axis[0] * v[1] - axis[1] * v[0]};
   }
 
@@ -56,7 +57,7 @@ class Turn {
     return vector;
   }
 
-  const Motion& motion_;
+  const Motion<Scalar>& motion_;
   Number time_, once_, twice_;  // the last two are the factors of Rodrigues' formula
 };
 

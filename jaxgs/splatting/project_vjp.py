@@ -1,4 +1,4 @@
-"""The `custom_vjp` of the first half of `render`, around the choice of platform."""
+"""The projector's derivatives: a `custom_vjp` around the choice of platform, or a `custom_jvp` inside it."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from jaxgs._dispatch.registry import Choice, Plan
+from jaxgs._dispatch.tangents import with_tangent_kernel
 from jaxgs._dispatch.varying import vary_like
 from jaxgs.scene.camera import Camera
 from jaxgs.scene.gaussians import ARRAYS, Gaussians
 from jaxgs.splatting.backends import plain_projector
-from jaxgs.splatting.backends.projector import by_name
+from jaxgs.splatting.backends.projector import by_name, count_of, projected_shapes
 from jaxgs.splatting.backends.record import Renderer
 from jaxgs.splatting.options import RenderOptions
 
@@ -24,7 +25,37 @@ def project(
     plan: Plan[Renderer], options: RenderOptions, gaussians: Gaussians, camera: Camera, active: Array | None
 ) -> list[Array]:
     """The arrays of `projected_shapes`, from the projector of each platform's own back end."""
-    return _project(plan, options, *vary_like((gaussians, camera, active)))
+    run = _project_in_forward_mode if options.autodiff == "forward" else _project
+    return run(plan, options, *vary_like((gaussians, camera, active)))
+
+
+def _project_in_forward_mode(plan: Plan[Renderer], options: RenderOptions, *arguments: Any) -> list[Array]:
+    def run(choice: Choice[Renderer], *arguments: Any) -> list[Array]:
+        kernel = functools.partial(choice.functions.projector.forward, choice.on_cpu, options)
+        twin = functools.partial(_with_tangents, choice, options)
+        return with_tangent_kernel(kernel, twin, functools.partial(plain_projector.project_arrays, options))(*arguments)
+
+    return plan.dispatch(run, in_turn=True)(*arguments)
+
+
+def _with_tangents(
+    choice: Choice[Renderer], options: RenderOptions, arguments: Any, d_arguments: Any
+) -> tuple[list[Array], list[Array]]:
+    """The results, which are computed once, and their tangents. Those that are zero go through no kernel."""
+    projector = choice.functions.projector
+    gaussians, camera, _ = arguments
+    results = projector.forward(choice.on_cpu, options, *arguments)
+    tangents = {name: each for name, each in by_name(*d_arguments[:2]).items() if jax.tree.leaves(each)}
+    count = count_of(tangents)
+
+    def or_zeros(value: Array, tangent: Array | None) -> Array:
+        return jnp.zeros_like(value, shape=(count, *value.shape)) if tangent is None else tangent
+
+    if "camera" in tangents:
+        tangents["camera"] = jax.tree.map(or_zeros, camera, tangents["camera"])
+    found = projector.tangents(choice.on_cpu, options, gaussians, camera, results[-1], tangents)
+    names = projected_shapes(options, gaussians.count)
+    return results, [or_zeros(result, found.get(f"d_{name}")) for name, result in zip(names, results, strict=True)]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -56,11 +87,7 @@ def _backward_rule(
         return choice.functions.projector.backward(choice.on_cpu, options, wanted, *arguments)
 
     cotangents = [jnp.zeros(x.shape, x.dtype) if isinstance(x, SymbolicZero) else x for x in cotangents[:3]]
-    if "camera" in wanted and not (camera.is_simple and options.primitive == "gaussian"):
-        # The kernels lack this camera's gradient.
-        gradients = plain_projector.gradients(options, wanted, gaussians, camera, radii, cotangents)
-    else:
-        gradients = plan.dispatch(run, in_turn=True)(gaussians, camera, radii, cotangents)
+    gradients = plan.dispatch(run, in_turn=True)(gaussians, camera, radii, cotangents)
     return gaussians.replace(**{name: gradients.get(name) for name in ARRAYS}), gradients.get("camera"), None
 
 

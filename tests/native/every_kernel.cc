@@ -72,12 +72,12 @@ class Caller final : public jaxgs::Call {
   }
 
   std::map<std::string, double> settings_ = {
-      {"model", 0},        {"width", 100},        {"height", 70},      {"near", 0.01},    {"far", 100},
-      {"sh_degree", 1},    {"antialias", 1},      {"alpha_min", 4e-3}, {"capacity", 2e4}, {"strip_alpha_min", 0.01},
-      {"tile_stop", 0.01}, {"pixel_stop", 1e-4},  {"float_ids", 0},    {"intervals", 0},  {"reversed", 0},
-      {"x_low", 0},        {"x_size", 0.1},       {"x_count", 10},     {"y_low", 0},      {"y_size", 0.1},
-      {"y_count", 10},     {"z_low", 0},          {"z_size", 0.01},    {"z_count", 100},  {"c1", 1e-4},
-      {"c2", 9e-4},        {"cutoff", 3},         {"distorted", 0},    {"rolling", 0},    {"primitive", 0},
+      {"model", 0},        {"width", 100},        {"height", 70},          {"near", 0.01},    {"far", 100},
+      {"sh_degree", 1},    {"antialias", 1},      {"alpha_min", 4e-3},     {"capacity", 2e4}, {"strip_alpha_min", 0.01},
+      {"tile_stop", 0.01}, {"pixel_stop", 1e-4},  {"float_ids", 0},        {"intervals", 0},  {"reversed", 0},
+      {"x_low", 0},        {"x_size", 0.1},       {"x_count", 10},         {"y_low", 0},      {"y_size", 0.1},
+      {"y_count", 10},     {"z_low", 0},          {"z_size", 0.01},        {"z_count", 100},  {"c1", 1e-4},
+      {"c2", 9e-4},        {"cutoff", 3},         {"distortion_terms", 0}, {"rolling", 0},    {"primitive", 0},
       {"surfaces", 0},     {"ssim_weight", -0.2}, {"l1_weight", 0.8}};
   mutable std::vector<std::thread> helpers_;
   std::deque<std::vector<Index>> shapes_;
@@ -142,7 +142,7 @@ void render(Caller& c) {
                         {"d_splats", sums["d_splats"]},
                         {"d_colors", sums["d_values"]},
                         {"d_depths", flat["depths"]}},
-        fields("d_") + Buffers{{"d_viewmat", c.array({4, 4})}, {"d_intrinsics", c.array({3, 3})}});
+        fields("d_") + Buffers{{"d_camera", c.array({18})}});
   c.run("contributions", splats + Buffers{{"values", drawn["images"]}},
         {{"total", c.array({n})}, {"peak", c.array({n})}, {"top", c.array<int>({h, w})}, {"lifted", c.array({n, 3})}});
   c.run("ssim", {{"image", drawn["images"]}, {"other", c.array({h, w, 3}, 0, 1)}, {"taps", c.array({11}, 0, 0.2)}},

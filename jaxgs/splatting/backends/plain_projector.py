@@ -17,7 +17,7 @@ from jaxgs._dispatch.deferred import deferred
 from jaxgs.scene import harmonics, rotations, shutter
 from jaxgs.scene.camera import Camera
 from jaxgs.scene.gaussians import Gaussians, sigmoid
-from jaxgs.splatting.backends.projector import Projector, by_name, projected_shapes
+from jaxgs.splatting.backends.projector import Projector, by_name, projected_shapes, tangent_shapes
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives import gaussian
 from jaxgs.splatting.projection import Columns, Projection, camera_space, project_kept, screen_radii, trial_projection
@@ -111,6 +111,14 @@ def _splats(projection: Projection) -> Array:
     return gaussian.splat_columns(projection.means2d, projection.conics, projection.opacities)
 
 
+def project_arrays(options: RenderOptions, gaussians: Gaussians, camera: Camera, active: Array | None) -> list[Array]:
+    """What a `Projector` returns, for any mode of autodiff."""
+    if options.shape.HAS_BOUNDS:
+        return project_bounded(options, gaussians, camera, active)
+    projection, colors = project(options, gaussians, camera, active)
+    return [_splats(projection), colors, projection.depths, projection.radii]
+
+
 def project_values(options: RenderOptions, gaussians: Gaussians, camera: Camera, active: Array | None) -> list[Array]:
     """What a `Projector` returns. No gradient passes through here, so one projection is enough.
 
@@ -127,7 +135,17 @@ def project_values(options: RenderOptions, gaussians: Gaussians, camera: Camera,
     return [gaussian.splat_columns(join(centre), join(conic), opacities), colors, depths, join(radii)]
 
 
-def gradients(
+def _project_again(options: RenderOptions, radii: Array, gaussians: Gaussians, camera: Camera) -> list[Array]:
+    """The splats, colours and depths. Finding them again moves less memory than keeping what autodiff would save."""
+    _, colors = _shaded(options, radii[:, 0] > 0, gaussians, camera)
+    if options.shape.HAS_BOUNDS:
+        splats, depths = _kept_bounded(options, radii[:, 0] > 0, gaussians, camera)
+        return [splats, colors, depths]
+    projection = _project_kept(options, split(radii), _fields(gaussians), camera)
+    return [_splats(projection), colors, projection.depths]
+
+
+def _gradients(
     options: RenderOptions,
     wanted: frozenset[str],
     gaussians: Gaussians,
@@ -135,21 +153,29 @@ def gradients(
     radii: Array,
     cotangents: Sequence[Array],
 ) -> dict[str, Any]:
-    """It projects again: that moves less memory than keeping what autodiff would save."""
-
-    def outputs(gaussians: Gaussians, camera: Camera) -> list[Array]:
-        _, colors = _shaded(options, radii[:, 0] > 0, gaussians, camera)
-        if options.shape.HAS_BOUNDS:
-            splats, depths = _kept_bounded(options, radii[:, 0] > 0, gaussians, camera)
-            return [splats, colors, depths]
-        projection = _project_kept(options, split(radii), _fields(gaussians), camera)
-        return [_splats(projection), colors, projection.depths]
-
-    found = by_name(*jax.vjp(outputs, gaussians, camera)[1](list(cotangents)))
+    """What `Projector.backward` returns."""
+    _, pullback = jax.vjp(functools.partial(_project_again, options, radii), gaussians, camera)
+    found = by_name(*pullback(list(cotangents)))
     return {name: found[name] for name in wanted}
 
 
-# Both are deferred, so that a first call does not trace them for platforms that it will not run on.
+def _project_tangents(
+    options: RenderOptions, gaussians: Gaussians, camera: Camera, radii: Array, tangents: dict[str, Any]
+) -> dict[str, Array]:
+    """What `Projector.tangents` returns."""
+    inputs = by_name(gaussians, camera)
+
+    def results(moved: dict[str, Any]) -> dict[str, Array]:
+        *fields, camera = (inputs | moved).values()
+        splats, colors, depths = _project_again(options, radii, Gaussians(*fields), camera)
+        return {"d_splats": splats, "d_colors": colors, "d_depths": depths}
+
+    moving = {name: inputs[name] for name in tangents}
+    found = jax.vmap(lambda tangent: jax.jvp(results, [moving], [tangent])[1])(tangents)
+    return {name: found[name] for name in tangent_shapes(options, gaussians.count, tangents)}
+
+
+# These are deferred, so that a first call does not trace them for platforms that it will not run on.
 def _forward(
     on_cpu: bool, options: RenderOptions, gaussians: Gaussians, camera: Camera, active: Array | None
 ) -> list[Array]:
@@ -167,7 +193,15 @@ def _backward(
     cotangents: list[Array],
 ) -> dict[str, Any]:
     like = {name: by_name(gaussians, camera)[name] for name in wanted}
-    return deferred(functools.partial(gradients, options, wanted), like, gaussians, camera, radii, cotangents)
+    return deferred(functools.partial(_gradients, options, wanted), like, gaussians, camera, radii, cotangents)
 
 
-PROJECTOR = Projector(_forward, _backward)
+def _tangents(
+    on_cpu: bool, options: RenderOptions, gaussians: Gaussians, camera: Camera, radii: Array, tangents: dict[str, Any]
+) -> dict[str, Array]:
+    shapes = tangent_shapes(options, gaussians.count, tangents)
+    like = {name: jnp.zeros(shape, jnp.float32) for name, shape in shapes.items()}
+    return deferred(functools.partial(_project_tangents, options), like, gaussians, camera, radii, tangents)
+
+
+PROJECTOR = Projector(_forward, _backward, _tangents)

@@ -62,61 +62,64 @@ struct SurfelOf {
 using Surfel = SurfelOf<Floats>;
 
 // A surfel in front of a pinhole camera.
+template <typename Number>
 struct Disc {
-  Unit<4> quat;
-  Vector<3> point;
-  Floats inverse_z, slopes[2], lengths[2];  // a length is a scale over the depth
-  Vector<3> axes[2];                        // in the camera's frame, with those lengths; their z is g
-  Floats m[2][2];
+  Vector<3, Number> point;
+  Number inverse_z, slopes[2], lengths[2];  // a length is a scale over the depth
+  Vector<3, Number> axes[2];                // in the camera's frame, with those lengths; their z is g
+  Number flat[2][2];                        // each axis as it is seen at a focal length of 1
+  Number m[2][2];                           // its columns are the same in pixels
 
-  JAXGS_INLINE Disc(const Camera& camera, const Gaussian& gaussian)
-      : quat(gaussian.quat), point(camera.from_world(gaussian.mean)), inverse_z(1 / point[2]) {
-    Vector<3> in_world[3];
-    find_axes(quat.direction, in_world);
-    for (int i = 0; i < 2; ++i) slopes[i] = point[i] * inverse_z, lengths[i] = exp(gaussian.log_scales[i]) * inverse_z;
+  template <typename Scalar>
+  JAXGS_INLINE Disc(const CameraOf<Scalar>& camera, const ShapeOf<Number>& shape)
+      : point(camera.from_world(shape.mean)), inverse_z(1 / point[2]) {
+    for (int i = 0; i < 2; ++i) slopes[i] = point[i] * inverse_z, lengths[i] = shape.scales[i] * inverse_z;
     for (int a = 0; a < 2; ++a) {
-      for (int j = 0; j < 3; ++j) {
-        const float* row = camera.linear[j];
-        axes[a][j] = (row[0] * in_world[a][0] + row[1] * in_world[a][1] + row[2] * in_world[a][2]) * lengths[a];
-      }
-      const Floats x = axes[a][0] - slopes[0] * axes[a][2], y = axes[a][1] - slopes[1] * axes[a][2];
-      for (int i = 0; i < 2; ++i) m[i][a] = camera.times_focal(i, x, y);
+      axes[a] = camera.turned(shape.axes[a]);
+      for (int j = 0; j < 3; ++j) axes[a][j] *= lengths[a];
+      for (int i = 0; i < 2; ++i) flat[a][i] = axes[a][i] - slopes[i] * axes[a][2];
+      for (int i = 0; i < 2; ++i) m[i][a] = camera.times_focal(i, flat[a][0], flat[a][1]);
     }
   }
 
-  JAXGS_INLINE Floats tilt(int a) const { return axes[a][2]; }
+  // These two are for culling and bounds, which have no derivatives.
+  JAXGS_INLINE Floats tilt(int a) const { return value_of(axes[a][2]); }
+  JAXGS_INLINE Vector<2> row(int i) const { return {value_of(m[i][0]), value_of(m[i][1])}; }
 };
 
-JAXGS_INLINE void find_bounds(const Disc& disc, Floats reach_squared, Projected<Surfel::kColumns>& projected) {
+template <typename Number>
+JAXGS_INLINE void find_bounds(const Disc<Number>& disc, Floats reach_squared,
+                              Projected<Surfel::kColumns, Number>& projected) {
   constexpr float kClear = 0.01F, kSlack = 1.01F, kThinnest = 1e-4F;
   const Floats clear = 1 - reach_squared * (disc.tilt(0) * disc.tilt(0) + disc.tilt(1) * disc.tilt(1));
   const Floats factor = reach_squared / clear, circle = kSlack / 2 * reach_squared;
   Vector<2> offset;
-  for (int i = 0; i < 2; ++i) offset[i] = -factor * (disc.m[i][0] * disc.tilt(0) + disc.m[i][1] * disc.tilt(1));
+  for (int i = 0; i < 2; ++i) offset[i] = -factor * dot(disc.row(i), Vector<2>{disc.tilt(0), disc.tilt(1)});
   const auto extent = [&](int i, int j) {
-    return kSlack * (factor * (disc.m[i][0] * disc.m[j][0] + disc.m[i][1] * disc.m[j][1]) + offset[i] * offset[j]);
+    return kSlack * (factor * dot(disc.row(i), disc.row(j)) + offset[i] * offset[j]);
   };
   const Floats padding = circle + 2 * sqrt(circle * dot(offset, offset)) + kThinnest * (extent(0, 0) + extent(1, 1));
   const Floats along[2] = {extent(0, 0) + padding, extent(1, 1) + padding}, xy = extent(0, 1);
   const Floats determinant = along[0] * along[1] - xy * xy, falloff = -0.5F * kLog2E * reach_squared / determinant;
   const Mask bounded = (clear > kClear) & (determinant > 0) & is_finite(determinant);
   for (int i = 0; i < 2; ++i) {
-    projected.bounds[i] = projected.splat[i] + only(bounded, offset[i]);
+    projected.bounds[i] = value_of(projected.splat[i]) + only(bounded, offset[i]);
     projected.bounds[4 - 2 * i] = only(bounded, falloff * along[i]);
     projected.radii[i] = bounded ? abs(offset[i]) + sqrt(along[i]) : infinity();
   }
   projected.bounds[3] = only(bounded, -2 * falloff * xy);
 }
 
-template <>
-JAXGS_INLINE Projected<Surfel::kColumns> project<Surfel>(const Camera& camera, const Gaussian& gaussian,
-                                                         bool /*antialias*/, float alpha_min) {
-  const Disc disc(camera, gaussian);
-  const Floats opacity = sigmoid(gaussian.opacity_logit), depth = disc.point[2];
-  const Floats reach_squared = alpha_min > 0 ? 2 * log(opacity / alpha_min) : infinity();
-  const Vector<3> normal = cross(disc.axes[0], disc.axes[1]);
+template <typename Scalar, typename Number>
+JAXGS_INLINE Projected<Surfel::kColumns, Number> project(const Surfel& /*primitive*/, const CameraOf<Scalar>& camera,
+                                                         const ShapeOf<Number>& shape, bool /*antialias*/,
+                                                         float alpha_min) {
+  const Disc<Number> disc(camera, shape);
+  const Number opacity = shape.opacity, depth = disc.point[2];
+  const Floats reach_squared = reach_squared_of(value_of(opacity), alpha_min);
+  const Vector<3, Number> normal = cross(disc.axes[0], disc.axes[1]);
   const auto& focal = camera.focal;
-  const Vector<Surfel::kColumns> splat = {
+  const Vector<Surfel::kColumns, Number> splat = {
       camera.times_focal(0, disc.slopes[0], disc.slopes[1]) + camera.principal[0],
       camera.times_focal(1, disc.slopes[0], disc.slopes[1]) + camera.principal[1],
       disc.m[1][1],
@@ -128,56 +131,66 @@ JAXGS_INLINE Projected<Surfel::kColumns> project<Surfel>(const Camera& camera, c
       camera.focal_determinant() * (normal[0] * disc.slopes[0] + normal[1] * disc.slopes[1] + normal[2]),
       log(opacity) * kLog2E};
 
-  Mask kept = (depth > camera.near) & (depth < camera.far) & (opacity > alpha_min) & disc.quat.nonzero;
+  Mask kept = (depth > camera.near) & (depth < camera.far) & (opacity > alpha_min) & shape.sound;
   for (int i = 0; i < Surfel::kColumns - 1; ++i) kept &= is_finite(splat[i]);
   for (int i = 0; i < 2; ++i) {
     const auto reaches = [&](Floats inside, float sign) {
-      const Vector<2> slope = {inside * disc.tilt(0) + sign * disc.m[i][0],
-                               inside * disc.tilt(1) + sign * disc.m[i][1]};
+      const Vector<2> slope = {inside * disc.tilt(0) + sign * disc.row(i)[0],
+                               inside * disc.tilt(1) + sign * disc.row(i)[1]};
       return inside + sqrt(reach_squared * max(dot(slope, slope), all(0.5F))) > 0;
     };
-    kept &= reaches(splat[i], 1) & reaches(camera.size[i] - splat[i], -1);
+    kept &= reaches(value_of(splat[i]), 1) & reaches(camera.size[i] - value_of(splat[i]), -1);
   }
-  Projected<Surfel::kColumns> projected{kept, splat, depth, {}, {}};
+  Projected<Surfel::kColumns, Number> projected{kept, splat, depth, {}, {}};
   find_bounds(disc, reach_squared, projected);
   return projected;
 }
 
-// As for a Gaussian, but it gives no gradient of the camera.
-JAXGS_INLINE Gaussian project_backward(const Camera& camera, const Gaussian& gaussian, bool /*antialias*/,
-                                       const Vector<Surfel::kColumns>& d_splat, Floats d_depth, Vector<3> d_mean,
-                                       Mask /*kept*/, CameraGradient& /*d_camera*/) {
-  const Disc disc(camera, gaussian);
+template <typename Moved>
+JAXGS_INLINE ShapeGradient project_backward(const Surfel& /*primitive*/, const Camera& camera, const Moved& /*moved*/,
+                                            const Shape& shape, bool /*antialias*/,
+                                            const Vector<Surfel::kColumns>& d_splat, Floats d_depth, Mask kept,
+                                            CameraGradient* d_camera) {
+  const Disc<Floats> disc(camera, shape);
   const Surfel d = Surfel::from([&](int column) { return d_splat[column]; });
   const auto& focal = camera.focal;
-  const Floats d_facing = camera.focal_determinant() * d.determinant, d_m[2][2] = {{d.vy, -d.uy}, {-d.vx, d.ux}};
+  const Floats d_facing = camera.focal_determinant() * d.determinant;
+  const Vector<2> d_columns[2] = {{d.vy, -d.vx}, {-d.uy, d.ux}};  // of m
   const Vector<3> normal = cross(disc.axes[0], disc.axes[1]);
   const Vector<3> d_normal = {focal[1][1] * d.wx - focal[0][1] * d.wy + d_facing * disc.slopes[0],
                               focal[0][0] * d.wy - focal[1][0] * d.wx + d_facing * disc.slopes[1], d_facing};
+  if (d_camera != nullptr) {
+    const Floats d_area = d.determinant * (normal[0] * disc.slopes[0] + normal[1] * disc.slopes[1] + normal[2]);
+    d_camera->add_intrinsics(0, 0, kept, d_area * focal[1][1] + d.wy * normal[1]);
+    d_camera->add_intrinsics(0, 1, kept, -(d_area * focal[1][0] + d.wy * normal[0]));
+    d_camera->add_intrinsics(1, 0, kept, -(d_area * focal[0][1] + d.wx * normal[1]));
+    d_camera->add_intrinsics(1, 1, kept, d_area * focal[0][0] + d.wx * normal[0]);
+  }
   Vector<3> d_axes[2] = {cross(disc.axes[1], d_normal), cross(d_normal, disc.axes[0])};
-  Floats d_slopes[2];
-  for (int i = 0; i < 2; ++i) d_slopes[i] = focal[0][i] * d.x + focal[1][i] * d.y + d_facing * normal[i];
+  Vector<2> d_slopes = to_pixels_backward(camera, {disc.slopes[0], disc.slopes[1]}, {d.x, d.y}, kept, d_camera);
+  for (int i = 0; i < 2; ++i) d_slopes[i] += d_facing * normal[i];
 
-  Vector<3> d_log_scales{}, d_in_world[3] = {};
+  ShapeGradient d_shape{};
+  JAXGS_UNROLL
   for (int a = 0; a < 2; ++a) {
+    const Vector<2> d_flat =
+        times_focal_backward(camera, {disc.flat[a][0], disc.flat[a][1]}, d_columns[a], kept, d_camera);
     for (int i = 0; i < 2; ++i) {
-      const Floats d_entry = focal[0][i] * d_m[0][a] + focal[1][i] * d_m[1][a];
-      d_axes[a][i] += d_entry, d_axes[a][2] -= d_entry * disc.slopes[i], d_slopes[i] -= d_entry * disc.tilt(a);
+      d_axes[a][i] += d_flat[i];
+      d_axes[a][2] -= d_flat[i] * disc.slopes[i];
+      d_slopes[i] -= d_flat[i] * disc.tilt(a);
     }
-    d_log_scales[a] = dot(d_axes[a], disc.axes[a]);
-    for (int j = 0; j < 3; ++j) {
-      for (int k = 0; k < 3; ++k) d_in_world[a][k] += camera.linear[j][k] * (d_axes[a][j] * disc.lengths[a]);
-    }
+    d_shape.log_scales[a] = dot(d_axes[a], disc.axes[a]);
+    for (int j = 0; j < 3; ++j) d_axes[a][j] *= disc.lengths[a];
+    d_shape.axes[a] = turned_backward(camera, shape.axes[a], d_axes[a], kept, d_camera);
   }
   const Floats shrinking =
-      d_slopes[0] * disc.slopes[0] + d_slopes[1] * disc.slopes[1] + d_log_scales[0] + d_log_scales[1];
+      d_slopes[0] * disc.slopes[0] + d_slopes[1] * disc.slopes[1] + d_shape.log_scales[0] + d_shape.log_scales[1];
   const Vector<3> d_point = {d_slopes[0] * disc.inverse_z, d_slopes[1] * disc.inverse_z,
                              d_depth - shrinking * disc.inverse_z};
-  for (int j = 0; j < 3; ++j) {
-    for (int k = 0; k < 3; ++k) d_mean[k] += camera.linear[j][k] * d_point[j];
-  }
-  return {d_mean, disc.quat.backward(rotation_backward(disc.quat.direction, d_in_world)), d_log_scales,
-          d.log2_opacity * kLog2E * sigmoid(-gaussian.opacity_logit)};
+  d_shape.mean = from_world_backward(camera, shape.mean, d_point, kept, d_camera);
+  d_shape.log_opacity = d.log2_opacity * kLog2E;
+  return d_shape;
 }
 
 }  // namespace jaxgs

@@ -1,6 +1,7 @@
 // The primitives, numbered in the order of `PRIMITIVES` in table.py.
 //
 // Each has the members of `Splat` in gaussian.h, apart from `exponent`, and its own `project` and `project_backward`.
+// Its `project` is written for any type of number, and so gives its tangents too.
 #pragma once
 
 #include "gaussian.h"

@@ -8,7 +8,6 @@ from jaxgs._dispatch.registry import Backend
 from jaxgs.splatting.backends import plain_projector
 from jaxgs.splatting.backends.cuda import project, rasterize
 from jaxgs.splatting.backends.cuda.tuning import Shape, Tuning
-from jaxgs.splatting.backends.projector import Projector
 from jaxgs.splatting.backends.record import Rasterizer, Renderer
 
 __all__ = ["Shape", "Tuning", "backend"]
@@ -18,7 +17,7 @@ _DEFAULT = Tuning()
 
 def backend(name: str = device.SUPPORT.name, tuning: Tuning = _DEFAULT) -> Backend[Renderer]:
     """The back end with one set of tuning choices. `python -m benchmarks.gpu` compares several."""
-    projector = Projector(project.forward, project.backward) if tuning.fused_projection else plain_projector.PROJECTOR
+    projector = project.PROJECTOR if tuning.fused_projection else plain_projector.PROJECTOR
     functions = rasterize.forward, rasterize.backward, rasterize.forward_with_tangents
     forward, backward, tangents = (functools.partial(function, tuning) for function in functions)
     rasterizer = Rasterizer(forward, backward, tangents, skips_culled=True)

@@ -1,32 +1,31 @@
-"""Projection and spherical harmonics, in one kernel each way."""
+"""Projection and spherical harmonics: one kernel for the values, one for gradients and one for tangents."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax.numpy as jnp
-from jax import Array, ShapeDtypeStruct
+from jax import Array
 
-from jaxgs._cuda.launch import launch
+from jaxgs._cuda.launch import floats, launch
 from jaxgs._cuda.source import Kernel
 from jaxgs.scene.camera import Camera
-from jaxgs.scene.gaussians import ARRAYS, Gaussians
-from jaxgs.splatting.backends.projector import kind_settings, projected_shapes, scene_arrays
+from jaxgs.scene.gaussians import Gaussians
+from jaxgs.splatting.backends import projector
 from jaxgs.splatting.options import RenderOptions
 
 _THREADS = 128  # their harmonics of degree 4 take 38 of a block's 48 KB of shared memory
-_CAMERA_SUMS = 18  # the first three rows of the view matrix, and the first two of K
+_WARP = 32
+_TANGENTS_AT_ONCE = 3  # with a simple camera; a thread has too few registers for more
 
 
 def forward(
     on_cpu: bool, options: RenderOptions, gaussians: Gaussians, camera: Camera, active: Array | None
 ) -> list[Array]:
     kernel = _kernel("project_forward.cu", options, gaussians, camera, alpha_min=float(options.alpha_min))
-    shapes = projected_shapes(options, gaussians.count).items()
-    outputs = {name: ShapeDtypeStruct(shape, jnp.float32) for name, shape in shapes}
-    inputs = scene_arrays(gaussians, camera) | {"active": active}
-    return list(launch(kernel, inputs, outputs, emulate=on_cpu).values())
+    shapes = projector.projected_shapes(options, gaussians.count)
+    return list(_launch(on_cpu, kernel, gaussians, camera, {"active": active}, shapes).values())
 
 
 def backward(
@@ -38,23 +37,34 @@ def backward(
     radii: Array,
     cotangents: list[Array],
 ) -> dict[str, Any]:
-    wants = {f"wants_{name}": name in wanted for name in (*ARRAYS, "camera")}
-    kernel = _kernel("project_backward.cu", options, gaussians, camera, **wants)
-    d_splats, d_colors, d_depths = cotangents
-    inputs = scene_arrays(gaussians, camera) | {
-        "radii": radii,
-        "d_splats": d_splats,
-        "d_colors": d_colors,
-        "d_depths": d_depths,
-    }
-    shapes = {name: inputs[name].shape for name in ARRAYS} | {"camera": (kernel.blocks * _THREADS // 32, _CAMERA_SUMS)}
-    outputs = {f"d_{name}": ShapeDtypeStruct(shape, jnp.float32) for name, shape in shapes.items() if name in wanted}
-    results = launch(kernel, inputs, outputs, emulate=on_cpu)
+    shapes = projector.gradient_shapes(wanted, gaussians, camera)
+    (numbers,) = shapes.get("d_camera", (0,))
+    wants = {f"wants_{name}": name in wanted for name in projector.by_name(gaussians, camera)}
+    kernel = _kernel("project_backward.cu", options, gaussians, camera, camera_numbers=numbers, **wants)
     if "camera" in wanted:
-        d_viewmat, d_intrinsics = jnp.split(results["d_camera"].sum(axis=0), [12])
-        d_viewmat, d_intrinsics = jnp.pad(d_viewmat, (0, 4)), jnp.pad(d_intrinsics, (0, 3))
-        results["d_camera"] = camera.replace(viewmat=d_viewmat.reshape(4, 4), K=d_intrinsics.reshape(3, 3))
-    return {name: results[f"d_{name}"] for name in wanted}
+        shapes["d_camera"] = (kernel.blocks * _THREADS // _WARP, numbers)  # each warp writes its own share
+    d_splats, d_colors, d_depths = cotangents
+    inputs = {"radii": radii, "d_splats": d_splats, "d_colors": d_colors, "d_depths": d_depths}
+    outputs = _launch(on_cpu, kernel, gaussians, camera, inputs, shapes)
+    if "camera" in wanted:
+        outputs["d_camera"] = outputs["d_camera"].sum(axis=0)
+    return projector.gradients_by_name(outputs, camera)
+
+
+def tangents(
+    on_cpu: bool, options: RenderOptions, gaussians: Gaussians, camera: Camera, radii: Array, tangents: dict[str, Any]
+) -> dict[str, Array]:
+    inputs = {"radii": radii} | projector.tangent_arrays(tangents, camera)
+    count = projector.count_of(tangents)
+    most = _TANGENTS_AT_ONCE if camera.is_simple else 1
+    constants = {
+        "tangents": count,
+        "at_once": max(size for size in range(1, most + 1) if count % size == 0),
+        "camera_numbers": 0 if inputs["d_camera"] is None else inputs["d_camera"].shape[1],
+    }
+    kernel = _kernel("project_tangents.cu", options, gaussians, camera, **constants)
+    shapes = projector.tangent_shapes(options, gaussians.count, tangents)
+    return _launch(on_cpu, kernel, gaussians, camera, inputs, shapes)
 
 
 def _kernel(file: str, options: RenderOptions, gaussians: Gaussians, camera: Camera, **more: float) -> Kernel:
@@ -63,10 +73,26 @@ def _kernel(file: str, options: RenderOptions, gaussians: Gaussians, camera: Cam
         "stored": 3 * gaussians.sh.shape[1],
         "degree": options.sh_degree,
         "antialias": options.antialias,
-        **kind_settings(options, camera),
+        **projector.kind_settings(options, camera),
         "width": camera.width,
         "height": camera.height,
         "near": camera.near,
         "far": camera.far,
     }
     return Kernel(Path(__file__).with_name(file), -(-gaussians.count // _THREADS), _THREADS, constants | more)
+
+
+def _launch(
+    on_cpu: bool,
+    kernel: Kernel,
+    gaussians: Gaussians,
+    camera: Camera,
+    inputs: Mapping[str, Array | None],
+    shapes: dict[str, tuple[int, ...]],
+) -> dict[str, Array]:
+    """Runs a kernel on the scene and on more `inputs`. Its outputs have these `shapes`."""
+    outputs = {name: floats(*shape) for name, shape in shapes.items()}
+    return launch(kernel, projector.scene_arrays(gaussians, camera) | dict(inputs), outputs, emulate=on_cpu)
+
+
+PROJECTOR = projector.Projector(forward, backward, tangents)

@@ -1,6 +1,9 @@
 // The projection's gradients. A Gaussian that reached no pixel has a zero cotangent, and is not even read.
 //
-// Constants: those of the headers, kDegree, kAntialias, and for each gradient whether it is wanted, as kWantsMeans.
+// Constants: those of the headers, kDegree, kAntialias, kCameraNumbers, and for each gradient whether it is wanted, as
+// kWantsMeans.
+#define JAXGS_CAMERA_MAY_MOVE kWantsCamera
+
 #include "scene.h"
 #include "splatting/projection_backward.h"
 
@@ -11,21 +14,21 @@ struct Arrays {
   const float* optics;  // null for a simple camera
   const float *radii, *d_splats, *d_colors, *d_depths;
   float *d_means, *d_quats, *d_log_scales, *d_opacity_logits, *d_sh;  // null unless wanted
-  float* d_camera;  // for each warp: the sums of the view matrix's first three rows, and of K's first two
+  float* d_camera;  // for each warp: its share of each of the camera's numbers
 };
 
-constexpr int kSums = 18;
-constexpr Wanted kWanted{kWantsMeans, kWantsQuats, kWantsLogScales, kWantsOpacityLogits, kWantsSh, kWantsCamera};
+constexpr WantedFields kWanted{kWantsMeans, kWantsQuats, kWantsLogScales, kWantsOpacityLogits, kWantsSh, kWantsCamera};
 
 // The caller adds up the warps' sums, in a fixed order and with no contention for a few addresses.
 __forceinline__ void write_camera_sums(const CameraGradient& gradient, float* sums) {
   float own = 0;
 #pragma unroll
-  for (int i = 0; i < kSums; ++i) {
-    const float sum = sum_lanes(i < 12 ? gradient.viewmat[i / 4][i % 4] : gradient.intrinsics[i / 15][i % 3]);
-    own = lane() == i ? sum : own;
+  for (int i = 0; i < kCameraNumbers; ++i) {
+    const float sum = i < CameraNumbers::kFold ? sum_lanes(gradient.numbers[i]) : 0.0F;
+    own = lane() == i % kWarp ? sum : own;
+    const bool is_full = i % kWarp == kWarp - 1 || i == kCameraNumbers - 1;
+    if (is_full && lane() <= i % kWarp) sums[i - i % kWarp + lane()] = own;
   }
-  if (lane() < kSums) sums[lane()] = own;
 }
 
 __forceinline__ void run(int block, const Arrays& arrays) {
@@ -47,12 +50,20 @@ __forceinline__ void run(int block, const Arrays& arrays) {
     static constexpr Harmonics harmonics(kDegree);
     const Camera camera = read_camera(arrays);
     const Gaussian gaussian = read_gaussian(arrays, n);
-    Vector<3> d_mean{};
-    if (kWanted.needs_shading(kDegree)) {
-      d_mean = shade_backward(camera, harmonics, gaussian.mean, rows.own(), kStored, d_color, true, kWanted, d_camera);
+    CameraGradient* if_wanted = kWantsCamera ? &d_camera : nullptr;
+    Vector<3> through_color{};
+    if constexpr (kWanted.needs_shading(kDegree)) {
+      const ColorDerivatives color(camera, harmonics, gaussian.mean, rows.own(), true);
+      if (kWanted.needs_direction(kDegree)) {
+        through_color = view_ray_backward(camera, color.ray_backward(rows.own(), d_color), true, if_wanted);
+      }
+      if (kWantsSh) color.coefficients_backward(d_color, rows.own(), kStored);
     }
-    if (kWanted.needs_geometry()) {
-      gradient = project_backward(camera, gaussian, kAntialias, d_splat, d_depth, d_mean, true, d_camera);
+    if constexpr (kWanted.needs_geometry()) {
+      const auto moved = [&](int number) { return moving_in(camera, number); };
+      gradient = activate_backward(gaussian, project_backward(Primitive{}, camera, moved, activate(gaussian),
+                                                              kAntialias, d_splat, d_depth, true, if_wanted));
+      gradient.mean += through_color;
     }
   }
   if (index < kCount) {
@@ -62,7 +73,7 @@ __forceinline__ void run(int block, const Arrays& arrays) {
     if (kWantsOpacityLogits) arrays.d_opacity_logits[n] = gradient.opacity_logit;
   }
   if (kWantsSh) rows.store(arrays.d_sh);
-  if (kWantsCamera) write_camera_sums(d_camera, arrays.d_camera + kSums * Index{index / kWarp});
+  if (kWantsCamera) write_camera_sums(d_camera, arrays.d_camera + kCameraNumbers * Index{index / kWarp});
 }
 
 }  // namespace jaxgs

@@ -17,7 +17,7 @@ __forceinline__ void run(int block, const Arrays& arrays) {
   const int n = min(index, kCount - 1);  // threads past the end still help to load harmonics
   const Camera camera = read_camera(arrays);
   const Gaussian gaussian = read_gaussian(arrays, n);
-  auto projected = project<Primitive>(camera, gaussian, kAntialias, kAlphaMin);
+  auto projected = project(Primitive{}, camera, activate(gaussian), kAntialias, kAlphaMin);
   projected.kept &= index < kCount && (arrays.active == nullptr || arrays.active[n]);
 
   static constexpr Harmonics harmonics(kDegree);

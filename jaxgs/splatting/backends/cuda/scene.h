@@ -1,13 +1,14 @@
-// What both directions of the projection read, with a Gaussian in each thread.
+// What the projection's kernels read, with a Gaussian in each thread.
 //
-// Constants: kModel, kDistorted, kRolling, kWidth, kHeight, kNear and kFar of the camera, and kPrimitive.
+// Constants: kModel, kDistortionTerms, kRolling, kWidth, kHeight, kNear and kFar of the camera, and kPrimitive.
 #pragma once
 
 #define JAXGS_MAY_ROLL kRolling
-#define JAXGS_MAY_BEND (kDistorted || static_cast<Model>(kModel) == Model::kEquirect)
+#define JAXGS_MAY_BEND (kDistortionTerms > 0 || static_cast<Model>(kModel) == Model::kEquirect)
 
 #include "harmonic_rows.h"
 #include "splatting/primitives/table.h"
+#include "splatting/shading.h"
 
 namespace jaxgs {
 
@@ -22,20 +23,20 @@ struct alignas(kSize % 4 == 0   ? 16
 };
 
 template <int kSize>
-__forceinline__ Vector<kSize> read_row(const float* array, int row) {
+__forceinline__ Vector<kSize> read_row(const float* array, Index row) {
   const Row<kSize> loaded = reinterpret_cast<const Row<kSize>*>(array)[row];
   return loaded.vector;
 }
 
 template <int kSize>
-__forceinline__ void write_row(float* array, int row, const Vector<kSize>& vector) {
+__forceinline__ void write_row(float* array, Index row, const Vector<kSize>& vector) {
   reinterpret_cast<Row<kSize>*>(array)[row] = {vector};
 }
 
 template <typename Arrays>
 __forceinline__ Camera read_camera(const Arrays& arrays) {
-  return Camera(static_cast<Model>(kModel), kWidth, kHeight, kNear, kFar, arrays.viewmat, arrays.intrinsics, kDistorted,
-                kRolling, arrays.optics);
+  constexpr CameraKind kKind{static_cast<Model>(kModel), {kWidth, kHeight}, kNear, kFar, kDistortionTerms, kRolling};
+  return {kKind, {arrays.viewmat, arrays.intrinsics, arrays.optics}};
 }
 
 template <typename Arrays>

@@ -1,10 +1,11 @@
-// What both directions of the projection read, with a Gaussian in each lane.
+// What the projection's kernels read, with a Gaussian in each lane.
 #pragma once
 
 #include <algorithm>
 
 #include "_native/rows.h"
 #include "splatting/primitives/table.h"
+#include "splatting/shading.h"
 
 namespace jaxgs {
 
@@ -21,7 +22,28 @@ void with_primitive(const Call& call, const Run& run) {
   }
 }
 
-// The inputs and settings that both directions start with.
+inline Camera read_camera(const Call& call) {
+  const auto setting = [&](const char* name) { return static_cast<float>(call.number(name)); };
+  const CameraKind kind{static_cast<Model>(call.integer("model")),
+                        {setting("width"), setting("height")},
+                        setting("near"),
+                        setting("far"),
+                        static_cast<int>(call.integer("distortion_terms")),
+                        call.integer("rolling") != 0};
+  return {kind,
+          {call.input<float>("viewmat").data, call.input<float>("intrinsics").data,
+           call.optional_input<float>("optics").data}};
+}
+
+// An output that the caller may leave out. It is then null.
+inline float* output_if_wanted(const Call& call, std::string_view name) {
+  for (const Buffer& buffer : call.outputs) {
+    if (buffer.name == name) return buffer.as<float>().data;
+  }
+  return nullptr;
+}
+
+// The inputs and settings that each kernel starts with.
 struct Scene {
   const float *means, *quats, *log_scales, *opacity_logits;
   Array<const float> sh;
@@ -38,11 +60,7 @@ struct Scene {
         sh(call.input<float>("sh")),
         count(sh.shape[0]),
         sh_width(3 * sh.shape[1]),
-        camera(static_cast<Model>(call.integer("model")), static_cast<float>(call.number("width")),
-               static_cast<float>(call.number("height")), static_cast<float>(call.number("near")),
-               static_cast<float>(call.number("far")), call.input<float>("viewmat").data,
-               call.input<float>("intrinsics").data, call.integer("distorted") != 0, call.integer("rolling") != 0,
-               call.optional_input<float>("optics").data),
+        camera(read_camera(call)),
         harmonics(static_cast<int>(std::clamp<Index>(call.integer("sh_degree"), 0, kMaxDegree))),
         antialias(call.integer("antialias") != 0) {
     if (sh.shape[1] < harmonics.count || sh.shape[1] > kMaxHarmonics) throw std::invalid_argument("sh has a wrong K");

@@ -1,5 +1,6 @@
 """The first half of `render`, in C++."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from jax import Array
@@ -7,18 +8,17 @@ from jax import Array
 from jaxgs._native import library
 from jaxgs._native.library import floats
 from jaxgs.scene.camera import Camera
-from jaxgs.scene.gaussians import ARRAYS, Gaussians
-from jaxgs.splatting.backends.projector import Projector, kind_settings, projected_shapes, scene_arrays
+from jaxgs.scene.gaussians import Gaussians
+from jaxgs.splatting.backends import projector
 from jaxgs.splatting.options import RenderOptions
 
 
 def _project(
     on_cpu: bool, options: RenderOptions, gaussians: Gaussians, camera: Camera, active: Array | None
 ) -> list[Array]:
-    outputs = {name: floats(*shape) for name, shape in projected_shapes(options, gaussians.count).items()}
-    inputs = scene_arrays(gaussians, camera) | {"active": active}
-    results = library.call("project_forward", inputs, outputs, **_projection_settings(options, camera))
-    return [results[name] for name in outputs]
+    shapes = projector.projected_shapes(options, gaussians.count)
+    results = _call("project_forward", options, gaussians, camera, {"active": active}, shapes)
+    return [results[name] for name in shapes]
 
 
 def _project_backward(
@@ -30,22 +30,35 @@ def _project_backward(
     radii: Array,
     cotangents: list[Array],
 ) -> dict[str, Any]:
-    scene = scene_arrays(gaussians, camera)
     d_splats, d_colors, d_depths = cotangents
-    inputs = scene | {"radii": radii, "d_splats": d_splats, "d_colors": d_colors, "d_depths": d_depths}
-    outputs = {f"d_{name}": floats(*scene[name].shape) for name in ARRAYS if name in wanted}
-    if "camera" in wanted:
-        outputs |= {"d_viewmat": floats(4, 4), "d_intrinsics": floats(3, 3)}
-    results = library.call("project_backward", inputs, outputs, **_projection_settings(options, camera))
-    if "camera" in wanted:
-        results["d_camera"] = camera.replace(viewmat=results["d_viewmat"], K=results["d_intrinsics"])
-    return {name: results[f"d_{name}"] for name in wanted}
+    inputs = {"radii": radii, "d_splats": d_splats, "d_colors": d_colors, "d_depths": d_depths}
+    shapes = projector.gradient_shapes(wanted, gaussians, camera)
+    return projector.gradients_by_name(_call("project_backward", options, gaussians, camera, inputs, shapes), camera)
 
 
-def _projection_settings(options: RenderOptions, camera: Camera) -> dict[str, float]:
-    settings = {name: getattr(camera, name) for name in ("width", "height", "near", "far")}
+def _project_tangents(
+    on_cpu: bool, options: RenderOptions, gaussians: Gaussians, camera: Camera, radii: Array, tangents: dict[str, Any]
+) -> dict[str, Array]:
+    inputs = {"radii": radii} | projector.tangent_arrays(tangents, camera)
+    shapes = projector.tangent_shapes(options, gaussians.count, tangents)
+    return _call("project_tangents", options, gaussians, camera, inputs, shapes, tangents=projector.count_of(tangents))
+
+
+def _call(
+    kernel: str,
+    options: RenderOptions,
+    gaussians: Gaussians,
+    camera: Camera,
+    inputs: Mapping[str, Array | None],
+    shapes: dict[str, tuple[int, ...]],
+    **settings: float,
+) -> dict[str, Array]:
+    """Runs a kernel on the scene and on more `inputs`. Its outputs have these `shapes`."""
+    settings |= {name: getattr(camera, name) for name in ("width", "height", "near", "far")}
     settings |= {name: getattr(options, name) for name in ("sh_degree", "antialias", "alpha_min")}
-    return settings | kind_settings(options, camera)
+    settings |= projector.kind_settings(options, camera)
+    outputs = {name: floats(*shape) for name, shape in shapes.items()}
+    return library.call(kernel, projector.scene_arrays(gaussians, camera) | dict(inputs), outputs, **settings)
 
 
-PROJECTOR = Projector(_project, _project_backward)
+PROJECTOR = projector.Projector(_project, _project_backward, _project_tangents)

@@ -11,48 +11,79 @@ namespace {
 
 struct Adjoint {
   const float *radii, *d_splats, *d_colors, *d_depths;
-  float *d_means, *d_quats, *d_log_scales, *d_opacity_logits, *d_sh;  // null unless wanted
-  Wanted wanted;
+  float *d_means, *d_quats, *d_log_scales, *d_opacity_logits, *d_sh, *d_camera;  // null unless wanted
+  std::vector<MovingCamera<1>> moved;  // in each of its numbers, if the camera's gradient is wanted
+
+  WantedFields wanted() const {
+    return {d_means != nullptr,          d_quats != nullptr, d_log_scales != nullptr,
+            d_opacity_logits != nullptr, d_sh != nullptr,    d_camera != nullptr};
+  }
 };
 
-template <int kColumns>
-void backward_rows(const Scene& scene, const Rows& rows, const Adjoint& job, CameraGradient& d_camera) {
-  const Wanted& wanted = job.wanted;
-  const Mask kept = rows.present() & (rows.read<2>(job.radii)[0] > 0);
-  Gaussian gradient{};
-  if (any(kept)) {
-    Vector<3> d_mean{};
-    if (wanted.needs_shading(scene.harmonics.degree)) {
-      Floats coefficients[3 * kMaxHarmonics];
-      rows.read(scene.sh.data, scene.sh_width, coefficients);
-      d_mean = shade_backward(scene.camera, scene.harmonics, rows.read<3>(scene.means), coefficients,
-                              static_cast<int>(scene.sh_width), rows.read<3>(job.d_colors), kept, wanted, d_camera);
-      if (wanted.sh) rows.write(kept, coefficients, scene.sh_width, job.d_sh);
-    }
-    if (wanted.needs_geometry()) {
-      gradient = project_backward(scene.camera, scene.read(rows), scene.antialias, rows.read<kColumns>(job.d_splats),
-                                  rows.read<1>(job.d_depths)[0], d_mean, kept, d_camera);
-    }
-  } else if (wanted.sh) {
-    rows.clear(scene.sh_width, job.d_sh);
+template <int kSize>
+JAXGS_INLINE Mask is_nonzero(const Vector<kSize>& vector) {
+  Mask nonzero{};
+  for (int i = 0; i < kSize; ++i) nonzero |= vector[i] != 0;
+  return nonzero;
+}
+
+// Writes the gradient of the harmonics, and returns what the colours add to that of the means.
+Vector<3> shade_rows_backward(const Scene& scene, const Rows& rows, const Adjoint& job, Mask kept,
+                              CameraGradient* d_camera) {
+  const WantedFields wanted = job.wanted();
+  const Vector<3> d_color = rows.read<3>(job.d_colors);
+  if (!any(kept & is_nonzero(d_color))) {
+    if (wanted.sh) rows.clear(scene.sh_width, job.d_sh);
+    return {};
   }
+  Floats coefficients[3 * kMaxHarmonics];
+  rows.read(scene.sh.data, scene.sh_width, coefficients);
+  const ColorDerivatives color(scene.camera, scene.harmonics, rows.read<3>(scene.means), coefficients, kept);
+  Vector<3> d_mean{};
+  if (wanted.needs_direction(scene.harmonics.degree)) {
+    d_mean = view_ray_backward(scene.camera, color.ray_backward(coefficients, d_color), kept, d_camera);
+  }
+  if (wanted.sh) {
+    color.coefficients_backward(d_color, coefficients, static_cast<int>(scene.sh_width));
+    rows.write(kept, coefficients, scene.sh_width, job.d_sh);
+  }
+  return d_mean;
+}
+
+// Hidden Gaussians have zero cotangents. If all of these rows have, they are not even read.
+template <typename Primitive>
+void backward_rows(const Scene& scene, const Rows& rows, const Adjoint& job, CameraGradient* d_camera) {
+  const WantedFields wanted = job.wanted();
+  const Mask kept = rows.present() & (rows.read<2>(job.radii)[0] > 0);
+  Vector<3> through_color{};
+  if (wanted.needs_shading(scene.harmonics.degree))
+    through_color = shade_rows_backward(scene, rows, job, kept, d_camera);
+  if (!wanted.needs_geometry()) return;
+
+  const auto d_splat = rows.read<Primitive::kColumns>(job.d_splats);
+  const Floats d_depth = rows.read<1>(job.d_depths)[0];
+  Gaussian gradient{};
+  if (any(kept & (is_nonzero(d_splat) | (d_depth != 0)))) {
+    const Gaussian gaussian = scene.read(rows);
+    const auto moved = [&](int number) -> const MovingCamera<1>& { return job.moved[number]; };
+    gradient = activate_backward(gaussian, project_backward(Primitive{}, scene.camera, moved, activate(gaussian),
+                                                            scene.antialias, d_splat, d_depth, kept, d_camera));
+  }
+  gradient.mean += through_color;
   if (wanted.means) rows.write(kept, gradient.mean, job.d_means);
   if (wanted.quats) rows.write(kept, gradient.quat, job.d_quats);
   if (wanted.log_scales) rows.write(kept, gradient.log_scales, job.d_log_scales);
   if (wanted.opacity_logits) rows.write(kept, Vector<1>{gradient.opacity_logit}, job.d_opacity_logits);
 }
 
-// Fills a square matrix with the totals over all tasks and lanes of its first rows, and zeros.
-template <std::size_t kRows, std::size_t kColumns>
-void add_up(const std::vector<CameraGradient>& tasks, Floats (CameraGradient::*shares)[kRows][kColumns],
-            float* matrix) {
-  std::fill_n(matrix, kColumns * kColumns, 0.0F);
-  for (std::size_t at = 0; at < kRows * kColumns; ++at) {
+// The totals over all tasks and lanes.
+void add_up(const std::vector<CameraGradient>& tasks, Array<float> d_camera) {
+  for (Index i = 0; i < d_camera.size; ++i) {
     double total = 0;
     for (const CameraGradient& task : tasks) {
-      for (int lane = 0; lane < kLanes; ++lane) total += (task.*shares)[at / kColumns][at % kColumns][lane];
+      for (int lane = 0; lane < kLanes; ++lane) total += task.numbers[i][lane];
     }
-    matrix[at] = static_cast<float>(total);
+    d_camera[i] = static_cast<float>(total);
   }
 }
 
@@ -61,27 +92,30 @@ void add_up(const std::vector<CameraGradient>& tasks, Floats (CameraGradient::*s
 JAXGS_KERNEL(project_backward) {
   const Scene scene(call);
   const auto in = [&](const char* name) { return call.input<float>(name).data; };
-  const auto has = [&](const char* name) {
-    return std::any_of(call.outputs.begin(), call.outputs.end(), [&](const Buffer& each) { return each.name == name; });
-  };
-  const auto out = [&](const char* name) { return has(name) ? call.output<float>(name).data : nullptr; };
-  const Wanted wanted{has("d_means"),          has("d_quats"), has("d_log_scales"),
-                      has("d_opacity_logits"), has("d_sh"),    has("d_viewmat")};
-  const Adjoint job{in("radii"),    in("d_splats"),      in("d_colors"),          in("d_depths"), out("d_means"),
-                    out("d_quats"), out("d_log_scales"), out("d_opacity_logits"), out("d_sh"),    wanted};
-  std::vector<CameraGradient> tasks(divide_up(scene.count, kGaussiansPerTask));
+  const auto out = [&](const char* name) { return output_if_wanted(call, name); };
+  Adjoint job{in("radii"),
+              in("d_splats"),
+              in("d_colors"),
+              in("d_depths"),
+              out("d_means"),
+              out("d_quats"),
+              out("d_log_scales"),
+              out("d_opacity_logits"),
+              out("d_sh"),
+              out("d_camera"),
+              {}};
+  const bool camera_moves = job.wanted().camera;
+  for (int i = 0; camera_moves && i < CameraNumbers::kPosition; ++i) job.moved.push_back(moving_in(scene.camera, i));
+  std::vector<CameraGradient> tasks(camera_moves ? divide_up(scene.count, kGaussiansPerTask) : 0);
   with_primitive(call, [&](auto primitive) {
     parallel_ranges(call, scene.count, kGaussiansPerTask, [&](Index begin, Index end) {
-      CameraGradient d_camera;
+      CameraGradient* d_camera = camera_moves ? &tasks[begin / kGaussiansPerTask] : nullptr;
       for (Index first = begin; first < end; first += kLanes) {
-        backward_rows<decltype(primitive)::kColumns>(scene, Rows(first, end), job, d_camera);
+        backward_rows<decltype(primitive)>(scene, Rows(first, end), job, d_camera);
       }
-      tasks[begin / kGaussiansPerTask] = d_camera;
     });
   });
-  if (!wanted.camera) return;
-  add_up(tasks, &CameraGradient::viewmat, out("d_viewmat"));
-  add_up(tasks, &CameraGradient::intrinsics, out("d_intrinsics"));
+  if (camera_moves) add_up(tasks, call.output<float>("d_camera"));
 }
 
 }  // namespace jaxgs

@@ -16,7 +16,7 @@ struct Projecting {
 template <typename Primitive>
 void project_rows(const Scene& scene, const Rows& rows, const Projecting& job) {
   const Gaussian gaussian = scene.read(rows);
-  auto projected = project<Primitive>(scene.camera, gaussian, scene.antialias, job.alpha_min);
+  auto projected = project(Primitive{}, scene.camera, activate(gaussian), scene.antialias, job.alpha_min);
   if (job.active.size > 0) projected.kept &= rows.read<1>(job.active.data)[0] > 0;
   Vector<3> color{};
   if (any(projected.kept)) {

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
 _TILE = 2 * BLOCK
-_PROJECTORS = Projector(project.forward, project.backward), plain_projector.PROJECTOR
+_PROJECTORS = project.PROJECTOR, plain_projector.PROJECTOR
 
 
 class Residuals(NamedTuple):
@@ -70,7 +70,7 @@ def renderer(kernels: PallasKernels, fuses: Callable[[bool], bool] = fuses_on_a_
         return _fused_or_plain(fuses(on_cpu), fused, plain, *arrays)
 
     rasterizer = Rasterizer(functools.partial(_forward, kernels, fuses), functools.partial(_backward, kernels))
-    return Renderer(Projector(project_forward, project_backward), rasterizer)
+    return Renderer(Projector(project_forward, project_backward, plain_projector.PROJECTOR.tangents), rasterizer)
 
 
 def _fused_or_plain(fuses: bool, fused: Callable[..., Any], plain: Callable[..., Any], *arrays: Any) -> Any:
