@@ -111,7 +111,8 @@ def _sums_backward(
         return jax.tree.map(lambda d, like: d.reshape(like.shape).astype(like.dtype), flat, (table, samples)), None
 
     table, samples, sizes = inputs
-    return *per_sample(run, (table, samples, d_sums), sizes)[0], None
+    d_table, d_samples = per_sample(run, (table, samples, d_sums), sizes)[0]
+    return d_table, d_samples, None
 
 
 _sums.defvjp(_sums_forward, _sums_backward)
