@@ -26,6 +26,7 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import arith, llvm, vector
 
+from jaxgs._dispatch.varying import shape_like
 from jaxgs.splatting.backends.pallas import gpu, gpu_boxed, warp
 from jaxgs.splatting.compositing import PixelState, Thresholds, Tiles
 
@@ -63,17 +64,17 @@ def backward(
 
 
 def forward_boxed(interpret: Any, *args: Any) -> Any:
-    return gpu_boxed.forward(*_launch_by_warps(interpret), *args)
+    return gpu_boxed.forward(*_launch_by_warps(interpret, overwrites=True), *args)
 
 
 def backward_boxed(interpret: Any, *args: Any) -> Any:
     return gpu_boxed.backward(*_launch_by_warps(interpret), *args)
 
 
-def _launch_by_warps(interpret: Any) -> tuple[gpu.Launch, int]:
+def _launch_by_warps(interpret: Any, overwrites: bool = False) -> tuple[gpu.Launch, int]:
     """The launch for boxed lists, and the pixels of each of its programs."""
     owned = gpu_boxed.BLOCK_PIXELS if interpret is True else gpu_boxed.TILE_PIXELS
-    return functools.partial(_launch, interpret, barriers=False), owned
+    return functools.partial(_launch, interpret, barriers=False, overwrites=overwrites), owned
 
 
 def _widen(arrays: Any) -> Any:
@@ -94,11 +95,15 @@ def _launch(
     inputs: Any,
     updated: Any,
     barriers: bool = True,
+    overwrites: bool = False,
 ) -> tuple[Array, ...]:
-    """`interpret=True` is Pallas's plain interpreter, which is fast. `InterpretGPUParams` select Mosaic's own."""
+    """`interpret=True` is Pallas's plain interpreter, which is fast. `InterpretGPUParams` select Mosaic's own.
+
+    `gpu.call_in_place` describes `overwrites`.
+    """
     threads = gpu.Threads(_add_sums_in_turn)
     if interpret is True:
-        return gpu.call_in_place(program, threads, count, inputs, updated, interpret=True)
+        return gpu.call_in_place(program, threads, count, inputs, updated, overwrites, interpret=True)
     if not interpret:
         layout = plgpu.Layout.WG_STRIDED((pixels,), vec_size=_PAIR)
         threads = gpu.Threads(
@@ -112,9 +117,10 @@ def _launch(
             ballot=_ballot,
         )
     leaves, structure = jax.tree.flatten((inputs, updated))
-    refs = tuple(map(jax.new_ref, updated))
-    plgpu.kernel(
+    refs = () if overwrites else tuple(map(jax.new_ref, updated))
+    outputs = plgpu.kernel(
         lambda *refs: program(threads, lax.axis_index("program"), *jax.tree.unflatten(structure, refs)),
+        out_type=tuple(map(shape_like, updated)) if overwrites else (),
         grid=(count,),
         grid_names=("program",),
         compiler_params=plgpu.CompilerParams(
@@ -122,8 +128,8 @@ def _launch(
         ),
         interpret=interpret or None,
         kernel_name=name,
-    )(*leaves[: -len(refs)], *refs)
-    return tuple(map(jax.freeze, refs))
+    )(*leaves[: -len(updated)], *refs)
+    return tuple(outputs if overwrites else map(jax.freeze, refs))
 
 
 def _add_sums_in_turn(ref: Any, row: Array, column: Any, vectors: Sequence[Array]) -> None:
