@@ -149,14 +149,16 @@ def _scale_by_adam(
     """
     count = state.count + 1
     sh = gradients.sh
-    squares = jax.tree.map(jnp.square, gradients)
-    if is_whole := shares_moments(gradients, (state,)):
-        gradients = gradients.replace(sh=sh[:, :1])
-        squares = squares.replace(sh=squares.sh.mean(axis=1, keepdims=True))
-    direction, mu, nu = adam(gradients, state.mu, state.nu, count, squares=squares)
-    if is_whole or relative is not None:
-        constant, scale = direction.sh, (1 if is_whole else sh) / _typical(nu.sh, count)
-        higher = (sh if relative is None else relative) * scale
+    harmonics_share = sh.shape[1] > state.nu.sh.shape[1]
+    kept = gradients.replace(sh=sh[:, :1]) if harmonics_share else gradients
+    squares = jax.tree.map(jnp.square, kept)
+    if harmonics_share:  # as a sum of slices, since a CPU is slow at reducing a middle axis
+        squares = squares.replace(sh=sum(map(jnp.square, jnp.split(sh, sh.shape[1], axis=1))) / sh.shape[1])
+    direction, mu, nu = adam(kept, state.mu, state.nu, count, squares=squares)
+
+    if harmonics_share or relative is not None:
+        typical = _typical(nu.sh, count)
+        higher = sh * (1 / typical) if relative is None else relative * (sh / typical)
         is_constant = np.eye(higher.shape[1], 1, dtype=sh.dtype)[None]
-        direction = direction.replace(sh=is_constant * constant + (1 - is_constant) * higher)
+        direction = direction.replace(sh=is_constant * direction.sh + (1 - is_constant) * higher)
     return direction, state._replace(count=count, mu=mu, nu=nu)
