@@ -55,7 +55,7 @@ def _linear_factors(degree: int) -> Float[np.ndarray, "degree 4 k"]:
             legendre = np.polynomial.Legendre.basis(n).deriv(m).convert(kind=np.polynomial.Polynomial)
             angles = [(plane + (order > 0) / 2) * math.pi / m for plane in range(m)]
             factors = np.array(
-                [[0.0, 0.0, 1.0, -root] for root in legendre.roots()]
+                [[0.0, 0.0, 1.0, -root] for root in map(float, legendre.roots())]
                 + [[-2 * math.sin(angle), -2 * math.cos(angle), 0.0, 0.0] for angle in angles]
                 + [[0.0, 0.0, 0.0, 1.0]] * (degree - n)
             )
