@@ -30,8 +30,8 @@ JAXGS_INLINE Vector<kSize> tangents_of(const Vector<kSize, Dual<kTangents>>& vec
 
 // A point as three variables. A function of them then has its Jacobian as its derivatives.
 JAXGS_INLINE Vector<3, Dual<3>> variables(const Vector<3>& point) {
-  Vector<3, Dual<3>> duals{};
-  for (int i = 0; i < 3; ++i) duals[i].value = point[i], duals[i].by[i] = all(1.0F);
+  Vector<3, Dual<3>> duals;
+  for (int i = 0; i < 3; ++i) duals[i] = make_dual<3>(point[i], [i](int t) { return t == i ? 1.0F : 0.0F; });
   return duals;
 }
 

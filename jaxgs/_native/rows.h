@@ -2,12 +2,35 @@
 #pragma once
 
 #include <algorithm>
-#include <type_traits>
 
 #include "_common/vectors.h"
 #include "call.h"
 
 namespace jaxgs {
+
+// Vectors laid end to end hold rows of `kWidth` numbers, or else those rows' columns. This picks the lanes of vector
+// `kTo` of one layout that lie in vector `kFrom` of the other. The first pick also takes those that lie in vector 0.
+template <int kWidth, bool kToColumns, int kTo, int kFrom>
+struct Regroup {
+  static constexpr int lane(int i) {
+    const int in_rows = kTo * kLanes + i;
+    const int source = kToColumns ? i * kWidth + kTo : in_rows % kWidth * kLanes + in_rows / kWidth;
+    if (source / kLanes == kFrom) return kLanes + source % kLanes;
+    return kFrom == 1 ? source % kLanes : i;
+  }
+};
+
+// Turns one of those layouts into the other. It takes kWidth · (kWidth − 1) shuffles, so it suits only short rows.
+template <int kWidth, bool kToColumns, int kTo = 0, int kFrom = 1>
+JAXGS_INLINE void regroup(const Vector<kWidth>& from, Vector<kWidth>& to) {
+  if constexpr (kFrom == 1) to[kTo] = from[0];
+  if constexpr (kFrom < kWidth) {
+    to[kTo] = shuffle<Regroup<kWidth, kToColumns, kTo, kFrom>>(to[kTo], from[kFrom]);
+    regroup<kWidth, kToColumns, kTo, kFrom + 1>(from, to);
+  } else if constexpr (kTo + 1 < kWidth) {
+    regroup<kWidth, kToColumns, kTo + 1>(from, to);
+  }
+}
 
 // Up to `kLanes` consecutive rows. Lanes past the last read it again, and write nothing.
 class Rows {
@@ -21,52 +44,93 @@ class Rows {
     return by_lane<Ints>([](int lane) { return lane; }) < static_cast<std::int32_t>(count_);
   }
 
-  template <typename T>
-  JAXGS_INLINE void read(const T* array, Index width, Floats* columns) const {
-    const T* rows = array + first_ * width;
-    Index c = 0;
-    if constexpr (std::is_same_v<T, float>) {
-      for (; count_ == kLanes && c + 4 <= width; c += 4) load_transposed(rows + c, width, columns + c);
-    }
-    for (; c < width; ++c) {
-      const auto element = [&](Index lane) { return static_cast<float>(rows[lane * width + c]); };
-      columns[c] = count_ == kLanes ? by_lane(element)
-                                    : by_lane([&](Index lane) { return element(std::min(lane, count_ - 1)); });
-    }
+  JAXGS_INLINE void read(const float* array, Index width, Floats* columns) const {
+    if (width == 3) return store(read<3>(array), columns);
+    if (width < 4 || count_ < kLanes) return read_one_by_one(array, width, columns);
+    read_by_fours(array + first_ * width, width, columns);
   }
-  template <int kWidth, typename T>
-  JAXGS_INLINE Vector<kWidth> read(const T* array) const {
+
+  template <int kWidth>
+  JAXGS_INLINE Vector<kWidth> read(const float* array) const {
+    const float* rows = array + first_ * kWidth;
     Vector<kWidth> columns;
-    read(array, kWidth, columns.components);
+    if (count_ < kLanes) {
+      Floats in_memory[kWidth];  // so that `columns` can stay in registers
+      read_one_by_one(array, kWidth, in_memory);
+      for (int c = 0; c < kWidth; ++c) columns[c] = in_memory[c];
+    } else if constexpr (kWidth < 4) {
+      Vector<kWidth> vectors;
+      for (int i = 0; i < kWidth; ++i) vectors[i] = load(rows + Index{i} * kLanes);
+      regroup<kWidth, true>(vectors, columns);
+    } else {
+      read_by_fours(rows, kWidth, columns.components);
+    }
     return columns;
+  }
+
+  JAXGS_INLINE Mask read_flags(const bool* array) const {
+    const bool* flags = array + first_;
+    if (count_ == kLanes) return by_lane<Ints>([&](Index lane) { return -int{flags[lane]}; });
+    return by_lane<Ints>([&](Index lane) { return -int{flags[std::min(lane, count_ - 1)]}; });
   }
 
   // Rows that are not `kept` become 0.
   JAXGS_INLINE void write(Mask kept, const Floats* columns, Index width, float* array) const {
-    float* rows = array + first_ * width;
-    Index c = 0;
-    for (; count_ == kLanes && c + 4 <= width; c += 4) {
-      const Floats four[] = {only(kept, columns[c]), only(kept, columns[c + 1]), only(kept, columns[c + 2]),
-                             only(kept, columns[c + 3])};
-      store_transposed(four, rows + c, width);
-    }
-    for (; c < width; ++c) {
-      const Floats column = only(kept, columns[c]);
-      if (count_ == kLanes) {
-        for (int lane = 0; lane < kLanes; ++lane) rows[lane * width + c] = column[lane];
-      } else {
-        for (int lane = 0; lane < count_; ++lane) rows[lane * width + c] = column[lane];
-      }
-    }
+    if (width == 3) return write(kept, Vector<3>{columns[0], columns[1], columns[2]}, array);
+    if (width < 4 || count_ < kLanes) return write_one_by_one(kept, columns, width, array);
+    write_by_fours(kept, columns, width, array + first_ * width);
   }
+
   template <int kWidth>
-  JAXGS_INLINE void write(Mask kept, const Vector<kWidth>& columns, float* array) const {
-    write(kept, columns.components, kWidth, array);
+  JAXGS_INLINE void write(Mask kept, Vector<kWidth> columns, float* array) const {
+    float* rows = array + first_ * kWidth;
+    if (count_ < kLanes) {
+      Floats in_memory[kWidth];
+      for (int c = 0; c < kWidth; ++c) in_memory[c] = columns[c];
+      write_one_by_one(kept, in_memory, kWidth, array);
+    } else if constexpr (kWidth < 4) {
+      Vector<kWidth> vectors;
+      for (int c = 0; c < kWidth; ++c) columns[c] = only(kept, columns[c]);
+      regroup<kWidth, false>(columns, vectors);
+      for (int i = 0; i < kWidth; ++i) store(vectors[i], rows + Index{i} * kLanes);
+    } else {
+      write_by_fours(kept, columns.components, kWidth, rows);
+    }
   }
 
   void clear(Index width, float* array) const { std::fill_n(array + first_ * width, count_ * width, 0.0F); }
 
  private:
+  __attribute__((noinline)) void read_one_by_one(const float* array, Index width, Floats* columns) const {
+    for (Index c = 0; c < width; ++c) {
+      columns[c] = by_lane([&](Index lane) { return array[(first_ + std::min(lane, count_ - 1)) * width + c]; });
+    }
+  }
+
+  __attribute__((noinline)) void write_one_by_one(Mask kept, const Floats* columns, Index width, float* array) const {
+    for (Index c = 0; c < width; ++c) {
+      const Floats column = only(kept, columns[c]);
+      for (int lane = 0; lane < count_; ++lane) array[(first_ + lane) * width + c] = column[lane];
+    }
+  }
+
+  // The last four columns may overlap those before them.
+  static JAXGS_INLINE void read_by_fours(const float* rows, Index width, Floats* columns) {
+    for (Index next = 0; next < width; next += 4) {
+      const Index c = std::min(next, width - 4);
+      load_transposed(rows + c, width, columns + c);
+    }
+  }
+
+  static JAXGS_INLINE void write_by_fours(Mask kept, const Floats* columns, Index width, float* rows) {
+    for (Index next = 0; next < width; next += 4) {
+      const Index c = std::min(next, width - 4);
+      const Floats four[] = {only(kept, columns[c]), only(kept, columns[c + 1]), only(kept, columns[c + 2]),
+                             only(kept, columns[c + 3])};
+      store_transposed(four, rows + c, width);
+    }
+  }
+
   Index first_, count_;
 };
 

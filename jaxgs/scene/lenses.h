@@ -129,12 +129,16 @@ JAXGS_INLINE void distort(const CameraOf<Scalar>& camera, Lens<Number>& lens) {
   if (camera.model == Model::kPinhole) {
     const Vector<2, Number> edge =
         within_margin(camera, lens.normalized[0] * image.radial, lens.normalized[1] * image.radial, lens.clamped);
-    Number tame[2];
-    for (int i = 0; i < 2; ++i) {
-      tame[i] = edge[i] / image.radial;
-      lens.jacobian[i][2] = -(lens.jacobian[i][i] * tame[i]);
+    const Mask outside = lens.clamped[0] | lens.clamped[1];
+    Number tame[2] = {lens.normalized[0], lens.normalized[1]};
+    if (any(outside)) {
+      for (int i = 0; i < 2; ++i) tame[i] = select(outside, edge[i] / image.radial, tame[i]);
+      const Distorted<Number> at_edge = distortion.apply(tame);
+      local.xx = select(outside, at_edge.xx, image.xx);
+      local.xy = select(outside, at_edge.xy, image.xy);
+      local.yy = select(outside, at_edge.yy, image.yy);
     }
-    local = distortion.apply(tame);
+    for (int i = 0; i < 2; ++i) lens.jacobian[i][2] = -(lens.jacobian[i][i] * tame[i]);
   }
   for (int j = 0; j < 3; ++j) {
     const Number a = lens.jacobian[0][j], b = lens.jacobian[1][j];

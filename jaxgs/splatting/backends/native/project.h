@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <type_traits>
 
 #include "_native/rows.h"
 #include "splatting/primitives/table.h"
@@ -20,6 +21,19 @@ void with_primitive(const Call& call, const Run& run) {
   } else {
     with_primitive<kNumber + 1>(call, run);
   }
+}
+
+// The harmonics as a constant, with which the compiler can unroll their recurrence.
+template <int kDegree>
+constexpr Harmonics kHarmonics(kDegree);
+
+// Returns choose(degree), where the degree is an `std::integral_constant`.
+template <int kDegree = 0, typename Choose>
+auto for_degree(int degree, const Choose& choose) {
+  if constexpr (kDegree < kMaxDegree) {
+    if (degree > kDegree) return for_degree<kDegree + 1>(degree, choose);
+  }
+  return choose(std::integral_constant<int, kDegree>());
 }
 
 inline Camera read_camera(const Call& call) {
@@ -49,7 +63,7 @@ struct Scene {
   Array<const float> sh;
   Index count, sh_width;
   Camera camera;
-  Harmonics harmonics;
+  int degree;
   bool antialias;
 
   explicit Scene(const Call& call)
@@ -61,9 +75,26 @@ struct Scene {
         count(sh.shape[0]),
         sh_width(3 * sh.shape[1]),
         camera(read_camera(call)),
-        harmonics(static_cast<int>(std::clamp<Index>(call.integer("sh_degree"), 0, kMaxDegree))),
+        degree(static_cast<int>(std::clamp<Index>(call.integer("sh_degree"), 0, kMaxDegree))),
         antialias(call.integer("antialias") != 0) {
-    if (sh.shape[1] < harmonics.count || sh.shape[1] > kMaxHarmonics) throw std::invalid_argument("sh has a wrong K");
+    if (sh.shape[1] < Harmonics(degree).count || sh.shape[1] > kMaxHarmonics)
+      throw std::invalid_argument("sh has a wrong K");
+  }
+
+  // Reads the rows of an array with the shape of `sh`. Usually it has just the harmonics that are used, and a constant
+  // width spares the work on addresses.
+  template <int kDegree>
+  JAXGS_INLINE void read_harmonics(const Rows& rows, const float* array, Floats* coefficients) const {
+    constexpr int kUsed = 3 * kHarmonics<kDegree>.count;
+    if (sh_width == kUsed) return rows.read(array, kUsed, coefficients);
+    rows.read(array, sh_width, coefficients);
+  }
+
+  template <int kDegree>
+  JAXGS_INLINE void write_harmonics(const Rows& rows, Mask kept, const Floats* coefficients, float* array) const {
+    constexpr int kUsed = 3 * kHarmonics<kDegree>.count;
+    if (sh_width == kUsed) return rows.write(kept, coefficients, kUsed, array);
+    rows.write(kept, coefficients, sh_width, array);
   }
 
   JAXGS_INLINE Gaussian read(const Rows& rows) const {

@@ -28,6 +28,7 @@ JAXGS_INLINE Mask is_nonzero(const Vector<kSize>& vector) {
 }
 
 // Writes the gradient of the harmonics, and returns what the colours add to that of the means.
+template <int kDegree>
 Vector<3> shade_rows_backward(const Scene& scene, const Rows& rows, const Adjoint& job, Mask kept,
                               CameraGradient* d_camera) {
   const WantedFields wanted = job.wanted();
@@ -37,27 +38,27 @@ Vector<3> shade_rows_backward(const Scene& scene, const Rows& rows, const Adjoin
     return {};
   }
   Floats coefficients[3 * kMaxHarmonics];
-  rows.read(scene.sh.data, scene.sh_width, coefficients);
-  const ColorDerivatives color(scene.camera, scene.harmonics, rows.read<3>(scene.means), coefficients, kept);
+  scene.read_harmonics<kDegree>(rows, scene.sh.data, coefficients);
+  const ColorDerivatives color(scene.camera, kHarmonics<kDegree>, rows.read<3>(scene.means), coefficients, kept);
   Vector<3> d_mean{};
-  if (wanted.needs_direction(scene.harmonics.degree)) {
+  if (wanted.needs_direction(kDegree)) {
     d_mean = view_ray_backward(scene.camera, color.ray_backward(coefficients, d_color), kept, d_camera);
   }
   if (wanted.sh) {
     color.coefficients_backward(d_color, coefficients, static_cast<int>(scene.sh_width));
-    rows.write(kept, coefficients, scene.sh_width, job.d_sh);
+    scene.write_harmonics<kDegree>(rows, kept, coefficients, job.d_sh);
   }
   return d_mean;
 }
 
 // Hidden Gaussians have zero cotangents. If all of these rows have, they are not even read.
 template <typename Primitive>
-void backward_rows(const Scene& scene, const Rows& rows, const Adjoint& job, CameraGradient* d_camera) {
+void backward_rows(const Scene& scene, const Rows& rows, const Adjoint& job, decltype(&shade_rows_backward<0>) shade,
+                   CameraGradient* d_camera) {
   const WantedFields wanted = job.wanted();
   const Mask kept = rows.present() & (rows.read<2>(job.radii)[0] > 0);
   Vector<3> through_color{};
-  if (wanted.needs_shading(scene.harmonics.degree))
-    through_color = shade_rows_backward(scene, rows, job, kept, d_camera);
+  if (wanted.needs_shading(scene.degree)) through_color = shade(scene, rows, job, kept, d_camera);
   if (!wanted.needs_geometry()) return;
 
   const auto d_splat = rows.read<Primitive::kColumns>(job.d_splats);
@@ -107,11 +108,12 @@ JAXGS_KERNEL(project_backward) {
   const bool camera_moves = job.wanted().camera;
   for (int i = 0; camera_moves && i < CameraNumbers::kPosition; ++i) job.moved.push_back(moving_in(scene.camera, i));
   std::vector<CameraGradient> tasks(camera_moves ? divide_up(scene.count, kGaussiansPerTask) : 0);
+  const auto shade = for_degree(scene.degree, [](auto degree) { return &shade_rows_backward<degree>; });
   with_primitive(call, [&](auto primitive) {
     parallel_ranges(call, scene.count, kGaussiansPerTask, [&](Index begin, Index end) {
       CameraGradient* d_camera = camera_moves ? &tasks[begin / kGaussiansPerTask] : nullptr;
       for (Index first = begin; first < end; first += kLanes) {
-        backward_rows<decltype(primitive)>(scene, Rows(first, end), job, d_camera);
+        backward_rows<decltype(primitive)>(scene, Rows(first, end), job, shade, d_camera);
       }
     });
   });

@@ -6,24 +6,32 @@
 namespace jaxgs {
 namespace {
 
+template <int kDegree>
+Vector<3> shade_rows(const Scene& scene, const Rows& rows, Mask& kept) {
+  Floats coefficients[3 * kMaxHarmonics];
+  scene.read_harmonics<kDegree>(rows, scene.sh.data, coefficients);
+  const int stored = static_cast<int>(scene.sh_width);
+  return shade(scene.camera, kHarmonics<kDegree>, rows.read<3>(scene.means), coefficients, stored, kept);
+}
+
 struct Projecting {
   Array<const bool> active;  // empty if all are
   float alpha_min;
   float *splats, *colors, *depths, *radii;
   float* bounds;  // null for Gaussians
+  decltype(&shade_rows<0>) shade;
 };
 
 template <typename Primitive>
 void project_rows(const Scene& scene, const Rows& rows, const Projecting& job) {
   const Gaussian gaussian = scene.read(rows);
   auto projected = project(Primitive{}, scene.camera, activate(gaussian), scene.antialias, job.alpha_min);
-  if (job.active.size > 0) projected.kept &= rows.read<1>(job.active.data)[0] > 0;
+  if (job.active.size > 0) projected.kept &= rows.read_flags(job.active.data);
   Vector<3> color{};
   if (any(projected.kept)) {
-    Floats coefficients[3 * kMaxHarmonics];
-    rows.read(scene.sh.data, scene.sh_width, coefficients);
-    color = shade(scene.camera, scene.harmonics, gaussian.mean, coefficients, static_cast<int>(scene.sh_width),
-                  projected.kept);
+    Mask kept = projected.kept;  // a copy, so that the rest can stay in registers
+    color = job.shade(scene, rows, kept);
+    projected.kept = kept;
   }
   projected.clear_culled();
   rows.write(rows.present(), projected.splat, job.splats), rows.write(rows.present(), color, job.colors);
@@ -44,7 +52,8 @@ JAXGS_KERNEL(project_forward) {
                          out("colors"),
                          out("depths"),
                          out("radii"),
-                         decltype(primitive)::kHasBounds ? out("bounds") : nullptr};
+                         decltype(primitive)::kHasBounds ? out("bounds") : nullptr,
+                         for_degree(scene.degree, [](auto degree) { return &shade_rows<degree>; })};
     parallel_ranges(call, scene.count, kGaussiansPerTask, [&](Index begin, Index end) {
       for (Index at = begin; at < end; at += kLanes) project_rows<decltype(primitive)>(scene, Rows(at, end), job);
     });

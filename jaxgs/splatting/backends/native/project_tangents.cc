@@ -42,40 +42,45 @@ void project_rows_tangents(const Scene& scene, const Rows& rows, const Projectio
   const Gaussian gaussian = scene.read(rows);
   for (Index first = 0; first < job.count; first += kTangents) {
     const int count = static_cast<int>(std::min<Index>(kTangents, job.count - first));
-    Gaussian tangents[kTangents] = {};
+    Gaussian tangents[kTangents];
     JAXGS_NO_UNROLL
-    for (int t = 0; t < count; ++t) {
-      const Rows own = rows.later_by((first + t) * scene.count);
+    for (int t = 0; t < kTangents; ++t) {
+      const Rows own = rows.later_by((first + std::min(t, count - 1)) * scene.count);
       tangents[t] = {read_or_zeros<3>(own, job.d_means), read_or_zeros<4>(own, job.d_quats),
                      read_or_zeros<3>(own, job.d_log_scales), read_or_zeros<1>(own, job.d_opacity_logits)[0]};
     }
     const auto shape = activate(moving(gaussian, tangents));
     const auto projected = project(Primitive{}, cameras[first / kTangents], shape, scene.antialias, 0);
-    const auto splat = projected.splat;  // a copy, so that the compiler can drop the work on the other members
-    const auto depth = projected.depth;
+    Vector<Primitive::kColumns> d_splats[kTangents];  // only these need leave the registers for the loop below
+    Floats d_depths[kTangents];
+    for (int t = 0; t < kTangents; ++t) {
+      for (int c = 0; c < Primitive::kColumns; ++c) d_splats[t][c] = projected.splat[c].by[t];
+      d_depths[t] = projected.depth.by[t];
+    }
     JAXGS_NO_UNROLL
     for (int t = 0; t < count; ++t) {
       const Rows own = rows.later_by((first + t) * scene.count);
-      own.write(kept, tangents_of(splat, t), job.d_splats);
-      own.write(kept, Vector<1>{depth.by[t]}, job.d_depths);
+      own.write(kept, d_splats[t], job.d_splats);
+      own.write(kept, Vector<1>{d_depths[t]}, job.d_depths);
     }
   }
 }
 
+template <int kDegree>
 void shade_rows_tangents(const Scene& scene, const Rows& rows, const ProjectionTangents& job,
                          const std::vector<MovingCamera<1>>& cameras, Mask kept) {
   Floats coefficients[3 * kMaxHarmonics];
-  rows.read(scene.sh.data, scene.sh_width, coefficients);
+  scene.read_harmonics<kDegree>(rows, scene.sh.data, coefficients);
   const Vector<3> mean = rows.read<3>(scene.means);
-  const ColorDerivatives color(scene.camera, scene.harmonics, mean, coefficients, kept);
-  const bool turns = scene.harmonics.degree > 0 && (job.d_means != nullptr || job.d_camera.size > 0);
+  const ColorDerivatives color(scene.camera, kHarmonics<kDegree>, mean, coefficients, kept);
+  const bool turns = kDegree > 0 && (job.d_means != nullptr || job.d_camera.size > 0);
   const Vector<3, Dual<3>> by_direction = turns ? color.by_direction(coefficients) : Vector<3, Dual<3>>{};
   for (Index t = 0; t < job.count; ++t) {
     const Rows own = rows.later_by(t * scene.count);
     Vector<3> d_color{};
     if (turns) d_color = color.ray_tangent(by_direction, cameras[t], mean, read_or_zeros<3>(own, job.d_means));
     if (job.d_sh != nullptr) {
-      own.read(job.d_sh, scene.sh_width, coefficients);
+      scene.read_harmonics<kDegree>(own, job.d_sh, coefficients);
       d_color += color.coefficients_tangent(coefficients);
     }
     own.write(kept, d_color, job.d_colors);
@@ -109,6 +114,7 @@ JAXGS_KERNEL(project_tangents) {
                                out("d_depths")};
   const auto singles = moving_cameras<1>(scene.camera, job);
   const auto groups = moving_cameras<kTangentsAtOnce>(scene.camera, job);
+  const auto shade = for_degree(scene.degree, [](auto degree) { return &shade_rows_tangents<degree>; });
   with_primitive(call, [&](auto primitive) {
     using Primitive = decltype(primitive);
     parallel_ranges(call, scene.count, kGaussiansPerTask, [&](Index begin, Index end) {
@@ -122,7 +128,7 @@ JAXGS_KERNEL(project_tangents) {
         if (job.d_splats != nullptr && job.count == 1)
           project_rows_tangents<Primitive>(scene, rows, job, singles, kept);
         if (job.d_splats != nullptr && job.count > 1) project_rows_tangents<Primitive>(scene, rows, job, groups, kept);
-        if (job.d_colors != nullptr) shade_rows_tangents(scene, rows, job, singles, kept);
+        if (job.d_colors != nullptr) shade(scene, rows, job, singles, kept);
       }
     });
   });
