@@ -98,6 +98,13 @@ class Rows {
     }
   }
 
+  // Starts to fetch the rows that follow these. The processor does not foresee accesses that jump between long rows.
+  JAXGS_INLINE void prefetch_next(const float* array, Index width) const {
+    constexpr Index kLine = 16;  // floats in a cache line
+    const float* next = array + (first_ + count_) * width;
+    for (Index at = 0; at < kLanes * width; at += kLine) __builtin_prefetch(next + at);
+  }
+
   void clear(Index width, float* array) const { std::fill_n(array + first_ * width, count_ * width, 0.0F); }
 
  private:

@@ -86,13 +86,18 @@ struct Scene {
   template <int kDegree>
   JAXGS_INLINE void read_harmonics(const Rows& rows, const float* array, Floats* coefficients) const {
     constexpr int kUsed = 3 * kHarmonics<kDegree>.count;
-    if (sh_width == kUsed) return rows.read(array, kUsed, coefficients);
-    rows.read(array, sh_width, coefficients);
+    if (sh_width == kUsed) {
+      rows.read(array, kUsed, coefficients);
+    } else {
+      rows.read(array, sh_width, coefficients);
+    }
+    rows.prefetch_next(array, sh_width);
   }
 
   template <int kDegree>
   JAXGS_INLINE void write_harmonics(const Rows& rows, Mask kept, const Floats* coefficients, float* array) const {
     constexpr int kUsed = 3 * kHarmonics<kDegree>.count;
+    rows.prefetch_next(array, sh_width);
     if (sh_width == kUsed) return rows.write(kept, coefficients, kUsed, array);
     rows.write(kept, coefficients, sh_width, array);
   }
