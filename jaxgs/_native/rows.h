@@ -82,16 +82,16 @@ class Rows {
   }
 
   template <int kWidth>
-  JAXGS_INLINE void write(Mask kept, Vector<kWidth> columns, float* array) const {
+  JAXGS_INLINE void write(Mask kept, const Vector<kWidth>& columns, float* array) const {
     float* rows = array + first_ * kWidth;
     if (count_ < kLanes) {
       Floats in_memory[kWidth];
       for (int c = 0; c < kWidth; ++c) in_memory[c] = columns[c];
       write_one_by_one(kept, in_memory, kWidth, array);
     } else if constexpr (kWidth < 4) {
-      Vector<kWidth> vectors;
-      for (int c = 0; c < kWidth; ++c) columns[c] = only(kept, columns[c]);
-      regroup<kWidth, false>(columns, vectors);
+      Vector<kWidth> cleared, vectors;
+      for (int c = 0; c < kWidth; ++c) cleared[c] = only(kept, columns[c]);
+      regroup<kWidth, false>(cleared, vectors);
       for (int i = 0; i < kWidth; ++i) store(vectors[i], rows + Index{i} * kLanes);
     } else {
       write_by_fours(kept, columns.components, kWidth, rows);

@@ -64,6 +64,9 @@ struct CameraOf : CameraKind {
     }
   }
 
+  // The same camera without its tangents.
+  JAXGS_INLINE CameraOf<float> at_rest() const { return {*this, numbers}; }
+
   JAXGS_INLINE Scalar focal_determinant() const { return focal[0][0] * focal[1][1] - focal[0][1] * focal[1][0]; }
 
   // Entry i of the focal matrix times (x, y).
@@ -179,12 +182,6 @@ JAXGS_INLINE MovingCamera<kTangents> moving(const Camera& camera, const Tangent&
     return make_dual<kTangents>(camera.numbers(i), [&](int t) { return tangent(t, i); });
   };
   return {camera, camera.numbers, number};
-}
-
-JAXGS_INLINE const Camera& at_rest(const Camera& camera) { return camera; }
-template <int kTangents>
-JAXGS_INLINE Camera at_rest(const MovingCamera<kTangents>& camera) {
-  return {camera, camera.numbers};
 }
 
 }  // namespace jaxgs

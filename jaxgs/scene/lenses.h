@@ -215,7 +215,7 @@ struct Moment {
 template <typename Scalar, typename Number>
 JAXGS_APART Lens<Number> rolling_lens(const CameraOf<Scalar>& camera, const Vector<3, Number>& point) {
   constexpr float kRowFound = 1e-2F;
-  const Floats nearly = Moment<float, Floats>::nearly(at_rest(camera), values_of(point));
+  const Floats nearly = Moment<float, Floats>::nearly(camera.at_rest(), values_of(point));
   const Number time = Moment<Scalar, Number>(camera, point, as<Number>(nearly)).improved(camera);
   const Moment<Scalar, Number> moment(camera, point, time);
   Lens<Number> lens = moment.lens;
