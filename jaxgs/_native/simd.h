@@ -203,14 +203,34 @@ JAXGS_INLINE Floats power_of_two(Ints exponent) { return bit_cast<Floats>((expon
 
 // 2^x to 2 parts in 10⁷ for x from −125 to 127, and any bits for other x.
 JAXGS_INLINE Floats exp2_in_range(Floats x) {
+  const auto near_zero = [](Floats f) JAXGS_LAMBDA {
+    Floats power = all(1.326472731e-3F);
+    for (const float c : {9.671512991e-3F, 5.550733581e-2F, 2.402224243e-1F, 6.931470037e-1F, 1.0F}) {
+      power = fma(power, f, all(c));
+    }
+    return power;
+  };
+#if defined(__AVX512DQ__) && JAXGS_LANES == 16
+  const Floats whole = _mm512_maskz_roundscale_ps(0xFFFF, x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+  return _mm512_maskz_scalef_ps(0xFFFF, near_zero(x - whole), whole);
+#else
   constexpr float kRounder = 12582912.0F;  // adding 1.5 · 2²³ leaves the nearest integer in the low bits
   const Floats rounded = x + kRounder;
-  const Floats f = x - (rounded - kRounder);
-  Floats power = all(1.326472731e-3F);
-  for (const float c : {9.671512991e-3F, 5.550733581e-2F, 2.402224243e-1F, 6.931470037e-1F, 1.0F}) {
-    power = fma(power, f, all(c));
-  }
-  return bit_cast<Floats>(bit_cast<Words>(power) + (bit_cast<Words>(rounded) << 23));
+  return bit_cast<Floats>(bit_cast<Words>(near_zero(x - (rounded - kRounder))) + (bit_cast<Words>(rounded) << 23));
+#endif
+}
+
+// The smaller of 2^x and `limit`, which is at most 1, for any x from −125 on.
+JAXGS_INLINE Floats exp2_up_to(Floats x, float limit) {
+#if defined(__AVX512DQ__) && JAXGS_LANES == 16
+  return min(exp2_in_range(x), all(limit));  // here a larger x gives infinity or NaN
+#else
+  // Floats that are not negative have the order of their bits. Integer comparisons leave the multipliers free.
+  const auto at_most = [](Floats y, float most) {
+    return bit_cast<Floats>(min(bit_cast<Ints>(y), bit_cast<Ints>(all(most))));
+  };
+  return at_most(exp2_in_range(at_most(x, 0)), limit);
+#endif
 }
 
 }  // namespace jaxgs

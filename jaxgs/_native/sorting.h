@@ -60,7 +60,8 @@ void largest_first(const Call& call, Index count, const std::function<Index(Inde
                    const std::function<void(Index)>& work);
 
 // A parallel counting sort. `source(part, emit)` calls emit(bin, item) for each item of one part of the input,
-// alike each time it is run. A bin then holds its items in the order of the input.
+// alike each time it is run. A bin then holds its items in the order of the input. With a third argument that is
+// false, `emit` drops the item, which is cheaper than a branch that is hard to predict.
 class Bins {
  public:
   template <typename Source>
@@ -69,7 +70,7 @@ class Bins {
     parallel(call, parts, [&](Index part) {
       Index* counts = &starts_[(part + 1) * bins];
       std::fill_n(counts, bins, 0);
-      source(part, [counts](Index bin, const auto& /*item*/) { ++counts[bin]; });
+      source(part, [counts](Index bin, const auto& /*item*/, bool counts_in = true) { counts[bin] += counts_in; });
     });
     std::fill_n(starts_.data(), bins, 0);
     for (Index at = bins; at < (parts + 1) * bins; ++at) starts_[at] += starts_[at - bins];
@@ -85,7 +86,12 @@ class Bins {
       const Scratch<Index> cursors(bins_);
       Index* next = cursors.data();
       std::copy_n(starts_.data() + part * bins_, bins_, next);
-      source(part, [next, items](Index bin, const Item& item) { items[next[bin]++] = item; });
+      Item spare;
+      source(part, [next, items, &spare](Index bin, const Item& item, bool counts_in = true) {
+        Item* const places[] = {&spare, items + next[bin]};
+        *places[counts_in] = item;
+        next[bin] += counts_in;
+      });
     });
   }
 

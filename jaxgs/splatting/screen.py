@@ -85,7 +85,7 @@ def to_screen(
         active = finite_rows(features) if active is None else active & finite_rows(features)
     splats: Array | Projection
     # A plan of plain JAX alone needs no `custom_vjp` here, and so keeps every mode of autodiff.
-    if gaussians.count and not plan.is_plain_jax and options.autodiff == "reverse":
+    if gaussians.count and not plan.is_plain_jax:
         if options.autodiff == "reverse":
             gaussians, camera = for_reverse_mode((gaussians, camera))
         splats, colors, depths, *bounds, radii = project_vjp.project(plan, options, gaussians, camera, active)

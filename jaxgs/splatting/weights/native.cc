@@ -50,7 +50,7 @@ bool weigh_tile(const Weighing& job, Index number, Weighed& pixels, const std::i
     Floats total{}, peak{};
     each_bit(blocks, [&](unsigned block) {
       const Floats exponent = splat.exponent(tile.x(block) - splat.x, tile.y(block) - splat.y);
-      const Floats weight = attenuate(thresholds, exponent, pixels.transmittance[block]);
+      const Floats weight = attenuate(thresholds, alpha_of(thresholds, exponent), pixels.transmittance[block]);
       pixels.top[block] = max(pixels.top[block], rank | (bits(pixels.heaviest[block]) >= bits(weight)));
       pixels.heaviest[block] = max(pixels.heaviest[block], weight);
       total += weight;

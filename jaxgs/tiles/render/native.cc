@@ -135,7 +135,7 @@ void draw(const Work& work, Index tile, float tile_stop, const Canvas<kChannels>
       const Ints next = all(static_cast<std::int32_t>(entry + 1));
       layer.read(work.row(start + entry));
       strips.each_vector(chunk.reach(i), layer.shape, [&](Index vector, Floats, Floats, Floats exponent) {
-        blend(thresholds, exponent, layer.values, next, canvas[vector]);
+        blend(thresholds, alpha_of(thresholds, exponent), layer.values, next, canvas[vector]);
       });
     }
   }
@@ -164,7 +164,7 @@ void backward_strips(const Work& work, Index tile, Index length, const Canvas<kC
       layer.read(work.row(start + entry));
       sums.clear();
       strips.each_vector(reach, layer.shape, [&](Index vector, Floats dx, Floats dy, Floats exponent) {
-        sums.unblend(thresholds, layer, dx, dy, Hit{exponent, {}}, number, canvas[vector]);
+        sums.unblend(layer, dx, dy, Hit{}, alpha_of(thresholds, exponent), number, canvas[vector]);
       });
       sums.write(entry_sums + entry * Sums<SplatLayer<>, Summed::kColumns>::quads(canvas.channels()));
     }
@@ -190,7 +190,8 @@ void add_up(const Work& work, Index entries, const std::int32_t* ids, const Quad
     float* total = &totals[ids[entry] * totals.shape[1]];
     for (Index i = 0; i < kSplat; ++i) total[i] += sums[i];
     for (Index c = 0; c < work.channels; ++c) total[kSplat + c] += sums[SplatLayer<>::kValueSums + c];
-    for (Index i = work.width; i < totals.shape[1]; ++i) total[i] += sums[SplatLayer<>::kAbsoluteSums + i - work.width];
+    for (Index i = work.width; i < totals.shape[1]; ++i)
+      total[i] += kLn2 * sums[SplatLayer<>::kAbsoluteSums + i - work.width];
   }
 }
 

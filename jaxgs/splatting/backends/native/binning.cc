@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "_native/rows.h"
+
 namespace jaxgs {
 namespace {
 
@@ -18,9 +20,8 @@ Index find_visible(const Screen& screen, const Thresholds& thresholds, const flo
                    Index begin, Index end, Visible* found) {
   Index count = 0;
   for (Index first = begin; first < end; first += kLanes) {
-    const Splat splat = Splat::from([&](int column) {
-      return by_lane([&](int lane) { return splats[std::min(first + lane, end - 1) * kSplat + column]; });
-    });
+    const Vector<kSplat> columns = Rows(first, end).read<kSplat>(splats);
+    const Splat splat = Splat::from([&](int column) JAXGS_LAMBDA { return columns[column]; });
     const Ellipse ellipse(splat, thresholds.exponent_min);
     const auto [left, right] = pixel_span(splat.x, ellipse.radius_x(), screen.width);
     const auto [top, bottom] = pixel_span(splat.y, ellipse.radius_y(), screen.height);
@@ -165,6 +166,12 @@ Index rank_by_depth(const Call& call, const Screen& screen, const Thresholds& th
 
 Pass pass_from(const Thresholds& thresholds, const Table& table, const Visible* ranked, Index begin, Index count,
                Index capacity) {
+  Index in_boxes = 0;
+  for (Index rank = begin; rank < count && in_boxes <= capacity; ++rank) {
+    in_boxes += tiles_across(ranked[rank]) * tiles_down(ranked[rank]);
+  }
+  if (in_boxes <= capacity) return {begin, count};
+
   Index end = begin;
   for (Index pairs = 0; end < count; ++end) {
     const Visible& box = ranked[end];
@@ -187,9 +194,21 @@ Lists list_pass(const Call& call, const Screen& screen, const Thresholds& thresh
   const auto source = [=, &thresholds, &table, columns = screen.columns](Index part, const auto& emit) {
     const auto [begin, end] = part_of(pass, part, parts);
     for (auto rank = static_cast<std::int32_t>(begin); rank < end; ++rank) {
-      each_row(thresholds, ranked[rank], table.row(rank), [&](Index row, Index first, Index last) {
+      const Visible& box = ranked[rank];
+      if (tiles_across(box) <= 2 && tiles_down(box) <= 2) {
+        // Most boxes are this small. Loops over them would be mispredicted, so all four tiles are offered.
+        const Index tile = box.top / kTileHeight * columns + box.left / kTileWidth;
+        const Index right = tiles_across(box) - 1, down = (tiles_down(box) - 1) * columns;
+        const auto offer = [&](Index at, bool exists) { emit(at, rank, exists & (rank < limits[at])); };
+        offer(tile, true);
+        offer(tile + right, right != 0);
+        offer(tile + down, down != 0);
+        offer(tile + down + right, (right != 0) & (down != 0));
+        continue;
+      }
+      each_row(thresholds, box, table.row(rank), [&](Index row, Index first, Index last) {
         for (Index tile = row * columns + first; tile <= row * columns + last; ++tile) {
-          if (rank < limits[tile]) emit(tile, rank);
+          emit(tile, rank, rank < limits[tile]);
         }
       });
     }
@@ -204,7 +223,7 @@ Lists list_pass(const Call& call, const Screen& screen, const Thresholds& thresh
 Table::Table(const Call& call, const Visible* ranked, Index count, Array<const float> splats,
              const std::vector<Column<const float>>& values)
     : width_(kSplat + static_cast<Index>(values.size())), rows_(count * width_) {
-  constexpr Index kTask = 4096, kAhead = 16;
+  constexpr Index kTask = 4096, kAhead = 16, kLine = 16;
   const Scratch<std::int32_t> rank_of(splats.shape[0]);
   parallel_fill(call, Array<std::int32_t>{rank_of.data(), nullptr, splats.shape[0]}, -1);
   parallel_ranges(call, count, 16 * kTask, [&](Index begin, Index end) {
@@ -216,10 +235,12 @@ Table::Table(const Call& call, const Visible* ranked, Index count, Array<const f
     for (Index id = begin; id < end; ++id) ids[found] = static_cast<std::int32_t>(id), found += rank_of[id] >= 0;
     for (Index i = 0; i < found; ++i) {
       const std::int32_t* later = &rank_of[ids[std::min(i + kAhead, found - 1)]];
-      prefetch(later, later + 1);
+      for (Index at = 0; at < width_; at += kLine) __builtin_prefetch(row(*later) + at, 1);
+      __builtin_prefetch(row(*later) + width_ - 1, 1);
       float* to = &rows_[rank_of[ids[i]] * width_];
       std::memcpy(to, &splats[Index{ids[i]} * kSplat], sizeof(float) * kSplat);
-      for (Index c = 0; c < channels(); ++c) to[kSplat + c] = values[c][ids[i]];
+      to += kSplat;
+      for (const Column<const float>& column : values) *to++ = column[ids[i]];
     }
   });
 }

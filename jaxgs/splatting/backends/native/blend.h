@@ -10,7 +10,7 @@
 #include "_native/scratch.h"
 #include "_native/simd.h"
 #include "splatting/depth_statistics.h"
-#include "splatting/dual_alpha.h"
+#include "splatting/primitives/gaussian.h"
 
 namespace jaxgs {
 
@@ -31,14 +31,10 @@ struct Thresholds {
 
 // Floats that are not negative have the order of their bits. Integer comparisons leave the multipliers free.
 JAXGS_INLINE Ints bits(Floats x) { return bit_cast<Ints>(x); }
-JAXGS_INLINE Floats at_most(Floats x, float limit) { return bit_cast<Floats>(min(bits(x), bits(all(limit)))); }
 
-// Alpha where `counts` holds, and 0 elsewhere.
-JAXGS_INLINE Floats alpha_of(Floats exponent, Mask counts) {
-  return only(counts, at_most(exp2_in_range(at_most(exponent, 0)), kAlphaMax));
-}
-JAXGS_INLINE Dual<1> alpha_of(const Dual<1>& exponent, Mask counts) {
-  return dual_alpha(exponent, alpha_of(exponent.value, counts));
+// Alpha, or 0 where it is under the threshold.
+JAXGS_INLINE Floats alpha_of(const Thresholds& thresholds, Floats exponent) {
+  return only(exponent >= thresholds.exponent_min, exp2_up_to(exponent, kAlphaMax));
 }
 
 // Calls run(channels) with 3 and `kUsual` as constants, which keeps the vectors of so many channels in registers.
@@ -70,6 +66,7 @@ struct Layer {
   // The layout of its sums, in floats. The terms of the columns come first.
   static constexpr int kAbsoluteSums = kColumns, kDepthSum = kColumns + 2, kValueSums = kDepthSum + int{kDepth};
 
+  using Hit = decltype(Primitive{}.hit(Floats{}, Floats{}, Floats{}, 0));
   using WithAnyChannels = Layer<Primitive, kDepth, kAnyChannels>;
 
   Primitive shape{};
@@ -132,21 +129,20 @@ JAXGS_INLINE Mask is_open(const Thresholds& thresholds, Floats transmittance) {
 
 // One step front to back. It lowers the transmittance, and returns the weight.
 template <typename Number>
-JAXGS_INLINE Number attenuate(const Thresholds& thresholds, Number exponent, Number& transmittance) {
+JAXGS_INLINE Number attenuate(const Thresholds& thresholds, Number alpha, Number& transmittance) {
   const Number before = transmittance;
-  const Number alpha =
-      alpha_of(exponent, is_open(thresholds, value_of(before)) & (exponent >= thresholds.exponent_min));
+  alpha = only(is_open(thresholds, value_of(before)), alpha);
   transmittance = before * (1 - alpha);
   return alpha * before;
 }
 
 // That step, with the values added to the image. `next` is one more than the primitive's number.
 template <int kChannels>
-JAXGS_INLINE Floats blend(const Thresholds& thresholds, Floats exponent, const PerChannel<kChannels>& values, Ints next,
+JAXGS_INLINE Floats blend(const Thresholds& thresholds, Floats alpha, const PerChannel<kChannels>& values, Ints next,
                           Pixels& pixels) {
   const Mask open = is_open(thresholds, pixels.transmittance);
-  const Floats weight = attenuate(thresholds, exponent, pixels.transmittance);
-  pixels.taken = max(pixels.taken, open & next);
+  const Floats weight = attenuate(thresholds, alpha, pixels.transmittance);
+  pixels.taken = open ? next : pixels.taken;
   pixels.alpha += weight;
   for (std::size_t c = 0; c < values.size(); ++c) pixels.channel(c) += weight * values[c];
   return weight;
@@ -176,11 +172,10 @@ class Sums {
 
   // One step back to front, for the primitive with this number. It returns the weight. `depths` is null if the loss
   // ignores depth, and `d_weight` is null unless the loss also depends on the weight through `Features`.
-  template <typename Hit>
-  JAXGS_INLINE Floats unblend(const Thresholds& thresholds, const Layer& layer, Floats dx, Floats dy, const Hit& hit,
+  JAXGS_INLINE Floats unblend(const Layer& layer, Floats dx, Floats dy, const typename Layer::Hit& hit, Floats alpha,
                               Ints number, Pixels& pixels, const DepthCotangents<Ints>* depths = nullptr,
                               const Floats* d_weight = nullptr) {
-    const Floats alpha = alpha_of(hit.exponent, (number < pixels.taken) & (hit.exponent >= thresholds.exponent_min));
+    alpha = only(number < pixels.taken, alpha);
     pixels.transmittance /= 1 - alpha;
     const Floats weight = alpha * pixels.transmittance;
     for (std::size_t c = 0; c < d_values_.size(); ++c) d_values_[c] += weight * pixels.channel(c);
@@ -200,7 +195,7 @@ class Sums {
     if constexpr (Layer::kHasDepth) own_[Layer::kDepthSum] += terms[Layer::kColumns];
     if constexpr (kSummed == Summed::kAbsolute) {
       const auto gradient = layer.shape.gradient(terms);
-      for (int i = 0; i < 2; ++i) own_[Layer::kAbsoluteSums + i] += kLn2 * abs(gradient[i]);
+      for (int i = 0; i < 2; ++i) own_[Layer::kAbsoluteSums + i] += abs(gradient[i]);
     }
     return weight;
   }

@@ -83,6 +83,7 @@ void backward_tile(const Backward& job, Index number, PixelState* state, const P
   std::fill_n(pairs.feature_sums, pairs.count * job.summed_features(), 0.0F);
 
   Layer layer(canvas.channels());
+  Seen<Layer> seen;
   Sums<Layer, kSummed> sums(job.summed_channels());
   const Index quads = sums.quads(job.summed_channels());
   const auto taken = [&](unsigned block) { return canvas[block].taken; };
@@ -105,13 +106,13 @@ void backward_tile(const Backward& job, Index number, PixelState* state, const P
       if (blocks == 0) return void(ranks[entry] = kUnused);
       layer.read(job.walk.table.row(ranks[entry]));
       const Ints rank = all(ranks[entry]);
+      seen.find(thresholds, near, tile, layer, blocks);
       sums.clear();
       each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA {
         const Floats dx = tile.x(block) - layer.shape.x, dy = tile.y(block) - layer.shape.y;
-        const auto hit = layer.shape.hit(dx, dy, layer.depth, near);
         // The step holds the features' share of the weight's cotangent, and then takes the weight.
         Floats* const step = has_features ? &steps->add(block, static_cast<std::int32_t>(begin + entry)) : nullptr;
-        const Floats weight = sums.unblend(thresholds, layer, dx, dy, hit, rank, canvas[block],
+        const Floats weight = sums.unblend(layer, dx, dy, seen.hit(block), seen.alphas[block], rank, canvas[block],
                                            uses_depth ? &depths[block] : nullptr, step);
         if (has_features) *step = weight;
       });
@@ -141,7 +142,8 @@ void write_gradients(const Backward& job, Index rank, const float* sums) {
   const Vector<kColumns + 1> gradient = Layer::shape_in(job.walk.table.row(rank)).gradient(terms);
   for (int column = 0; column < kColumns; ++column) job.d_splats[id * kColumns + column] = kLn2 * gradient[column][0];
   if constexpr (Layer::kHasDepth) job.d_depths[id] = kLn2 * gradient[kColumns][0];
-  if (job.absolute != nullptr) std::copy_n(sums + Layer::kAbsoluteSums, 2, &job.absolute[2 * id]);
+  if (job.absolute == nullptr) return;
+  for (int i = 0; i < 2; ++i) job.absolute[2 * id + i] = kLn2 * sums[Layer::kAbsoluteSums + i];
 }
 
 // How one kind of layer goes back.
@@ -160,18 +162,28 @@ Method method_for(const Backward& job) {
 
 // Adds up the pairs' sums in the order of the tiles, and writes the gradients of each rank that has any.
 void add_up_pairs(const Call& call, const Backward& job, const Method& method, const Lists& lists, const Pairs& pairs) {
+  constexpr Index kUsualQuads = 3;  // of a Gaussian with its colour; as a constant it spares the inner loop
   const Index quads = method.quads, features = job.summed_features();
   parallel(call, lists.bins.parts(), [&](Index part) {
     const auto [first, last] = lists.part(part);
     const Scratch<Quad> totals((last - first) * quads);
     std::vector<std::uint8_t> used(last - first);
     std::fill_n(totals.data(), (last - first) * quads, Quad{});
-    for (Index tile = 0; tile < job.walk.screen.tiles(); ++tile) {
+    const Index tiles = job.walk.screen.tiles();
+    for (Index tile = 0; tile < tiles; ++tile) {
+      // Each tile's run is too short for the processor to fetch ahead by itself.
+      const Index next = std::min(tile + 2, tiles - 1), soon = lists.bins.begin(next, part);
+      __builtin_prefetch(pairs.ranks + soon);
+      prefetch(reinterpret_cast<const float*>(pairs.sums + soon * quads),
+               4 * quads * std::min<Index>(lists.bins.begin(next, part + 1) - soon, 32));
       for (Index at = lists.bins.begin(tile, part), end = lists.bins.begin(tile, part + 1); at < end; ++at) {
         if (pairs.ranks[at] == kUnused) continue;
         const Index row = pairs.ranks[at] - first;
         used[row] = 1;
-        for (Index q = 0; q < quads; ++q) totals[row * quads + q] += pairs.sums[at * quads + q];
+        const auto add = [&](Index count) JAXGS_LAMBDA {
+          for (Index q = 0; q < count; ++q) totals[row * count + q] += pairs.sums[at * count + q];
+        };
+        quads == kUsualQuads ? add(kUsualQuads) : add(quads);
         if (features == 0) continue;
         if (const std::int32_t later = pairs.ranks[std::min(at + 2, end - 1)]; later != kUnused) {
           prefetch(job.d_features + job.walk.ranked[later].id * features, features);
@@ -184,9 +196,11 @@ void add_up_pairs(const Call& call, const Backward& job, const Method& method, c
       if (!used[rank - first]) continue;
       const auto* sums = reinterpret_cast<const float*>(&totals[(rank - first) * quads]);
       const Index id = job.walk.ranked[rank].id, later = job.walk.ranked[std::min(rank + 16, last - 1)].id;
+      if (!job.d_values.empty()) __builtin_prefetch(&job.d_values[0][later]);
       for (Index c = 0; c < job.summed_channels(); ++c) job.d_values[c][id] = sums[method.first_value + c];
       if (method.write_gradients == nullptr) continue;
       __builtin_prefetch(job.d_splats + later * method.columns);
+      if (job.absolute != nullptr) __builtin_prefetch(job.absolute + 2 * later);
       method.write_gradients(job, rank, sums);
     }
   });

@@ -88,29 +88,36 @@ bool draw_tile(const Forward& job, Index number, bool fresh, const std::int32_t*
   if (!fresh) transfer(job, tile, false, canvases);
 
   std::optional<FeatureCanvas> features;
-  if (job.features) features.emplace(job.features, tile, length, fresh);
+  const bool has_features = !kHasTangents && job.features;
+  if (has_features) features.emplace(job.features, tile, length, fresh);
 
   Layer layer(canvas.channels());
+  Seen<Layer> seen;
   const auto transmittance = [&](unsigned block) { return canvas[block].transmittance; };
   const bool open =
       job.walk.front_to_back(tile, ranks, length, transmittance, [&](Index entry, Bits blocks) JAXGS_LAMBDA {
         const float* row = job.walk.table.row(ranks[entry]);
         layer.read(row);
+        if constexpr (kHasTangents) seen.find(thresholds, near, tile, layer, blocks);
+        for (Index tangent = 1; tangent <= tangents; ++tangent) {
+          canvases.blend_tangent(thresholds, near, tile, layer, row, tangent, blocks, seen.alphas);
+        }
         const Ints next = all(ranks[entry] + 1);
         Floats weights[kBlocks];
         each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA {
-          if constexpr (kHasTangents) canvases.blend_tangents(thresholds, near, layer, row, tangents, tile, block);
-          const auto hit =
-              layer.shape.hit(tile.x(block) - layer.shape.x, tile.y(block) - layer.shape.y, layer.depth, near);
+          const auto hit = kHasTangents ? seen.hit(block) : hit_at(tile, block, layer, near);
+          const Floats alpha = kHasTangents ? seen.alphas[block] : alpha_of(thresholds, hit.exponent);
           const Pixels before = canvas[block];
-          weights[block] = blend(thresholds, hit.exponent, layer.values, next, canvas[block]);
+          const Floats weight = blend(thresholds, alpha, layer.values, next, canvas[block]);
           if constexpr (Layer::kHasDepth) {
-            canvases.depths[block].add(before.alpha, before.transmittance, weights[block], hit.depth, next);
+            canvases.depths[block].add(before.alpha, before.transmittance, weight, hit.depth, next);
           }
+          if (has_features) weights[block] = weight;
         });
-        if (features) features->add(job.walk.ranked[ranks[entry]].id, blocks, weights);
+        if (has_features) features->add(job.walk.ranked[ranks[entry]].id, blocks, weights);
       });
-  if (features) features->blend();
+  if (has_features) features->blend();
+  canvases.find_tangents_of_alpha(tangents);
   transfer(job, tile, true, canvases);
   return open;
 }

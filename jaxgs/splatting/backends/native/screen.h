@@ -3,6 +3,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
+#include <type_traits>
 #include <vector>
 
 #include "_native/parallel.h"
@@ -99,32 +101,40 @@ class Tile {
   void read(Column<T> image, Vector& first, Index stride = 1) const {
     Vector* const vectors = &first;
     if (!whole()) each_bit(~Bits{0}, [&](unsigned block) { vectors[block * stride] = Vector{}; });
-    each_pixel([=](unsigned block, int lane, Index pixel) { vectors[block * stride][lane] = image[pixel]; });
+    each_pixel(image, vectors, stride,
+               [](void* lanes, const void* pixels, auto bytes) { std::memcpy(lanes, pixels, bytes); });
   }
 
   template <typename T, typename Vector>
   void write(Column<T> image, const Vector& first, Index stride = 1) const {
-    const Vector* const vectors = &first;
-    each_pixel([=](unsigned block, int lane, Index pixel) { image[pixel] = vectors[block * stride][lane]; });
+    each_pixel(image, &first, stride,
+               [](const void* lanes, void* pixels, auto bytes) { std::memcpy(pixels, lanes, bytes); });
   }
 
  private:
   bool whole() const { return left + kTileWidth <= screen_.width && top + kTileHeight <= screen_.height; }
 
-  template <typename Visit>
-  JAXGS_INLINE void each_pixel(const Visit& visit) const {
+  // Calls copy(lanes, pixels, bytes) for runs of pixels that lie side by side both in the image and in a vector.
+  template <typename T, typename Vector, typename Copy>
+  JAXGS_INLINE void each_pixel(Column<T> image, Vector* vectors, Index stride, const Copy& copy) const {
+    using Lane = std::conditional_t<std::is_const_v<Vector>, const T, std::remove_const_t<T>>;
     const Index width = std::min<Index>(kTileWidth, screen_.width - left);
     const Index height = std::min<Index>(kTileHeight, screen_.height - top);
-    for (unsigned y = 0; y < height; ++y) {
-      const Index first = (top + y) * screen_.width + left;
-      const auto pixel = [&](unsigned x) {
-        visit(y / kBlockHeight * kSide + x / kBlockWidth, y % kBlockHeight * kBlockWidth + x % kBlockWidth, first + x);
+    for (Index y = 0; y < height; ++y) {
+      T* const pixels = &image[(top + y) * screen_.width + left];
+      Lane* const row =
+          reinterpret_cast<Lane*>(vectors + y / kBlockHeight * kSide * stride) + y % kBlockHeight * kBlockWidth;
+      const auto run = [&](Index x, std::size_t count) JAXGS_LAMBDA {
+        copy(row + x / kBlockWidth * stride * kLanes + x % kBlockWidth, pixels + x * image.stride, count * sizeof(T));
       };
-      if (width == kTileWidth) {
-#pragma GCC unroll 32
-        for (unsigned x = 0; x < kTileWidth; ++x) pixel(x);
+      if (width < kTileWidth) {
+        for (Index x = 0; x < width; ++x) run(x, 1);
+      } else if (image.stride == 1) {
+#pragma GCC unroll 8
+        for (Index x = 0; x < kTileWidth; x += kBlockWidth) run(x, kBlockWidth);
       } else {
-        for (unsigned x = 0; x < width; ++x) pixel(x);
+#pragma GCC unroll 32
+        for (Index x = 0; x < kTileWidth; ++x) run(x, 1);
       }
     }
   }

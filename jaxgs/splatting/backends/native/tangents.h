@@ -1,8 +1,9 @@
-// Forward mode for a tile. Each step of the walk is taken again on dual numbers, for one tangent after another. The
-// values in those are the same for all tangents, so the compiler finds them once, with their exponential.
+// Forward mode for a tile. Each step of the walk is also taken on dual numbers, for one tangent after another. They all
+// share the walk, and the alphas with their exponentials.
 #pragma once
 
 #include "screen.h"
+#include "splatting/dual_alpha.h"
 
 namespace jaxgs {
 
@@ -13,43 +14,43 @@ class Canvases {
   Canvases(Index tangents, Index channels)
       : canvas((1 + tangents) * kBlocks, channels), depths(Layer::kHasDepth ? (1 + tangents) * kBlocks : 0) {}
 
-  // The tangents' part of a step, which comes before the values' own. `row` has the layer's numbers, and then the
-  // tangents of those which are not bounds, one tangent after another.
-  JAXGS_INLINE void blend_tangents(const Thresholds& thresholds, float near, const Layer& layer, const float* row,
-                                   Index tangents, const Tile& tile, unsigned block) const {
+  // One tangent's part of a layer's steps, which comes before the values' own. Tangents count from 1. `row` has the
+  // layer's numbers, and then the tangents of those which are not bounds, one tangent after another.
+  JAXGS_INLINE void blend_tangent(const Thresholds& thresholds, float near, const Tile& tile, const Layer& layer,
+                                  const float* row, Index tangent, Bits blocks, const Floats* alphas) const {
     using Number = Dual<1>;
     using Shape = typename decltype(layer.shape)::template On<Number>;
-    const auto dual = [](Floats value, Floats tangent) { return Number{value, {tangent}}; };
-    const Floats x = tile.x(block), y = tile.y(block);
-    const Pixels before = canvas[block];
-    const auto depths_before = Layer::kHasDepth ? depths[block] : DepthStatistics<Ints>{};
-    const Index width = Layer::kFirstValue + canvas.channels();
+    const auto dual = [](Floats value, Floats by) { return Number{value, {by}}; };
     row += Layer::kFirstColumn;
-    Floats columns[Layer::kColumns];
-    for (int column = 0; column < Layer::kColumns; ++column) columns[column] = all(row[column]);
+    const float* d_row = row + tangent * (Layer::kFirstValue + canvas.channels());
+    const Shape shape = Shape::from([&](int column) { return dual(all(row[column]), all(d_row[column])); });
+    const Number depth = Layer::kHasDepth ? dual(layer.depth, all(d_row[Layer::kColumns])) : Number{};
 
-    for (Index tangent = 1; tangent <= tangents; ++tangent) {
-      const float* d_row = row + tangent * width;
+    each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA {
+      const Pixels& before = canvas[block];
       Pixels& d_pixels = canvas[tangent * kBlocks + block];
-      const Shape shape = Shape::from([&](int column) { return dual(columns[column], all(d_row[column])); });
-      const Number depth = Layer::kHasDepth ? dual(layer.depth, all(d_row[Layer::kColumns])) : Number{};
-      const auto hit = shape.hit(x - shape.x, y - shape.y, depth, near);
+      const auto hit = shape.hit(tile.x(block) - shape.x, tile.y(block) - shape.y, depth, near);
       Number transmittance = dual(before.transmittance, d_pixels.transmittance);
-      const Number weight = attenuate(thresholds, hit.exponent, transmittance);
+      const Number weight = attenuate(thresholds, dual_alpha(hit.exponent, alphas[block]), transmittance);
       if constexpr (Layer::kHasDepth) {
+        const DepthStatistics<Ints>& of = depths[block];
         DepthStatistics<Ints>& d = depths[tangent * kBlocks + block];
-        DepthStatistics<Ints, Number> both{dual(depths_before.mean, d.mean), dual(depths_before.spread, d.spread),
-                                           dual(depths_before.median, d.median), Ints{}};
-        both.add(dual(before.alpha, d_pixels.alpha), before.transmittance, weight, hit.depth, Ints{});
+        DepthStatistics<Ints, Number> both{dual(of.mean, d.mean), dual(of.spread, d.spread), dual(of.median, d.median),
+                                           Ints{}};
+        both.add(dual(before.alpha, -d_pixels.transmittance), before.transmittance, weight, hit.depth, Ints{});
         d = {both.mean.by[0], both.spread.by[0], both.median.by[0], Ints{}};
       }
       d_pixels.transmittance = transmittance.by[0];
-      d_pixels.alpha += weight.by[0];
       for (std::size_t c = 0; c < layer.values.size(); ++c) {
         const Number value = dual(layer.values[c], all(d_row[Layer::kFirstValue + c]));
         d_pixels.channel(c) = fma(weight, value, dual(Floats{}, d_pixels.channel(c))).by[0];
       }
-    }
+    });
+  }
+
+  // Alpha is 1 − T, so its tangents are not summed.
+  void find_tangents_of_alpha(Index tangents) const {
+    for (Index at = kBlocks; at < (1 + tangents) * kBlocks; ++at) canvas[at].alpha = -canvas[at].transmittance;
   }
 
   const Canvas<Layer::kChannels> canvas;

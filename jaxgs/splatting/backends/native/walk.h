@@ -10,6 +10,35 @@
 
 namespace jaxgs {
 
+template <typename Layer>
+JAXGS_INLINE typename Layer::Hit hit_at(const Tile& tile, unsigned block, const Layer& layer, float near) {
+  return layer.shape.hit(tile.x(block) - layer.shape.x, tile.y(block) - layer.shape.y, layer.depth, near);
+}
+
+// What the blocks of a tile see of one layer. Derivatives find it for all blocks first. In one loop with theirs, the
+// chain of dependent instructions would be too long for a processor to overlap with the next block's.
+template <typename Layer>
+class Seen {
+ public:
+  Floats alphas[kBlocks];
+
+  JAXGS_INLINE void find(const Thresholds& thresholds, float near, const Tile& tile, const Layer& layer, Bits blocks) {
+    each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA {
+      const auto hit = hit_at(tile, block, layer, near);
+      alphas[block] = alpha_of(thresholds, hit.exponent);
+      if constexpr (Layer::kHasDepth) hits_[block] = hit;
+    });
+  }
+
+  // Plain Gaussians need only their alphas, so theirs is blank.
+  JAXGS_INLINE typename Layer::Hit hit(unsigned block) const {
+    return Layer::kHasDepth ? hits_[block] : typename Layer::Hit{};
+  }
+
+ private:
+  typename Layer::Hit hits_[Layer::kHasDepth ? kBlocks : 1];
+};
+
 inline Index count_tangents(const Call& call) {
   const auto d_columns = call.optional_input<float>("d_columns");
   return d_columns.shape == nullptr ? 0 : d_columns.shape[0];
