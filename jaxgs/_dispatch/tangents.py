@@ -34,7 +34,8 @@ def with_tangent_kernel(
         moving = {i: d for i, d in enumerate(jax.tree.leaves(tangents)) if not isinstance(d, SymbolicZero)}
 
         def on_leaves(leaves: list[Array], moving: dict[int, Array]) -> tuple[T, T]:
-            return twin(structure.unflatten(leaves), structure.unflatten([moving.get(i) for i in range(len(leaves))]))
+            d_leaves = [moving.get(i) for i in range(len(leaves))]
+            return twin(jax.tree.unflatten(structure, leaves), jax.tree.unflatten(structure, d_leaves))
 
         def by_twin(leaves: list[Array], moving: dict[int, Array]) -> tuple[T, T]:
             results, d_results = _gathering_tangents(on_leaves)(leaves, {i: d[None] for i, d in moving.items()})
@@ -42,7 +43,7 @@ def with_tangent_kernel(
 
         def by_plain(leaves: list[Array], moving: dict[int, Array]) -> tuple[T, T]:
             def of_moved(moved: dict[int, Array]) -> T:
-                return plain(*structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)]))
+                return plain(*jax.tree.unflatten(structure, [moved.get(i, leaf) for i, leaf in enumerate(leaves)]))
 
             return jax.jvp(of_moved, [{i: leaves[i] for i in moving}], [moving])
 

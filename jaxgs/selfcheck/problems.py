@@ -103,7 +103,7 @@ def _render() -> Problem:
     return Problem(run, (scene, camera, np.zeros((scene.count, 4), np.float32)))
 
 
-def _facing(scene: Gaussians, camera: Camera) -> np.ndarray:
+def _facing(scene: Gaussians, camera: Camera) -> Any:
     """Which surfels are not seen edge on, where they magnify rounding."""
     normals = np.stack([row[2] for row in rotations.rotation_rows(*scene.quats.T)], axis=1)
     rays = scene.means - np.asarray(camera.position)

@@ -1,6 +1,7 @@
 """Many channels, and gradients of only some arguments, against the dense reference."""
 
 import functools
+import re
 
 import jax
 import numpy as np
@@ -38,6 +39,19 @@ def test_many_channels(implementation, count, channels, capacity):
         many_channels(name, count, channels, capacity)(projection, features) for name in (implementation, "reference")
     )
     assert_close(got, wanted)
+
+
+@pytest.mark.parametrize("name", ["sh", "means"])
+def test_the_splats_get_a_gradient_only_if_they_move(name):
+    arguments = all_arguments()
+
+    def of_one(value):
+        scene = arguments["gaussians"].replace(**{name: value})
+        return jaxgs.render(scene, arguments["camera"], implementation="native").image.sum()
+
+    text = jax.jit(jax.grad(of_one)).lower(getattr(arguments["gaussians"], name)).as_text()
+    (outputs,) = re.findall(r'kernel = "rasterize_backward".*?outputs = "(.*?)"', text)
+    assert ("d_splats" in outputs) == (name == "means")
 
 
 def loss(arguments, **options):

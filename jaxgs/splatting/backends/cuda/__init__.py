@@ -18,8 +18,11 @@ _DEFAULT = Tuning()
 def backend(name: str = device.SUPPORT.name, tuning: Tuning = _DEFAULT) -> Backend[Renderer]:
     """The back end with one set of tuning choices. `python -m benchmarks.gpu` compares several."""
     projector = project.PROJECTOR if tuning.fused_projection else plain_projector.PROJECTOR
-    functions = rasterize.forward, rasterize.backward, rasterize.forward_with_tangents
-    forward, backward, tangents = (functools.partial(function, tuning) for function in functions)
-    rasterizer = Rasterizer(forward, backward, tangents, skips_culled=True)
+    rasterizer = Rasterizer(
+        functools.partial(rasterize.forward, tuning),
+        functools.partial(rasterize.backward, tuning),
+        functools.partial(rasterize.forward_with_tangents, tuning),
+        skips_culled=True,
+    )
     support = dataclasses.replace(device.SUPPORT, name=name)
     return Backend(support, Renderer(projector, rasterizer), batches_at_once=True)
