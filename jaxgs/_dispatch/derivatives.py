@@ -39,7 +39,7 @@ def for_reverse_mode(arguments: T) -> T:
     if isinstance(primitive := primitives.load("reverse_only"), str):  # JAX's own error is raised instead
         return arguments
     identity = jax.custom_jvp(lambda array: array)
-    identity.defjvp(lambda primals, tangents: (primals[0], primitive.mark(tangents[0])))
+    identity.defjvp(lambda primals, tangents: (primals[0], primitive.mark(*primals, *tangents)))
     return jax.tree.map(identity, arguments)
 
 

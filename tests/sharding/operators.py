@@ -228,7 +228,8 @@ def from_problem(name):
         return np.stack([scale * np.asarray(array) for scale in scales])
 
     batch = jax.tree.map(items, (*problem.differentiable, *problem.others))
-    return Case(lambda _, item: problem.run(*item, implementation=None), (), batch)
+    read = (lambda item: item) if problem.differentiable else jax.lax.stop_gradient  # forward mode has no gradient
+    return Case(lambda _, item: problem.run(*read(item), implementation=None), (), batch)
 
 
 def _cases():
