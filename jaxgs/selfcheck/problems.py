@@ -132,7 +132,7 @@ def _tangents() -> Problem:
     scene, camera, active = _scene()
     facing = _facing(scene, camera)
 
-    def run(gaussians: Gaussians, camera: Camera, implementation: Any) -> Any:
+    def run(gaussians: Gaussians, camera: Camera, still: Any, implementation: Any) -> Any:
         draw: Any = functools.partial(splatting.render, implementation=implementation, autodiff="forward")
 
         def of_pose(twist: Any) -> Any:
@@ -143,10 +143,9 @@ def _tangents() -> Problem:
             view = draw(surfels, camera, active=facing, **options)
             return view.image, view.normals, view.alpha * view.depth_variance
 
-        still = jnp.zeros(6, jnp.float32)
         return of_pose(still), jax.jacfwd(of_pose)(still), jax.jvp(of_surfels, [gaussians], [gaussians])
 
-    return Problem(run, (), (scene.replace(sh=scene.sh[:, :4]), camera))
+    return Problem(run, (), (scene.replace(sh=scene.sh[:, :4]), camera, np.zeros(6, np.float32)))
 
 
 def _contributions() -> Problem:
