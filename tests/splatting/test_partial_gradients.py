@@ -54,6 +54,17 @@ def test_the_splats_get_a_gradient_only_if_they_move(name):
     assert ("d_splats" in outputs) == (name == "means")
 
 
+@pytest.mark.parametrize("implementation", [*KERNELS, pytest.param("mosaic_tpu", marks=pytest.mark.slow)])
+def test_a_nan_among_many_channels_only_culls_its_gaussian(implementation):
+    features = np.random.default_rng(0).normal(size=(40, 16)).astype(np.float32)
+    features[[0, 17, 39], [0, 5, 15]] = np.nan
+    got, wanted = (
+        many_channels(name, 40, 16, None)(random_projection(), features) for name in (implementation, "reference")
+    )
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(got))
+    assert_close(got, wanted)
+
+
 def loss(arguments, **options):
     view = jaxgs.render(**arguments, **options)
     return weighted_sum((view.image, view.alpha, view.alpha * view.depth, view.features))
