@@ -73,7 +73,7 @@ def test_every_public_pytree_keeps_its_structure_and_its_stored_name():
     data = export.export(jax.jit(lambda trees: trees))(trees).serialize()
     assert jax.tree.structure(export.deserialize(data).call(trees)) == jax.tree.structure(trees)
     assert all(f"jaxgs.{type(tree).__name__}".encode() in data for tree in trees)
-    static = b'"static": {"width": 3, "height": 2, "model": "ortho", "near": -1.0, "far": 5.5}'
+    static = b'"static": {"width": 3, "height": 2, "model": "ortho", "near": -1.0, "far": 5.5, "blur": 0.3}'
     assert b'{"children": ["viewmat", "K", "distortion", "viewmat_end"], %s}' % static in data
 
 

@@ -12,7 +12,7 @@ enum class Model : unsigned char { kPinhole, kFisheye, kOrtho, kEquirect };
 // All that is static.
 struct CameraKind {
   Model model;
-  float size[2], near, far;
+  float size[2], near, far, blur;
   int distortion_terms;  // 0 if it has no distortion
   bool rolling;
 };

@@ -51,6 +51,9 @@ class Camera:
         distortion: OpenCV's terms: up to (k1, k2, p1, p2, k3, k4, k5, k6) for `"pinhole"`, and up to (k1, k2, k3, k4)
             for `"fisheye"`.
         viewmat_end: The pose at the last row of a rolling shutter.
+        blur: The variance, in pixels², that is added to each Gaussian on the screen so that none falls between
+            pixel centres. A surfel's filter grows in proportion.
+            Scene files and other viewers assume the default, and camera files do not record it.
 
     Example:
         >>> import jaxgs
@@ -68,18 +71,21 @@ class Camera:
     far: float = dataclasses.field(default=1e10, metadata={"static": True})
     distortion: Float[Array, "terms"] | None = None
     viewmat_end: Float[Array, "4 4"] | None = None
+    blur: float = dataclasses.field(default=0.3, metadata={"static": True})
 
     def __post_init__(self) -> None:
         # The leaves may be gradients, labels or a batch, so only the static fields are checked here.
         for name in ("width", "height"):
             object.__setattr__(self, name, checks.static_int(name, getattr(self, name), 1))
-        for name in ("near", "far"):
+        for name in ("near", "far", "blur"):
             object.__setattr__(self, name, checks.static_float(name, getattr(self, name)))
         checks.one_of("model", self.model, get_args(Model))
         if not self.near < self.far:
             raise ValueError(f"near must be less than far, got near = {self.near} and far = {self.far}")
         if self.near < 0 and self.model != "ortho":
             raise ValueError(f"near must be at least 0 for a {self.model} camera, got {self.near}")
+        if not 0 < self.blur < math.inf:
+            raise ValueError(f"blur must be finite and above 0, got {self.blur}")
 
     @property
     def position(self) -> Float[Array, "3"]:

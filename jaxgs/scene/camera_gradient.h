@@ -124,9 +124,7 @@ JAXGS_INLINE void optics_backward(const Camera& camera, const Moved& moved, cons
     const Floats share = along_tangent(through_lens(moved(number), fixed), d_lens, 0);
     // On a GPU, an index that varies would move the whole gradient out of the registers.
     JAXGS_UNROLL
-    for (int i = Numbers::kIntrinsics; i < Numbers::kPosition; ++i) {
-      if (i < end) d_camera.add(i, kept, i == number ? share : Floats{});
-    }
+    for (int i = Numbers::kIntrinsics; i < end; ++i) d_camera.add(i, kept, i == number ? share : Floats{});
   }
 }
 

@@ -6,8 +6,6 @@
 
 namespace jaxgs {
 
-constexpr float kBlur = 0.3F;
-
 template <typename Number>
 struct ConicOf;
 
@@ -16,16 +14,18 @@ template <>
 struct ConicOf<Floats> {
   using Rows = Vector<2, Vector<3>>;
 
+  float blur;
   Vector<3> u, v, normal;
   Vector<2> variances;
   Floats sharp, inverse;  // the determinant before the blur, and 1 over it after
   Vector<3> entries;      // xx, xy and yy
 
-  JAXGS_INLINE ConicOf(const Vector<3>& u, const Vector<3>& v) : u(u), v(v), normal(cross(u, v)) {
+  JAXGS_INLINE ConicOf(const Vector<3>& u, const Vector<3>& v, float blur)
+      : blur(blur), u(u), v(v), normal(cross(u, v)) {
     const Floats xx = dot(u, u), yy = dot(v, v);
     sharp = dot(normal, normal);
-    inverse = 1 / (sharp + kBlur * (xx + yy) + kBlur * kBlur);
-    variances = {xx + kBlur, yy + kBlur};
+    inverse = 1 / (sharp + blur * (xx + yy) + blur * blur);
+    variances = {xx + blur, yy + blur};
     entries = {variances[1] * inverse, -dot(u, v) * inverse, variances[0] * inverse};
   }
 
@@ -40,7 +40,7 @@ struct ConicOf<Floats> {
   // The conic times M, without the cancellation of `times`.
   JAXGS_INLINE Rows solved() const {
     Rows rows = times_adjugate(inverse);
-    for (int a = 0; a < 3; ++a) rows[0][a] += kBlur * inverse * u[a], rows[1][a] += kBlur * inverse * v[a];
+    for (int a = 0; a < 3; ++a) rows[0][a] += blur * inverse * u[a], rows[1][a] += blur * inverse * v[a];
     return rows;
   }
 
@@ -56,7 +56,7 @@ struct ConicOf<Floats> {
   JAXGS_INLINE Rows backward(const Vector<3>& d_entries, const Floats* d_log_fade) const {
     const Rows p = solved();
     Rows d_rows{};
-    if (d_log_fade != nullptr) d_rows = times_adjugate(kBlur * *d_log_fade / sharp);
+    if (d_log_fade != nullptr) d_rows = times_adjugate(blur * *d_log_fade / sharp);
     for (int a = 0; a < 3; ++a) {
       d_rows[0][a] -= 2 * d_entries[0] * p[0][a] + d_entries[1] * p[1][a];
       d_rows[1][a] -= d_entries[1] * p[0][a] + 2 * d_entries[2] * p[1][a];
@@ -73,8 +73,8 @@ struct ConicOf<Dual<kTangents>> {
   Vector<3, Dual<kTangents>> entries;
   Conic::Rows changes[kTangents];  // the conic times each tangent of M
 
-  JAXGS_INLINE ConicOf(const Vector<3, Dual<kTangents>>& u, const Vector<3, Dual<kTangents>>& v)
-      : still(values_of(u), values_of(v)), variances(still.variances) {
+  JAXGS_INLINE ConicOf(const Vector<3, Dual<kTangents>>& u, const Vector<3, Dual<kTangents>>& v, float blur)
+      : still(values_of(u), values_of(v), blur), variances(still.variances) {
     const Conic::Rows p = still.solved();
     for (int i = 0; i < 3; ++i) entries[i].value = still.entries[i];
     for (int t = 0; t < kTangents; ++t) {
@@ -87,7 +87,7 @@ struct ConicOf<Dual<kTangents>> {
 
   JAXGS_INLINE Dual<kTangents> fade() const {
     const Floats value = still.fade();
-    const Conic::Rows slopes = still.times_adjugate(kBlur * value / still.sharp);
+    const Conic::Rows slopes = still.times_adjugate(still.blur * value / still.sharp);
     const auto tangent = [&](int t)
                              JAXGS_LAMBDA { return dot(slopes[0], changes[t][0]) + dot(slopes[1], changes[t][1]); };
     return make_dual<kTangents>(value, tangent);

@@ -65,7 +65,7 @@ JAXGS_INLINE Projected<kSplat, Number> project(const Splat& /*primitive*/, const
   const Vector<3, Number> point = camera.from_world(shape.mean);
   const Lens<Number> lens = through_lens(camera, point);
   const Footprint<Number> footprint(camera, shape, lens);
-  const ConicOf<Number> conic(footprint.u, footprint.v);
+  const ConicOf<Number> conic(footprint.u, footprint.v, camera.blur);
   Number opacity = shape.opacity;
   if (antialias) opacity *= conic.fade();
 

@@ -27,8 +27,6 @@ from jaxgs.scene.lenses import Lens, through_lens
 if TYPE_CHECKING:
     from jaxtyping import Float
 
-_BLUR = 0.3  # pixels², added to the covariance so that no Gaussian falls between pixel centres
-
 
 @serializable
 @jax.tree_util.register_dataclass
@@ -186,21 +184,21 @@ def _footprint(lens: Lens, quats: Vector, scales: Vector, camera: Camera) -> tup
     in_world = [[dot(jacobian[i], column) for column in turn] for i in range(2)]
     axes = [list(axis) for axis in zip(*rotations.rotation_rows(*quats), strict=True)]
     u, v = stage([[dot(row, axis) * scale for axis, scale in zip(axes, scales, strict=True)] for row in in_world])
-    return centre, [dot(u, u) + _BLUR, dot(v, v) + _BLUR], *_conic_and_fade(u, v)
+    return centre, [dot(u, u) + camera.blur, dot(v, v) + camera.blur], *_conic_and_fade(camera.blur, u, v)
 
 
-@jax.custom_jvp
-def _conic_and_fade(u: Vector, v: Vector) -> tuple[Vector, Array]:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _conic_and_fade(blur: float, u: Vector, v: Vector) -> tuple[Vector, Array]:
     """The inverse of the blurred covariance, and the antialiasing factor."""
-    _, sharp, inverse = _determinants(u, v)
-    conic = [(dot(v, v) + _BLUR) * inverse, -dot(u, v) * inverse, (dot(u, u) + _BLUR) * inverse]
+    _, sharp, inverse = _determinants(blur, u, v)
+    conic = [(dot(v, v) + blur) * inverse, -dot(u, v) * inverse, (dot(u, u) + blur) * inverse]
     ratio = sharp * inverse
     return conic, jnp.where(ratio > 0, jnp.sqrt(jnp.where(ratio > 0, ratio, 1.0)), 0.0)
 
 
 @_conic_and_fade.defjvp
 def _conic_and_fade_jvp(
-    rows: tuple[Vector, Vector], d_rows: tuple[Vector, Vector]
+    blur: float, rows: tuple[Vector, Vector], d_rows: tuple[Vector, Vector]
 ) -> tuple[tuple[Vector, Array], tuple[Vector, Array]]:
     """With the conic C = (M Mᵀ + blur · I)⁻¹, P = C M and D = C dM,
 
@@ -210,8 +208,8 @@ def _conic_and_fade_jvp(
     and would find the fade's derivative as the difference of two almost equal terms.
     """
     (u, v), (du, dv) = rows, d_rows
-    (xx, xy, yy), fade = results = _conic_and_fade(u, v)
-    normal, sharp, inverse = _determinants(u, v)
+    (xx, xy, yy), fade = results = _conic_and_fade(blur, u, v)
+    normal, sharp, inverse = _determinants(blur, u, v)
 
     def times_adjugate(factor: Array) -> tuple[Vector, Vector]:
         """The rows of factor · adj(M Mᵀ) M."""
@@ -219,18 +217,18 @@ def _conic_and_fade_jvp(
         return cross(v, scaled), cross(scaled, u)
 
     p, q = (
-        [entry + _BLUR * inverse * axis for entry, axis in zip(solved, row, strict=True)]
+        [entry + blur * inverse * axis for entry, axis in zip(solved, row, strict=True)]
         for solved, row in zip(times_adjugate(inverse), rows, strict=True)
     )
     dx, dy = ([left * a + right * b for a, b in zip(du, dv, strict=True)] for left, right in ((xx, xy), (xy, yy)))
     d_conic = [-2 * dot(p, dx), -(dot(q, dx) + dot(p, dy)), -2 * dot(q, dy)]
-    by_x, by_y = times_adjugate(_BLUR * fade / jnp.where(sharp > 0, sharp, 1.0))
+    by_x, by_y = times_adjugate(blur * fade / jnp.where(sharp > 0, sharp, 1.0))
     return results, (d_conic, dot(by_x, dx) + dot(by_y, dy))
 
 
-def _determinants(u: Vector, v: Vector) -> tuple[Vector, Array, Array]:
+def _determinants(blur: float, u: Vector, v: Vector) -> tuple[Vector, Array, Array]:
     """u × v, the covariance's determinant before the blur, and 1 over the determinant after it."""
     # As a sum of squares the determinant does not cancel for long, thin Gaussians; xx·yy − xy² does.
     normal = cross(u, v)
     sharp = dot(normal, normal)
-    return normal, sharp, lax.reciprocal(sharp + _BLUR * (dot(u, u) + dot(v, v)) + _BLUR**2)
+    return normal, sharp, lax.reciprocal(sharp + blur * (dot(u, u) + dot(v, v)) + blur**2)

@@ -35,7 +35,8 @@ JAXGS_INLINE ShapeGradient project_backward(const Splat& /*primitive*/, const Ca
   d_shape.log_opacity = d_splat[5] * kLog2E;
   Vector<3> d_conic, d_turned[2] = {};
   for (int i = 0; i < 3; ++i) d_conic[i] = conic_to_exponent(i) * d_splat[2 + i];
-  const auto d_m = Conic(footprint.u, footprint.v).backward(d_conic, antialias ? &d_shape.log_opacity : nullptr);
+  const Conic conic(footprint.u, footprint.v, camera.blur);
+  const auto d_m = conic.backward(d_conic, antialias ? &d_shape.log_opacity : nullptr);
   for (int a = 0; a < 3; ++a) {
     d_shape.log_scales[a] = d_m[0][a] * footprint.u[a] + d_m[1][a] * footprint.v[a];
     for (int i = 0; i < 2; ++i) {

@@ -59,7 +59,7 @@ def render(
         color_probe: Zeros too. Their gradient is that of each Gaussian's colour as this camera sees it, and 0 in
             a channel that is black. Times the harmonics of the view direction, it is the gradient of `sh`.
         sh_degree: The highest degree of the spherical harmonics to use; all by default.
-        antialias: Fades a Gaussian by as much as the 0.3 pixel² of blur enlarged it: its opacity is
+        antialias: Fades a Gaussian by as much as the camera's `blur` enlarged it: its opacity is
             multiplied by sqrt(det before the blur / det after it). By default it is the scene's own.
         alpha_min: A smaller alpha counts as 0.
         transmittance_min: A pixel stops once it lets less than this through.

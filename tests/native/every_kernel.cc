@@ -73,6 +73,7 @@ class Caller final : public jaxgs::Call {
 
   std::map<std::string, double> settings_ = {
       {"model", 0},        {"width", 100},        {"height", 70},          {"near", 0.01},    {"far", 100},
+      {"blur", 0.3},
       {"sh_degree", 1},    {"antialias", 1},      {"alpha_min", 4e-3},     {"capacity", 2e4}, {"strip_alpha_min", 0.01},
       {"tile_stop", 0.01}, {"pixel_stop", 1e-4},  {"float_ids", 0},        {"intervals", 0},  {"reversed", 0},
       {"x_low", 0},        {"x_size", 0.1},       {"x_count", 10},         {"y_low", 0},      {"y_size", 0.1},

@@ -9,13 +9,13 @@ namespace jaxgs {
 // One surfel on the screen in all lanes.
 template <typename Number>
 struct SurfelOf {
-  static constexpr int kColumns = 10;
+  static constexpr int kColumns = 11;
   static constexpr bool kHasBounds = true;
 
   template <typename Other>
   using On = SurfelOf<Other>;
 
-  Number x, y, ux, uy, vx, vy, wx, wy, determinant, log2_opacity;
+  Number x, y, ux, uy, vx, vy, wx, wy, determinant, sharpness, log2_opacity;
 
   struct DiscHit : HitOf<Number> {
     Mask on_disc;  // elsewhere the filter gives the alpha
@@ -24,15 +24,16 @@ struct SurfelOf {
 
   template <typename Column>
   static JAXGS_INLINE SurfelOf from(const Column& column) {
-    return {column(0), column(1), column(2), column(3), column(4),
-            column(5), column(6), column(7), column(8), column(9)};
+    return {column(0), column(1), column(2), column(3), column(4), column(5),
+            column(6), column(7), column(8), column(9), column(10)};
   }
 
   // The backward pass must round as the forward pass did, so the order of operations is fixed.
   JAXGS_INLINE DiscHit hit(Number dx, Number dy, Number depth, float near) const {
     const Number inverse_w = 1 / fma(wx, dx, fma(wy, dy, determinant));
     const Number u = fma(ux, dx, uy * dy) * inverse_w, v = fma(vx, dx, vy * dy) * inverse_w;
-    const Number squared = fma(u, u, v * v), filtered = 2 * fma(dx, dx, dy * dy), z = determinant * inverse_w * depth;
+    const Number squared = fma(u, u, v * v), filtered = sharpness * fma(dx, dx, dy * dy);
+    const Number z = determinant * inverse_w * depth;
     const Mask on_disc = (squared <= filtered) & (z > near);
     const Number exponent = fma(select(on_disc, squared, filtered), all(-0.5F * kLog2E), log2_opacity);
     return {
@@ -41,7 +42,7 @@ struct SurfelOf {
 
   JAXGS_INLINE Vector<kColumns + 1> terms(const DiscHit& hit, Floats dx, Floats dy, Floats depth, Floats d_exponent,
                                           Floats d_depth) const {
-    const Floats by_radius = -kLog2E * d_exponent, by_filter = hit.on_disc ? Floats{} : by_radius + by_radius;
+    const Floats by_radius = -kLog2E * d_exponent, by_filter = hit.on_disc ? Floats{} : by_radius * sharpness;
     const Floats d_u = by_radius * hit.inverse_w * hit.u, d_v = by_radius * hit.inverse_w * hit.v;
     const Floats by_depth = d_depth * hit.inverse_w, d_w = -(d_u * hit.u + d_v * hit.v + by_depth * hit.depth);
     return {-(d_u * ux + d_v * vx + d_w * wx + by_filter * dx),
@@ -53,6 +54,7 @@ struct SurfelOf {
             d_w * dx,
             d_w * dy,
             d_w + by_depth * depth,
+            Floats{},
             d_exponent,
             hit.on_disc ? by_depth * determinant : d_depth};
   }
@@ -60,6 +62,9 @@ struct SurfelOf {
   JAXGS_INLINE Vector<kColumns + 1> gradient(const Vector<kColumns + 1>& terms) const { return terms; }
 };
 using Surfel = SurfelOf<Floats>;
+
+// The variance of the filter, in pixels².
+JAXGS_INLINE float filter_variance(float blur) { return blur / 0.6F; }
 
 // A surfel in front of a pinhole camera.
 template <typename Number>
@@ -88,11 +93,11 @@ struct Disc {
 };
 
 template <typename Number>
-JAXGS_INLINE void find_bounds(const Disc<Number>& disc, Floats reach_squared,
+JAXGS_INLINE void find_bounds(const Disc<Number>& disc, Floats reach_squared, float variance,
                               Projected<Surfel::kColumns, Number>& projected) {
   constexpr float kClear = 0.01F, kSlack = 1.01F, kThinnest = 1e-4F;
   const Floats clear = 1 - reach_squared * (disc.tilt(0) * disc.tilt(0) + disc.tilt(1) * disc.tilt(1));
-  const Floats factor = reach_squared / clear, circle = kSlack / 2 * reach_squared;
+  const Floats factor = reach_squared / clear, circle = kSlack * variance * reach_squared;
   Vector<2> offset;
   for (int i = 0; i < 2; ++i) offset[i] = -factor * dot(disc.row(i), Vector<2>{disc.tilt(0), disc.tilt(1)});
   const auto extent = [&](int i, int j) {
@@ -119,6 +124,7 @@ JAXGS_INLINE Projected<Surfel::kColumns, Number> project(const Surfel& /*primiti
   const Floats reach_squared = reach_squared_of(value_of(opacity), alpha_min);
   const Vector<3, Number> normal = cross(disc.axes[0], disc.axes[1]);
   const auto& focal = camera.focal;
+  const float variance = filter_variance(camera.blur);
   const Vector<Surfel::kColumns, Number> splat = {
       camera.times_focal(0, disc.slopes[0], disc.slopes[1]) + camera.principal[0],
       camera.times_focal(1, disc.slopes[0], disc.slopes[1]) + camera.principal[1],
@@ -129,6 +135,7 @@ JAXGS_INLINE Projected<Surfel::kColumns, Number> project(const Surfel& /*primiti
       focal[1][1] * normal[0] - focal[1][0] * normal[1],
       focal[0][0] * normal[1] - focal[0][1] * normal[0],
       camera.focal_determinant() * (normal[0] * disc.slopes[0] + normal[1] * disc.slopes[1] + normal[2]),
+      as<Number>(1 / variance),
       log(opacity) * kLog2E};
 
   Mask kept = (depth > camera.near) & (depth < camera.far) & (opacity > alpha_min) & shape.sound;
@@ -137,12 +144,12 @@ JAXGS_INLINE Projected<Surfel::kColumns, Number> project(const Surfel& /*primiti
     const auto reaches = [&](Floats inside, float sign) {
       const Vector<2> slope = {inside * disc.tilt(0) + sign * disc.row(i)[0],
                                inside * disc.tilt(1) + sign * disc.row(i)[1]};
-      return inside + sqrt(reach_squared * max(dot(slope, slope), all(0.5F))) > 0;
+      return inside + sqrt(reach_squared * max(dot(slope, slope), all(variance))) > 0;
     };
     kept &= reaches(value_of(splat[i]), 1) & reaches(camera.size[i] - value_of(splat[i]), -1);
   }
   Projected<Surfel::kColumns, Number> projected{kept, splat, depth, {}, {}};
-  find_bounds(disc, reach_squared, projected);
+  find_bounds(disc, reach_squared, variance, projected);
   return projected;
 }
 

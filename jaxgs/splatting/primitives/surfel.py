@@ -46,6 +46,7 @@ class Surfel(NamedTuple):
     wx: Array
     wy: Array
     determinant: Array
+    sharpness: Array  # 1 over the variance of the filter
     log2_opacity: Array
 
 
@@ -71,13 +72,18 @@ def hit(columns: Sequence[Array], dx: Array, dy: Array, depth: Array, near: floa
     surfel = Surfel(*columns)
     u, v = surfel.ux * dx + surfel.uy * dy, surfel.vx * dx + surfel.vy * dy
     w = surfel.wx * dx + (surfel.wy * dy + surfel.determinant)
-    filtered = 2 * (dx * dx + dy * dy)
+    filtered = lax.stop_gradient(surfel.sharpness) * (dx * dx + dy * dy)
     on_disc = ((u / w) ** 2 + (v / w) ** 2 <= filtered) & (surfel.determinant / w * depth > near)
     # The second factor brings w to 1, so that its derivative neither overflows nor underflows.
     scale = lax.stop_gradient(jnp.where(on_disc, 1 / w, 0.0))
     inverse = scale / jnp.where(on_disc, w * scale, 1.0)
     squared = jnp.where(on_disc, (u * inverse) ** 2 + (v * inverse) ** 2, filtered)
     return surfel.log2_opacity - squared / (2 * LN2), jnp.where(on_disc, surfel.determinant * inverse, 1.0) * depth
+
+
+def _filter_variance(camera: Camera) -> float:
+    """In pixels². At the usual blur it is the paper's 0.5."""
+    return camera.blur / 0.6
 
 
 def _on_screen(point: Vector, quats: Vector, scales: Vector, camera: Camera) -> tuple[Vector, list[Vector], Vector]:
@@ -96,11 +102,11 @@ def _on_screen(point: Vector, quats: Vector, scales: Vector, camera: Camera) -> 
     determinant = intrinsics.focal_determinant(K) * (normal[0] * slopes[0] + normal[1] * slopes[1] + normal[2])
     wx, wy = K[1, 1] * normal[0] - K[1, 0] * normal[1], K[0, 0] * normal[1] - K[0, 1] * normal[0]
     columns = [*intrinsics.to_pixels(K, slopes), m[1][1], -m[0][1], -m[1][0], m[0][0], wx, wy, determinant]
-    return columns, m, [axis[2] for axis in axes]
+    return [*columns, jnp.full_like(determinant, 1 / _filter_variance(camera))], m, [axis[2] for axis in axes]
 
 
 def project_kept(kept: Array, surfels: Columns, camera: Camera) -> tuple[Array, Array]:
-    """The `[N,10]` surfels on the screen, and their depths. Those not `kept` go through as a harmless stand-in."""
+    """The `[N,11]` surfels on the screen, and their depths. Those not `kept` go through as a harmless stand-in."""
     point = keep_rows(kept, camera_space(surfels.means, camera), 1.0)
     columns, _, _ = _on_screen(stage(point), keep_rows(kept, surfels.quats, 1.0), surfels.scales, camera)
     log2_opacity = jnp.where(kept, jnp.log(surfels.opacities) / LN2, -jnp.inf)
@@ -121,12 +127,12 @@ def trial_projection(surfels: Columns, camera: Camera, alpha_min: float) -> tupl
     for centre, row, size in zip(columns[:2], m, (camera.width, camera.height), strict=True):
         for inside, sign in ((centre, 1), (size - centre, -1)):
             slope_squared = (inside * g[0] + sign * row[0]) ** 2 + (inside * g[1] + sign * row[1]) ** 2
-            kept &= inside + jnp.sqrt(reach_squared * jnp.maximum(slope_squared, 0.5)) > 0
-    bounds, radii = _bounds(columns[:2], m, g, reach_squared)
+            kept &= inside + jnp.sqrt(reach_squared * jnp.maximum(slope_squared, _filter_variance(camera))) > 0
+    bounds, radii = _bounds(columns[:2], m, g, reach_squared, _filter_variance(camera))
     return kept, [*bounds, jnp.log(opacities) / LN2], radii
 
 
-def _bounds(centre: Vector, m: list[Vector], g: Vector, reach_squared: Array) -> tuple[Vector, Vector]:
+def _bounds(centre: Vector, m: list[Vector], g: Vector, reach_squared: Array, variance: float) -> tuple[Vector, Vector]:
     """A Gaussian on the screen whose alpha reaches `alpha_min` wherever the surfel's does, and the radii of that.
 
     With r² = `reach_squared` and k = 1 − r² |g|², the disc's image is an ellipse around c = −r² M g / k, whose squared
@@ -141,7 +147,7 @@ def _bounds(centre: Vector, m: list[Vector], g: Vector, reach_squared: Array) ->
             for i, j in ((0, 0), (0, 1), (1, 1))
         ]
     )
-    circle = _SLACK * reach_squared / 2
+    circle = _SLACK * reach_squared * variance
     padding = circle + 2 * jnp.sqrt(circle * (offset[0] ** 2 + offset[1] ** 2)) + _THINNEST * (xx + yy)
     xx, yy = stage([xx + padding, yy + padding])
     determinant = xx * yy - xy * xy

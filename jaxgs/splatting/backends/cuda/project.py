@@ -78,6 +78,7 @@ def _kernel(file: str, options: RenderOptions, gaussians: Gaussians, camera: Cam
         "height": camera.height,
         "near": camera.near,
         "far": camera.far,
+        "blur": camera.blur,
     }
     return Kernel(Path(__file__).with_name(file), -(-gaussians.count // _THREADS), _THREADS, constants | more)
 

@@ -1,6 +1,7 @@
 // What the projection's kernels read, with a Gaussian in each thread.
 //
-// Constants: kModel, kDistortionTerms, kRolling, kWidth, kHeight, kNear and kFar of the camera, and kPrimitive.
+// Constants: kModel, kDistortionTerms, kRolling, kWidth, kHeight, kNear, kFar and kBlur of the camera,
+// and kPrimitive.
 #pragma once
 
 #define JAXGS_MAY_ROLL kRolling
@@ -35,7 +36,8 @@ __forceinline__ void write_row(float* array, Index row, const Vector<kSize>& vec
 
 template <typename Arrays>
 __forceinline__ Camera read_camera(const Arrays& arrays) {
-  constexpr CameraKind kKind{static_cast<Model>(kModel), {kWidth, kHeight}, kNear, kFar, kDistortionTerms, kRolling};
+  constexpr CameraKind kKind{
+      static_cast<Model>(kModel), {kWidth, kHeight}, kNear, kFar, kBlur, kDistortionTerms, kRolling};
   return {kKind, {arrays.viewmat, arrays.intrinsics, arrays.optics}};
 }
 

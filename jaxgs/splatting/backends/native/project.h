@@ -42,6 +42,7 @@ inline Camera read_camera(const Call& call) {
                         {setting("width"), setting("height")},
                         setting("near"),
                         setting("far"),
+                        setting("blur"),
                         static_cast<int>(call.integer("distortion_terms")),
                         call.integer("rolling") != 0};
   return {kind,
