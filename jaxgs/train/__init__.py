@@ -4,7 +4,7 @@ from jaxgs.losses import l1, over, photometric_loss, psnr, ssim
 from jaxgs.train.config import Config
 from jaxgs.train.data.batches import Batch
 from jaxgs.train.data.frames import Frame
-from jaxgs.train.data.start import default_budget, initial_gaussians
+from jaxgs.train.data.start import default_budget, default_steps, initial_gaussians
 from jaxgs.train.loop import Diverged, fit
 from jaxgs.train.optimizer import Rates, make_optimizer
 from jaxgs.train.run.checkpoints import Checkpoints
@@ -54,6 +54,7 @@ __all__ = [
     "Term",
     "connect",
     "default_budget",
+    "default_steps",
     "densify",
     "evaluate",
     "fit",

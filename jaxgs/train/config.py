@@ -26,7 +26,8 @@ class Config:
         ssim_weight: The share of 1 − SSIM in the loss. The rest is L1.
         refine_poses: Whether the training cameras move too.
         background: The colour behind the scene, for photos without transparency.
-        coarse: The share of the run that sees large photos at half size.
+        coarse: The share of the run, from its start, whose steps see only every second row and column of a photo,
+            or fewer of a large one. Each step takes other ones. A small photo is always seen whole.
         seed: Every random choice follows from it and from the step's number.
         implementation: The back end of `render`.
         batch: The number of views in a step. The loss is their mean.
@@ -39,7 +40,7 @@ class Config:
     ssim_weight: float = 0.2
     refine_poses: bool = False
     background: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    coarse: float = 0.6
+    coarse: float = 1.0
     seed: int = 0
     implementation: Implementation | None = None
     batch: int = 1
@@ -50,7 +51,8 @@ class Config:
         if not isinstance(self.strategy, Strategy):
             raise TypeError(f"strategy must be a train.Strategy, such as Classic(steps, budget), got {self.strategy!r}")
         checks.static_fraction("ssim_weight", self.ssim_weight)
-        checks.static_fraction("coarse", self.coarse)
+        if not 0 <= checks.static_float("coarse", self.coarse) <= 1:
+            raise ValueError(f"coarse must be from 0 to 1, got {self.coarse}")
         checks.static_int("seed", self.seed, 0, 2**31 - 1)
         checks.static_int("batch", self.batch, 1)
         object.__setattr__(self, "terms", checked_terms(self.terms))

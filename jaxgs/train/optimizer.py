@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -20,8 +21,7 @@ if TYPE_CHECKING:
 
 FULL_RUN = 30_000  # the steps that the published rates and schedules are meant for
 _MAX_RATE_SCALE = 5.0  # above this, a step moves a Gaussian by more than its size
-_FINAL_MEANS = 0.02  # the share of the means' rate that is left at the end
-_SH_RATE = 3.75e-4
+_SH_RATE = 6e-4
 _ENOUGH_VIEWS = 30  # for the harmonics to learn at their full rate
 
 DECAY_1, _DECAY_2, _EPSILON = 0.9, 0.99, 1e-15  # Adam's β₁, β₂ and ε
@@ -32,33 +32,43 @@ class Rates:
     """Adam's learning rates at the start of a run of 30,000 steps. A run of S steps has √(30,000 / S) times these.
 
     Attributes:
-        means: In viewing distances. It falls exponentially to 2%.
+        means: In viewing distances. It falls exponentially.
         quats: Of the rotations.
         log_scales: Of the sizes.
         opacity_logits: Of the opacities.
         color: Of the constant harmonic.
-        sh: Of the other harmonics. By default it is 3.75e-4, and less in proportion with fewer than 30 training
+        sh: Of the other harmonics. By default it is 6e-4, and less in proportion with fewer than 30 training
             views, between which the harmonics would invent colours.
-        final: The share of each rate but that of `means` that is left at the end. They fall along a cosine.
+        final: The share of each rate but that of `means` that is left at the end, apart from the cooldown.
+            They fall along a cosine.
         sh_degree_interval: The steps after which one more SH degree learns. By default it is a 20th of the run,
             and at most 1,000.
+        final_means: The same as `final`, for the rate of `means`.
+        cooldown: In this last share of the run all rates also fall linearly to zero, which averages out the noise
+            of single views.
+        beta2: Adam's decay of the second moment. It is low, since a Gaussian's gradient changes as the scene forms.
     """
 
-    means: float = 1.6e-4
+    means: float = 1.2e-4
     quats: float = 4e-3
-    log_scales: float = 1.5e-2
-    opacity_logits: float = 2.5e-2
-    color: float = 1.75e-3
+    log_scales: float = 1.2e-2
+    opacity_logits: float = 1.5e-2
+    color: float = 1.2e-3
     sh: float | None = None
-    final: float = 0.2
+    final: float = 1.0
     sh_degree_interval: int | None = None
+    final_means: float = 0.1
+    cooldown: float = 0.3
+    beta2: float = 0.97
 
     def __post_init__(self) -> None:
-        for name in ("means", "quats", "log_scales", "opacity_logits", "color", "sh", "final"):
+        for name in ("means", "quats", "log_scales", "opacity_logits", "color", "sh", "final", "final_means"):
             if (rate := getattr(self, name)) is not None and not 0 <= rate < math.inf:
                 raise ValueError(f"{name} must be finite and at least 0, got {rate}")
         if self.sh_degree_interval is not None:
             checks.static_int("sh_degree_interval", self.sh_degree_interval, 1)
+        checks.static_fraction("cooldown", self.cooldown)
+        checks.static_fraction("beta2", self.beta2)
 
 
 def rate_scale(steps: int) -> float:
@@ -69,11 +79,13 @@ def rate_scale(steps: int) -> float:
 def make_optimizer(steps: int, rates: Rates | None = None, views: int = _ENOUGH_VIEWS) -> GradientTransformation:
     """The trainer's Adam, for a loop of your own.
 
-    The rate of the means falls exponentially, and the others along a cosine. The higher harmonics get no updates
+    The rates follow the schedules of `Rates`, and reach zero after `steps`. The higher harmonics get no updates
     at first. They start at zero, so the SH degree rises with no recompiling.
 
     The harmonics are most of a scene, so their moments are kept small. All coefficients of a colour channel share one
     second moment, and only the constant one has a first moment. In the state, `sh` has the shape `[N,1,3]`.
+    The three coordinates of a mean share a second moment too. So a Gaussian moves along its gradient, and does not
+    drift in a direction that the photos hardly pin down.
 
     Args:
         steps: The length of the run.
@@ -91,13 +103,14 @@ def make_optimizer(steps: int, rates: Rates | None = None, views: int = _ENOUGH_
 
     def update(updates: Gaussians, state: Any, params: Any = None) -> tuple[Gaussians, Any]:
         progress = jnp.minimum(state.count / steps, 1).astype(updates.means.dtype)
-        fall = -rate_scale(steps) * cosine_fall(progress, rates.final)
+        scale = -rate_scale(steps) * (jnp.minimum((1 - progress) / rates.cooldown, 1) if rates.cooldown else 1)
+        fall = scale * cosine_fall(progress, rates.final)
         degrees = np.arange(harmonics.degree_of(updates.sh.shape[1]) + 1)
         degrees = np.repeat(degrees, 2 * degrees + 1)
         learns = degrees.astype(np.int32) <= state.count // degree_interval
         sh_rates = jnp.where(learns, jnp.where(degrees == 0, rates.color, sh_rate), 0)
         factors = updates.replace(
-            means=-rate_scale(steps) * rates.means * _FINAL_MEANS**progress,
+            means=scale * rates.means * rates.final_means**progress,
             quats=fall * rates.quats,
             log_scales=fall * rates.log_scales,
             opacity_logits=fall * rates.opacity_logits,
@@ -106,7 +119,8 @@ def make_optimizer(steps: int, rates: Rates | None = None, views: int = _ENOUGH_
         return jax.tree.map(jnp.multiply, updates, factors), optax.ScaleByScheduleState(state.count + 1)
 
     by_field = optax.GradientTransformation(lambda _: optax.ScaleByScheduleState(jnp.zeros((), jnp.int32)), update)
-    return optax.chain(optax.GradientTransformationExtraArgs(_init_adam, _scale_by_adam), by_field)
+    by_adam = optax.GradientTransformationExtraArgs(_init_adam, functools.partial(_scale_by_adam, rates.beta2))
+    return optax.chain(by_adam, by_field)
 
 
 def cosine_fall(progress: Array, final: float) -> Array:
@@ -115,19 +129,28 @@ def cosine_fall(progress: Array, final: float) -> Array:
 
 
 def adam(
-    gradients: Any, mu: Any, nu: Any, count: Array, decay_1: float = DECAY_1, squares: Any = None
+    gradients: Any,
+    mu: Any,
+    nu: Any,
+    count: Array,
+    decay_1: float = DECAY_1,
+    decay_2: float = _DECAY_2,
+    squares: Any = None,
 ) -> tuple[Any, Any, Any]:
     """Adam's direction and its new moments, for step number `count`. `squares` are by default the gradients'."""
     squares = jax.tree.map(jnp.square, gradients) if squares is None else squares
     mu = jax.tree.map(lambda old, new: decay_1 * old + (1 - decay_1) * new, mu, gradients)
-    nu = jax.tree.map(lambda old, new: _DECAY_2 * old + (1 - _DECAY_2) * new, nu, squares)
-    direction = jax.tree.map(lambda mu, nu: mu / (1 - decay_1 ** count.astype(mu.dtype)) / _typical(nu, count), mu, nu)
-    return direction, mu, nu
+    nu = jax.tree.map(lambda old, new: decay_2 * old + (1 - decay_2) * new, nu, squares)
+
+    def direction(mu: Array, nu: Array) -> Array:
+        return mu / (1 - decay_1 ** count.astype(mu.dtype)) / _typical(nu, count, decay_2)
+
+    return jax.tree.map(direction, mu, nu), mu, nu
 
 
-def _typical(nu: Array, count: Array) -> Array:
+def _typical(nu: Array, count: Array, decay_2: float) -> Array:
     """The size of the recent gradients, which Adam divides by."""
-    return jnp.sqrt(nu / (1 - _DECAY_2 ** count.astype(nu.dtype))) + _EPSILON
+    return jnp.sqrt(nu / (1 - decay_2 ** count.astype(nu.dtype))) + _EPSILON
 
 
 def shares_moments(gaussians: Gaussians, state: Any) -> bool:
@@ -136,13 +159,20 @@ def shares_moments(gaussians: Gaussians, state: Any) -> bool:
 
 
 def _init_adam(gaussians: Gaussians) -> Any:
-    return extras.require("optax").scale_by_adam().init(gaussians.replace(sh=gaussians.sh[:, :1]))
+    state = extras.require("optax").scale_by_adam().init(gaussians.replace(sh=gaussians.sh[:, :1]))
+    return state._replace(nu=state.nu.replace(means=state.nu.means[:, :1]))
 
 
 def _scale_by_adam(
-    gradients: Gaussians, state: Any, params: Any = None, *, relative: Float[Array, "n k 1"] | None = None, **_: Any
+    beta2: float,
+    gradients: Gaussians,
+    state: Any,
+    params: Any = None,
+    *,
+    relative: Float[Array, "n k 1"] | None = None,
+    **_: Any,
 ) -> tuple[Gaussians, Any]:
-    """The update of `optax.scale_by_adam`, but for the harmonics' smaller moments.
+    """The update of `optax.scale_by_adam`, but for the shared moments.
 
     The trainer gives one view's gradient in two factors: `gradients.sh` is then that of the constant harmonic alone,
     and the others are `relative` times it. Its square is their mean square too, by the harmonics' addition theorem.
@@ -152,12 +182,14 @@ def _scale_by_adam(
     harmonics_share = sh.shape[1] > state.nu.sh.shape[1]
     kept = gradients.replace(sh=sh[:, :1]) if harmonics_share else gradients
     squares = jax.tree.map(jnp.square, kept)
+    if state.nu.means.shape[1] == 1:
+        squares = squares.replace(means=sum(jnp.split(squares.means, 3, axis=1)) / 3)
     if harmonics_share:  # as a sum of slices, since a CPU is slow at reducing a middle axis
         squares = squares.replace(sh=sum(map(jnp.square, jnp.split(sh, sh.shape[1], axis=1))) / sh.shape[1])
-    direction, mu, nu = adam(kept, state.mu, state.nu, count, squares=squares)
+    direction, mu, nu = adam(kept, state.mu, state.nu, count, decay_2=beta2, squares=squares)
 
     if harmonics_share or relative is not None:
-        typical = _typical(nu.sh, count)
+        typical = _typical(nu.sh, count, beta2)
         higher = sh * (1 / typical) if relative is None else relative * (sh / typical)
         is_constant = np.eye(higher.shape[1], 1, dtype=sh.dtype)[None]
         direction = direction.replace(sh=is_constant * direction.sh + (1 - is_constant) * higher)

@@ -31,12 +31,12 @@ class Precompiler:
         self._prepared: set[tuple[int, bool]] = set()
 
     def prepare(self, state: State, step: int) -> None:
-        """Starts on what follows `step`: more slots if they can still grow, and photos at their full size."""
+        """Starts on what follows `step`: more slots if they can still grow, and whole photos."""
         config = self._config
         coarse = self._batches.is_coarse(step)
         if len(state.model.alive) < config.strategy.budget and step < config.strategy.stop * config.steps:
             self._prepare(state, grown=True, coarse=coarse)
-        if coarse:
+        if coarse and config.coarse < 1:
             self._prepare(state, grown=False, coarse=False)
 
     def _prepare(self, state: State, grown: bool, coarse: bool) -> None:

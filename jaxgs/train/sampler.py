@@ -5,16 +5,16 @@ from __future__ import annotations
 import collections
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgs._common import extras
 from jaxgs.io import spill
 from jaxgs.io.datasets import View
+from jaxgs.scene import Camera
 from jaxgs.splatting.sharded import VIEWS
 from jaxgs.train import sharding
 from jaxgs.train.config import Config
@@ -22,7 +22,8 @@ from jaxgs.train.data import resident
 from jaxgs.train.data.batches import Batch, Size, check_sizes, windows
 from jaxgs.train.data.targets import Targets
 
-_MIN_COARSE_SIDE = 256  # for smaller photos, compiling a second step costs more than halving them saves
+_COARSE_PIXELS = 2**16  # in a step with fewer, most of the time goes to the Gaussians, so a stride saves too little
+_COARSE_SIDE = 64  # the fewest rows and columns that a stride leaves
 
 
 class Batches:
@@ -60,24 +61,23 @@ class Batches:
         room = resident.room(config.strategy.budget) if config.mesh is None else None
         needed = sum(math.prod(self._largest[self._window(view)]) * view.photo.shape[2] for view in views)
         self.streams = room is not None and needed > room
-        # One phase's photos are freed when the next one starts.
-        self._resident = None if room is None or self.streams else functools.lru_cache(1)(lambda _: resident.Resident())
+        self._resident = None if room is None or self.streams else resident.Resident()
 
     def __getitem__(self, step: int) -> Batch:
         epoch, turn = divmod(step, self._length)
         random = np.random.default_rng([self._config.seed, 1, step])
         coarse = self.is_coarse(step)
-        cut = self._cut_on_host if self._resident is None else functools.partial(self._cut_on, self._resident(coarse))
-        return self._stacked([self._batch_of(index, coarse, random, cut) for index in self._epoch(epoch)[turn]])
+        indices = self._epoch(epoch)[turn]
+        return self._stacked([self._batch_of(index, coarse, random, self._resident) for index in indices])
 
     def is_coarse(self, step: int) -> bool:
-        """Whether that step sees large photos at half size."""
-        return step < self._config.coarse * self._config.steps
+        """Whether that step sees only some rows and columns of large photos."""
+        return min(step, self._config.steps - 1) < self._config.coarse * self._config.steps
 
     def examples(self, coarse: bool) -> list[Batch]:
         """A batch of each shape that the steps of that phase have."""
         one_of_each = {self._signature(view): index for index, view in enumerate(self._views)}.values()
-        views = [self._batch_of(index, coarse, np.random.default_rng(0), self._cut_on_host) for index in one_of_each]
+        views = [self._batch_of(index, coarse, np.random.default_rng(0), None) for index in one_of_each]
         return [self._stacked([view] * self._config.batch) for view in views]
 
     def _stacked(self, views: list[Batch]) -> Batch:
@@ -99,7 +99,7 @@ class Batches:
         """What the step is compiled for."""
         camera = view.camera
         distortion = getattr(camera.distortion, "shape", None)
-        return self._window(view), view.photo.shape[2], camera.model, camera.near, camera.far, distortion
+        return self._window(view), view.photo.shape[2], camera.model, camera.near, camera.far, camera.blur, distortion
 
     def _plan(self, epoch: int) -> list[list[int]]:
         """The views of each step of an epoch."""
@@ -111,44 +111,43 @@ class Batches:
         steps = [row for turns in groups.values() for row in np.resize(turns, (-(-len(turns) // size), size)).tolist()]
         return order[sorted(steps)].tolist()
 
-    def _batch_of(self, index: int, coarse: bool, random: np.random.Generator, cut: Callable[..., Any]) -> Batch:
+    def _stride(self, width: int, height: int) -> int:
+        """The distance between the pixels that a coarse step sees. Beyond 2, it leaves a pixel for each Gaussian."""
+        pixels = width * height
+        stride = min(math.isqrt(pixels // _COARSE_PIXELS), max(2, math.isqrt(pixels // self._config.strategy.budget)))
+        return max(1, min(stride, min(width, height) // _COARSE_SIDE))
+
+    def _batch_of(
+        self, index: int, coarse: bool, random: np.random.Generator, device: resident.Resident | None
+    ) -> Batch:
         view = self._views[index]
         camera = view.camera
-        width, height = self._window(view)
-        left, top = random.integers([camera.width - width + 1, camera.height - height + 1]).tolist()
-        factor = 2 if coarse and min(width, height) >= _MIN_COARSE_SIDE else 1
-        width, height = width // factor, height // factor
-        photo = cut(index, factor, left, top, width, height)
-        window = slice(top, top + factor * height), slice(left, left + factor * width)
-        targets: dict[str, Any] = self._targets.cut(view, factor, *window)
-        K = (np.asarray(camera.K) - [[0, 0, left], [0, 0, top], [0, 0, 0]]) / [[factor], [factor], [1]]
+        window = self._window(view)
+        stride = self._stride(*window) if coarse else 1
+        width, height = (side // stride for side in window)
+        left = int(random.integers(camera.width - stride * (width - 1)))
+        top = int(random.integers(camera.height - stride * (height - 1)))
+        rows = slice(top, top + stride * (height - 1) + 1, stride)
+        columns = slice(left, left + stride * (width - 1) + 1, stride)
+        photo: Any
+        if device is None:
+            photo = np.ascontiguousarray(spill.in_memory(view.photo[rows, columns]))
+        else:
+            whole = device.get(index, lambda: spill.in_memory(view.photo), self._largest[window])
+            photo = resident.crop(whole, left, top, width, height, stride)
+        targets: dict[str, Any] = self._targets.cut(view, rows, columns)
 
         # Over a colour that keeps changing, the only way to match a transparent pixel is to be transparent.
         background = random.random(3) if photo.shape[2] == 4 else self._config.background
-        as_float32: Any = functools.partial(np.asarray, dtype=np.float32)
-        distortion = None if camera.distortion is None else as_float32(camera.distortion)
-        camera = camera.replace(viewmat=as_float32(camera.viewmat), K=as_float32(K), distortion=distortion)
-        return Batch(index, camera.replace(width=width, height=height), photo, as_float32(background), targets)
-
-    def _cut_on_host(self, index: int, factor: int, left: int, top: int, width: int, height: int) -> np.ndarray:
-        """A window of `width` by `height` pixels, each the mean of `factor`² of the photo's."""
-        return _reduced(self._views[index].photo[top : top + factor * height, left : left + factor * width], factor)
-
-    def _cut_on(
-        self, device: resident.Resident, index: int, factor: int, left: int, top: int, width: int, height: int
-    ) -> jax.Array:
-        """The same pixels. A window that starts at an odd row or column needs a halved photo that does too."""
-        view = self._views[index]
-        x, y = left % factor, top % factor
-        full_width, full_height = self._largest[self._window(view)]
-        size = full_width // factor, full_height // factor
-        picture = device.get((index, x, y), lambda: _reduced(view.photo[y:, x:], factor), size)
-        return resident.crop(picture, left // factor, top // factor, width, height)
+        camera = _sampling(camera, left, top, stride).replace(width=width, height=height)
+        return Batch(index, camera, photo, np.asarray(background, np.float32), targets)
 
 
-def _reduced(photo: np.ndarray, factor: int) -> np.ndarray:
-    photo = spill.in_memory(photo)
-    if factor == 1:
-        return photo
-    whole_blocks = photo[: photo.shape[0] // factor * factor, : photo.shape[1] // factor * factor]
-    return np.asarray(extras.require("PIL.Image").fromarray(whole_blocks).reduce(factor))
+def _sampling(camera: Camera, left: int, top: int, stride: int) -> Camera:
+    """The camera, in float32, whose pixel (x, y) is exactly this one's (left + stride · x, top + stride · y).
+
+    Its blur shrinks with the pixels' distances. So a coarse step fits the very scene that a whole photo is scored on.
+    """
+    shift = [[0, 0, left - (stride - 1) / 2], [0, 0, top - (stride - 1) / 2], [0, 0, 0]]
+    camera = camera.replace(K=(np.asarray(camera.K) - shift) / [[stride], [stride], [1]], blur=camera.blur / stride**2)
+    return jax.tree.map(lambda array: np.asarray(array, np.float32), camera)

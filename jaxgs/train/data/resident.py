@@ -37,11 +37,12 @@ class Resident:
         return self._pictures[key]
 
 
-def crop(picture: Array, left: int, top: int, width: int, height: int) -> Array:
-    """A window of a picture, cut on its device."""
-    return picture if picture.shape[:2] == (height, width) else _crop(picture, left, top, width, height)
+def crop(picture: Array, left: int, top: int, width: int, height: int, stride: int) -> Array:
+    """`width` by `height` pixels of a picture, `stride` apart, cut on its device."""
+    return picture if picture.shape[:2] == (height, width) else _crop(picture, left, top, width, height, stride)
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
-def _crop(picture: Array, left: Array, top: Array, width: int, height: int) -> Array:
-    return lax.dynamic_slice_in_dim(lax.dynamic_slice_in_dim(picture, top, height), left, width, axis=1)
+@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+def _crop(picture: Array, left: Array, top: Array, width: int, height: int, stride: int) -> Array:
+    rows = lax.dynamic_slice_in_dim(picture, top, stride * (height - 1) + 1)
+    return lax.dynamic_slice_in_dim(rows, left, stride * (width - 1) + 1, axis=1)[::stride, ::stride]

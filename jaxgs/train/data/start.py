@@ -1,4 +1,4 @@
-"""The Gaussians that a run starts from, and how many it may grow to. All in a normalized frame, on the host."""
+"""The Gaussians that a run starts from, how many it may grow to, and how long it is. All on the host."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from jaxgs.scene.gaussians import Primitive
 from jaxgs.scene.rays import unproject
 from jaxgs.train.data.frames import is_stray, locate, position, thinned
 
+_STEPS = 300
+_STEPS_RANGE = (1000, 30_000)
 _PER_STEP = 30  # Gaussians in the default budget for each step, since it takes steps to place one
 _PIXELS_EACH = 16  # the fewest pixels for each Gaussian, since it takes pixels to pin one down
 _SHORT_RUN = 2000  # a longer one is meant for more detail, and gets more for each step
@@ -35,6 +37,26 @@ _QUORUM = 3.5  # by how many views the agreeing must outnumber the others; fewer
 _ISOLATED = 0.05  # a photo with this share of empty pixels shows an object with nothing behind it
 
 
+def default_steps(dataset: Dataset) -> int:
+    """The length of a run of `jaxgs train`, unless it is told a number.
+
+    More photos take longer to visit, and more pixels hold more detail to fit.
+
+    Args:
+        dataset: The training views.
+
+    Returns:
+        300 times the square root of the number of photos, times the fourth root of the megapixels in all of them.
+        It is rounded to hundreds, and kept from 1,000 to 30,000.
+    """
+    steps = _STEPS * len(dataset.views) ** 0.5 * (_pixels(dataset) / 1e6) ** 0.25
+    return int(np.clip(round(steps, -2), *_STEPS_RANGE))
+
+
+def _pixels(dataset: Dataset) -> int:
+    return sum(view.camera.width * view.camera.height for view in dataset.views)
+
+
 def default_budget(dataset: Dataset, steps: int) -> int:
     """The most Gaussians that `jaxgs train` allows, unless it is told a number.
 
@@ -47,8 +69,7 @@ def default_budget(dataset: Dataset, steps: int) -> int:
         It is at least 1,000, and at least twice the number of points.
     """
     placed = int(_PER_STEP * steps * np.clip((steps / _SHORT_RUN) ** 0.25, 1, 2))
-    pixels = sum(view.camera.width * view.camera.height for view in dataset.views)
-    return max(min(placed, pixels // _PIXELS_EACH), 2 * len(dataset.points), 1000)
+    return max(min(placed, _pixels(dataset) // _PIXELS_EACH), 2 * len(dataset.points), 1000)
 
 
 def initial_gaussians(

@@ -1,4 +1,4 @@
-"""A view's arrays beside its photo. Those with a value for each pixel are cropped and halved as the photo is."""
+"""A view's arrays beside its photo. Those with a value for each pixel are cut as the photo is."""
 
 from __future__ import annotations
 
@@ -26,15 +26,15 @@ class Targets:
         self._first = views[0].name
         self._kinds = self._kinds_of(views[0], self._gather(views[0]))
 
-    def cut(self, view: View, factor: int, rows: slice, columns: slice) -> dict[str, np.ndarray]:
-        """For the window of the photo in those `rows` and `columns`, whose sides are divided by `factor`."""
+    def cut(self, view: View, rows: slice, columns: slice) -> dict[str, np.ndarray]:
+        """For the pixels of the photo in those `rows` and `columns`."""
         found = self._gather(view)
         kinds = self._kinds_of(view, found)
         for name in sorted(kinds.keys() | self._kinds.keys()):
             if (here := kinds.get(name, "missing")) != (there := self._kinds.get(name, "missing")):
                 raise ValueError(f"{view.name}: the target {name} is {here}, but for {self._first} it is {there}")
         return {
-            name: _reduced(spill.in_memory(array[rows, columns]), factor) if _is_picture(view, array) else array
+            name: spill.in_memory(array[rows, columns]) if _is_picture(view, array) else array
             for name, array in found.items()
         }
 
@@ -70,11 +70,3 @@ def check_maps(view: View) -> None:
 
 def _is_picture(view: View, array: np.ndarray) -> bool:
     return array.shape[:2] == view.photo.shape[:2]
-
-
-def _reduced(picture: np.ndarray, factor: int) -> np.ndarray:
-    """A block's mean for floats, whether all of it is true for a mask, and its first value for labels."""
-    parts = [picture[y::factor, x::factor] for y in range(factor) for x in range(factor)]
-    if factor == 1 or np.issubdtype(picture.dtype, np.integer):
-        return parts[0]
-    return np.all(parts, axis=0) if picture.dtype == bool else np.mean(parts, axis=0, dtype=picture.dtype)

@@ -35,7 +35,7 @@ class Options:
     """The options of `jaxgs train` that change its result. `Run` takes them as keywords.
 
     Attributes:
-        steps: Gradient steps. Every schedule scales with them.
+        steps: Gradient steps. Every schedule scales with them. A `Run` that is given none takes `default_steps`.
         downscale: Divides the photos' sides.
         test_every: Holds out photos 0, N, 2N, ... in name order, or none if 0. By default the data's own split, or 8.
         max_gaussians: The most Gaussians at any time. By default it is `default_budget`.
@@ -161,7 +161,17 @@ class Options:
         if self.strategy == "mcmc":
             return MCMC(self.steps, budget)
         if self.strategy == "classic":
-            return Classic(self.steps, budget, stop=0.6, absolute=False, reset_every=None, long_axis=False, coverage=0)
+            return Classic(
+                self.steps,
+                budget,
+                stop=0.6,
+                absolute=False,
+                reset_every=None,
+                long_axis=False,
+                coverage=0,
+                fade=0,
+                min_opacity=0.005,
+            )
         checks.one_of("strategy", self.strategy, get_args(StrategyName))
         return Classic(self.steps, budget)
 

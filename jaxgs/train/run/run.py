@@ -147,6 +147,8 @@ class Run:
         if self.options.remove_background:
             dataset = starting_scene.without_background_points(dataset)
         self._enter(dataset, Frame.of(dataset))
+        if is_new and "steps" not in given:
+            self._record = self._record.with_steps(start.default_steps(self.training))
         if self.options.depth not in (None, "points") and latest is None:
             depth_checks.check(label, self.training, self.options)
         names = [view.name for view in dataset.views]

@@ -14,7 +14,7 @@ from jaxgs._common import checks
 from jaxgs.scene import Camera, Gaussians
 from jaxgs.train import sharding
 from jaxgs.train.strategies import slots
-from jaxgs.train.strategies.interface import MIN_OPACITY, Strategy
+from jaxgs.train.strategies.interface import Strategy
 from jaxgs.train.strategies.slots import Events, Model
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ _APART = 0.8
 _LENGTH = 0.5
 _WIDTH = 0.85
 _OPACITY = 0.65
-_RESET_LOGIT = math.log(2 * MIN_OPACITY / (1 - 2 * MIN_OPACITY))
 _RECOVERY = 600  # the fewest steps between resets, unless a number is given
 
 
@@ -49,7 +48,7 @@ class Classic(Strategy):
 
     The defaults are those of `jaxgs train`. The budget is handed out over all updates, largest gradient first, as in
     Taming 3DGS (Mallick et al. 2024). For the method of Kerbl et al. 2023, give
-    `absolute=False, long_axis=False, coverage=0, reset_every=None, stop=0.6`.
+    `absolute=False, long_axis=False, coverage=0, reset_every=None, stop=0.6, fade=0, min_opacity=0.005`.
 
     Attributes:
         absolute: Sums the size of each pixel's gradient, so that opposite ones do not cancel.
@@ -61,6 +60,10 @@ class Classic(Strategy):
             but at least 600.
         long_axis: Doubles a Gaussian by cutting it in two across its longest axis (Deng et al. 2024).
         coverage: Candidates rank by their mean gradient times this power of the number of views that saw them.
+        fade: In each step that sees a Gaussian, its opacity's logit falls by this over √steps (after Rota Bulò et al.
+            2024). So one that no photo needs dies, and does not float before new views. Fading ends halfway between
+            `stop` and the end of the run.
+        min_opacity: A fainter Gaussian is pruned. A reset lowers opacities to twice this.
     """
 
     absolute: bool = True
@@ -70,6 +73,8 @@ class Classic(Strategy):
     reset_every: int | None = 0
     long_axis: bool = True
     coverage: float = 0.5
+    fade: float = 0.04
+    min_opacity: float = 0.02
 
     probes: ClassVar[bool] = True
 
@@ -77,6 +82,10 @@ class Classic(Strategy):
         super().__post_init__()
         checks.static_int("reset_every", self.reset_every or 0, 0)
         checks.static_fraction("coverage", self.coverage)
+        if not 0 <= self.fade < math.inf:
+            raise ValueError(f"fade must be finite and at least 0, got {self.fade}")
+        if not 0 < self.min_opacity < 0.5:
+            raise ValueError(f"min_opacity must be above 0 and under 0.5, got {self.min_opacity}")
 
     def init(self, slots: int) -> ScreenGradients:
         return ScreenGradients(
@@ -89,6 +98,11 @@ class Classic(Strategy):
         x, y = (screen_gradients[..., column] for column in ((2, 3) if self.absolute else (0, 1)))
         lengths = jnp.sqrt((x * camera.width / 2) ** 2 + (y * camera.height / 2) ** 2)
         total, views = (jnp.atleast_2d(each).sum(axis=0, dtype=jnp.float32) for each in (lengths, radii[..., 0] > 0))
+        if self.fade:
+            fading = (views > 0) & (step <= (1 + self.stop) / 2 * self.steps)
+            logits = model.gaussians.opacity_logits
+            logits = jnp.where(fading, logits - self.fade / math.sqrt(self.steps), logits)
+            model = model._replace(gaussians=model.gaussians.replace(opacity_logits=logits))
         return ScreenGradients(state.total + total, state.views + views, state.seeds), model
 
     def wanted(self, state: ScreenGradients, model: Model, step: Array | int) -> Array:
@@ -109,25 +123,29 @@ class Classic(Strategy):
             offset_key, seed_key = jax.random.split(jax.random.fold_in(jax.random.fold_in(key, seed), is_child))
             return jax.random.normal(offset_key, (3,), gaussians.means.dtype), jax.random.bits(seed_key, (), jnp.uint32)
 
-        normal, seeds = jax.vmap(draw, out_axes=(1, 0))(inherited, born.astype(jnp.uint32))
-        halved = _cut(gaussians, born) if self.long_axis else _sampled(gaussians, list(normal))
+        if self.long_axis:
+            halved, seeds = _cut(gaussians, born), inherited
+        else:
+            normal, seeds = jax.vmap(draw, out_axes=(1, 0))(inherited, born.astype(jnp.uint32))
+            halved = _sampled(gaussians, list(normal))
         gaussians = jax.tree.map(
             lambda new, old: jnp.where(jnp.expand_dims(halves, range(1, old.ndim)), new, old), halved, gaussians
         )
 
         alive = kept | born
-        faded = self._resets(step) & alive & (gaussians.opacity_logits > _RESET_LOGIT)
-        gaussians = gaussians.replace(opacity_logits=jnp.where(faded, _RESET_LOGIT, gaussians.opacity_logits))
+        reset_logit = math.log(2 * self.min_opacity / (1 - 2 * self.min_opacity))
+        reset = self._resets(step) & alive & (gaussians.opacity_logits > reset_logit)
+        gaussians = gaussians.replace(opacity_logits=jnp.where(reset, reset_logit, gaussians.opacity_logits))
 
         def forget(moments: Gaussians) -> Gaussians:
             moments = slots.cleared(moments, ~kept | halves)
-            return moments.replace(opacity_logits=slots.cleared(moments.opacity_logits, faded))
+            return moments.replace(opacity_logits=slots.cleared(moments.opacity_logits, reset))
 
         events = Events(
             cloned=jnp.sum(born & ~halves),
             split=jnp.sum(born & halves),
             pruned=jnp.sum(model.alive & ~kept),
-            reset=faded.sum(),
+            reset=reset.sum(),
         )
         model = Model(
             slots.cleared(gaussians, ~alive),
@@ -142,7 +160,7 @@ class Classic(Strategy):
         gaussians = model.gaussians
         largest = self.prune_scale * jnp.maximum(jnp.linalg.norm(gaussians.means, axis=1), 1)
         kept = model.alive & slots.is_sound(gaussians)
-        kept &= (gaussians.opacities >= MIN_OPACITY) & (gaussians.scales.max(axis=1) <= largest)
+        kept &= (gaussians.opacities >= self.min_opacity) & (gaussians.scales.max(axis=1) <= largest)
         threshold = (6e-4 if self.absolute else 2e-4) if self.threshold is None else self.threshold
         mean_gradient = state.total / jnp.maximum(state.views, 1)
         scores = jnp.where(kept & (mean_gradient > threshold), mean_gradient, 0)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _JUMP = 2.5  # what slots grow by: more means fewer compilations, but more dead weight
 # An accelerator compiles for many seconds, and Adam's pass over this many slots moves under half a gigabyte.
 _FEWEST_ON_ACCELERATOR = 2**18
+_FEWEST_ON_CPU = 2**16  # a dead slot costs so little that carrying this many is faster than compiling twice
 _ROUND = 1024
 
 
@@ -110,7 +111,7 @@ class Events(NamedTuple):
 def slots_for(count: int, budget: int) -> int:
     """Room for `count` Gaussians and their growth. A size near the budget becomes the budget, to save a jump."""
     slots = -(-int(_JUMP * max(count, 1)) // _ROUND) * _ROUND
-    slots = slots if jax.default_backend() == "cpu" else max(slots, _FEWEST_ON_ACCELERATOR)
+    slots = max(slots, _FEWEST_ON_CPU if jax.default_backend() == "cpu" else _FEWEST_ON_ACCELERATOR)
     return budget if 1.5 * slots > budget else slots
 
 

@@ -59,7 +59,7 @@ class Term(Settings):
     def targets(self, view: View) -> Mapping[str, ArrayLike]:
         """Arrays for `batch.targets`, beside the view's own. It is called on the host each time the view is shown.
 
-        One that starts with the photo's height and width is cropped and halved with the photo.
+        One that starts with the photo's height and width is cut to the same rows and columns as the photo.
         """
         return {}
 

@@ -26,7 +26,7 @@ from jaxgs.train.terms.interface import Parameters, Term
 def held_out_batch(terms: Sequence[Term], view: View, background: ArrayLike) -> Batch:
     """A whole view for `held_out_picture`. Only the terms that change the picture are asked for their targets."""
     sources = {term.name: term.targets for term in terms if term.changes_picture}
-    targets: dict[str, Any] = Targets([view], sources).cut(view, 1, slice(None), slice(None)) if sources else {}
+    targets: dict[str, Any] = Targets([view], sources).cut(view, slice(None), slice(None)) if sources else {}
     arrays: tuple[Any, Any] = spill.in_memory(view.photo), np.asarray(background, np.float32)
     return Batch(-1, view.camera, *arrays, targets)
 
