@@ -50,7 +50,8 @@ def _ground_at(points: np.ndarray, on: np.ndarray) -> tuple[float, np.ndarray]:
     if on.mean() < _ON or under.mean() > _UNDER or above.mean() < _ABOVE or variances[1] < _ROUND**2 * variances[2]:
         return 0.0, upright.USUAL
     places = np.stack([each / np.quantile(abs(each[on]), 0.98) for each in across], axis=1)
-    cells = np.floor(places * _CELLS / 2) @ (1, 1j)
+    columns, rows = np.floor(places * _CELLS / 2).T
+    cells = columns + 1j * rows  # as a matrix product, this would wake the threads of BLAS for each trial
     is_ground = (abs(places[above]) < 1).all(axis=1).mean() >= _COVERED
     is_ground &= np.isin(cells[on], cells[above], invert=True).mean() >= _OPEN
     return float(on.mean() * is_ground), side * axes[:, 0]
