@@ -26,6 +26,7 @@ T = TypeVar("T")
 Functions = TypeVar("Functions")  # each operator defines its own named tuple of them
 
 _ACCELERATORS = {"cuda": "GPU", "tpu": "TPU"}
+_programs_stay_here = False
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -144,7 +145,7 @@ class Registry(Generic[Functions]):
         """Checks an operator's `implementation` argument, and returns its plan."""
         checks.one_of("implementation", implementation, (None, *self.names))
         if implementation is None:
-            calls = [Call(platform, np.dtype(dtype), autodiff) for platform in ("cpu", "default", *_accelerators())]
+            calls = [Call(platform, np.dtype(dtype), autodiff) for platform in _platforms()]
             plan = {call.platform: self._first_that_supports(call) for call in calls}
             plan = {key: each for key, each in plan.items() if each.platform or key in ("cpu", "default")}
         elif reason := (named := self[implementation]).obstacle(dtype, autodiff):
@@ -184,10 +185,19 @@ class Registry(Generic[Functions]):
         return chosen
 
 
-def _accelerators() -> list[str]:
+def keep_programs_here() -> None:
+    """Declares that this process lowers no program for another machine. Tracing their back ends is then spared."""
+    global _programs_stay_here
+    _programs_stay_here = True
+
+
+def _platforms() -> list[str]:
     """Those that a default call is staged for. If tracing cannot be deferred, other machines' kernels are left out."""
-    can_defer = not isinstance(primitives.load("deferred"), str)
-    return [platform for platform in _ACCELERATORS if can_defer or platform == cards.local_platform()]
+    here = cards.local_platform
+    if _programs_stay_here and here() == "cpu":
+        return ["cpu"]
+    stages_all = not _programs_stay_here and not isinstance(primitives.load("deferred"), str)
+    return ["cpu", "default", *(platform for platform in _ACCELERATORS if stages_all or platform == here())]
 
 
 @functools.cache

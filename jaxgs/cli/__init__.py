@@ -12,6 +12,7 @@ from typing import Any
 import jax
 
 from jaxgs._common import extras
+from jaxgs._dispatch import registry
 from jaxgs.cli import cache
 from jaxgs.io import FormatWarning
 from jaxgs.train.run import hosts
@@ -49,6 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             if from_shell:
                 cache.enable()
+                registry.keep_programs_here()
                 _spare_garbage_collection()
             status = tyro.extras.subcommand_cli_from_dict(
                 commands,
