@@ -11,6 +11,7 @@ import numpy as np
 TOLERANCE = 1e-4  # of an array's largest value
 OUTLIERS = 1e-4  # the share of values that may differ by more, where rounding tips a threshold
 INTEGERS = ("ranked", "visible", "taken", "at_median", "top", "packed", "voxel_num", "coors", "num_points", "slots")
+INTEGERS += ("point_to_voxel",)
 
 
 def main(first, second):

@@ -30,6 +30,7 @@ class Caller final : public jaxgs::Call {
 
   double number(std::string_view name) const override { return settings_.at(std::string(name)); }
   void set(const std::string& name, double value) { settings_.at(name) = value; }
+  void add(const std::string& name, double value) { settings_.emplace(name, value); }
   void schedule(std::function<void()> task) const override { helpers_.emplace_back(std::move(task)); }
   void fail(bool /*out_of_memory*/, const char* message) override { std::puts(message), std::abort(); }
 
@@ -206,9 +207,30 @@ void occupy(Caller& c) {
   c.run("occupancy_backward", gaussians + Buffers{{"d_grid", summed["grid"]}}, fields("d_"));
 }
 
+void sample_and_scatter(Caller& c) {
+  constexpr Index n = 3001;
+  c.add("heads", 1), c.add("channels_first", 1);
+  for (const Index channels : {3, 18}) {
+    const Buffers samples = {{"positions", c.array({2, n, 1, 1, 2}, -3, 33)},
+                             {"weights", c.array({2, n, 1, 1}, 0, 1)},
+                             {"sizes", c.listed<int>({29, 31})}};
+    const Buffers table = {{"table", c.array({2, channels, 899}, 0, 1)}};
+    auto sampled = c.run("sample_forward", samples + table, {{"sums", c.array({2, channels, n})}});
+    const Buffers cotangent = {{"d_sums", sampled["sums"]}};
+    c.run("sample_table_gradient", samples + cotangent, {{"d_table", c.array({2, channels, 899})}});
+    c.run("sample_position_gradient", samples + table + cotangent,
+          {{"d_positions", c.array({2, n, 1, 1, 2})}, {"d_weights", c.array({2, n, 1, 1})}});
+  }
+  c.run("number_voxels", {{"coors", c.array<int>({70000, 3}, -2, 30)}},
+        {{"coors", c.array<int>({20000, 3})},
+         {"num_points", c.array<int>({20000})},
+         {"voxel_num", c.array<int>({})},
+         {"point_to_voxel", c.array<int>({70000})}});
+}
+
 void run_all(const char* folder) {
   Caller caller(folder);
-  render(caller), composite(caller), sort_and_perceive(caller), occupy(caller);
+  render(caller), composite(caller), sort_and_perceive(caller), occupy(caller), sample_and_scatter(caller);
 }
 
 }  // namespace

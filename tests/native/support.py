@@ -93,6 +93,16 @@ def cloud():
     return np.random.default_rng(0).normal(0, [4, 4, 1, 1], (40_001, 4)).astype(np.float32)
 
 
+@jax.jit
+def sample(image, grid):
+    samples, pullback = jax.vjp(functools.partial(perception.grid_sample, implementation="native"), image, grid)
+    return samples, *pullback(samples)
+
+
+def scatter(points):
+    return perception.dynamic_scatter(points, perception.voxelization(points, *VOXELS[:2]), implementation="native")
+
+
 def every_job():
     """Functions and their arguments."""
     lists = make_work([40, 0, 300, 7, 90, 90], 16, 4, {2: 100})
@@ -102,6 +112,8 @@ def every_job():
         (sort, rows()),
         (pool, frustum(13)),
         (voxelize, [cloud()]),
+        (scatter, [cloud()]),
+        (sample, [cloud()[:9000].reshape(2, 20, 30, 30), cloud()[:6000, 2:].reshape(2, 50, 60, 2)]),
     ]
 
 
