@@ -96,5 +96,6 @@ def _normals(depth: Array, camera: Camera) -> Array:
     known = known[1:-1, 1:-1] & known[right] & known[left] & known[below] & known[above]
     normal = cross([each[below] - each[above] for each in point], [each[right] - each[left] for each in point])
     facing = jnp.where(known, jnp.sign(intrinsics.focal_determinant(camera.K)), 0).astype(normal[0].dtype)
-    normals = jnp.stack([facing * each for each in rotations.unit(*normal)], axis=2)
-    return jnp.zeros((*depth.shape, 3), normals.dtype).at[1:-1, 1:-1].set(normals)
+    # Without the barrier, XLA's CPU code finds the whole normal anew for each of its three components.
+    components = jax.lax.optimization_barrier([facing * each for each in rotations.unit(*normal)])
+    return jnp.stack([jnp.zeros_like(each, shape=depth.shape).at[1:-1, 1:-1].set(each) for each in components], axis=2)
