@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxgs._common.culling import finite_rows
 from jaxgs._common.exports import serializable
@@ -17,7 +17,7 @@ from jaxgs.scene.camera import Camera
 from jaxgs.scene.gaussians import Gaussians
 from jaxgs.splatting import project_vjp, rasterize_vjp, seam
 from jaxgs.splatting.backends import plain_projector
-from jaxgs.splatting.backends.record import Layers, Renderer
+from jaxgs.splatting.backends.record import Layers, Pictures, Renderer
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives import gaussian
 from jaxgs.splatting.projection import Projection
@@ -128,12 +128,24 @@ def to_pictures(
     plan: Plan[Renderer], options: RenderOptions, screen: Screen, background: Array | None, probe: Array | None
 ) -> Rendering:
     """The half that composites. Its `radii` are None."""
+    return to_rendering(options, composite(plan, options, screen, probe), background)
+
+
+def composite(
+    plan: Plan[Renderer], options: RenderOptions, screen: Screen, probe: Array | None, entering: Array | None = None
+) -> Pictures:
+    """The weighted sums at each pixel. `entering` is as in `Layers`."""
     if probe is not None and probe.shape[0] != screen.depths.shape[0]:
         probe = seam.twice(probe)
     colors, depths, *others = screen.values
     values = [colors, *others] if options.has_surfaces else screen.values  # plain Gaussians blend depth as a value
-    layers = Layers(screen.splats, depths[:, 0], values, screen.bounds)
-    (image, *extra), alpha, transmittance, statistics = rasterize_vjp.composite(plan, options, layers, probe)
+    layers = Layers(screen.splats, depths[:, 0], values, screen.bounds, lax.stop_gradient(entering))
+    return rasterize_vjp.composite(plan, options, layers, probe)
+
+
+def to_rendering(options: RenderOptions, pictures: Pictures, background: Array | None) -> Rendering:
+    """Names the sums, turns those of depth into means, and adds the background."""
+    (image, *extra), alpha, transmittance, statistics = pictures
     geometry: list[Array] = []
     if statistics is None:
         depth = extra.pop(0) / jnp.maximum(alpha, _MIN_ALPHA_FOR_DEPTH)

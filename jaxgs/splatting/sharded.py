@@ -35,7 +35,7 @@ from jaxgs.splatting.binning.passes import take
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives.gaussian import Splat
 from jaxgs.splatting.rendering import check_scene, split_drawing
-from jaxgs.splatting.screen import Rendering, Screen, to_pictures, to_screen
+from jaxgs.splatting.screen import Rendering, Screen, composite, to_pictures, to_rendering, to_screen
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -160,9 +160,7 @@ def render_sharded(
     options = options.checked(probe).drawing(primitive, geometry, cameras)
     checks.one_of("implementation", implementation, (None, *(each.name for each in BACKENDS if not each.is_reference)))
     plan = choose(implementation, checks.float_dtype(*jax.tree.leaves((gaussians, cameras, features))), options)
-    # The median depth and an early stop depend on the transmittance in front of a slab, which compositors do not know.
-    is_separable = not options.geometry and options.transmittance_min <= 1e-4
-    slab_size = slabs.slab_size(gaussians.count, mesh.size) if is_separable else None
+    slab_size = slabs.slab_size(gaussians.count, mesh.size)
     scene = _Scene(gaussians, features, active)
     return _render(mesh, plan, options, slab_size, scene, _Views(cameras, probe, color_probe), background)
 
@@ -241,7 +239,7 @@ def _draw_in_slabs(
     def draw(inputs: tuple[_Views, Array | None]) -> tuple[Rendering, Array]:
         views, background = inputs
         pictures, radii = _composite_slabs(plan, options, size, *vary_like((scene, views)))
-        return _to_rendering(pictures, background), radii
+        return to_rendering(options, pictures, background), radii
 
     def by_group(array: Array) -> Array:
         return array.reshape(lax.axis_size(VIEWS), -1, *array.shape[1:]).swapaxes(0, 1)
@@ -279,7 +277,7 @@ def _composite_slabs(
         route = slabs.route(order, starts, ends, lax.axis_index(ROWS), lax.axis_index(VIEWS))
         screen, probe = slabs.fetch(send, (scene, views), route, size, options.autodiff == "reverse")
         screen = _culled_after(screen, route.incoming.sum() * (len(screen.depths) // size))
-        return _composite(plan, options, _in_band(options, screen), probe, entering)
+        return composite(plan, options, _in_band(options, screen), probe, entering)
 
     def add_slab(front: Pictures, limits: tuple[Array, Array]) -> tuple[Pictures, None]:
         return slabs.add_behind(front, draw(front.transmittance, *limits)), None
@@ -288,29 +286,6 @@ def _composite_slabs(
     shapes = jax.eval_shape(draw, clear, cuts[0], cuts[1])
     blank = jax.tree.map(lambda like: jnp.zeros_like(clear, shape=like.shape), shapes)._replace(transmittance=clear)
     return lax.scan(jax.checkpoint(add_slab, prevent_cse=False), blank, (cuts[:-1], cuts[1:]))[0], radii
-
-
-def _composite(plan: Plan[Any], options: RenderOptions, screen: Screen, probe: Any, entering: Array) -> Pictures:
-    """The weighted sums of a slab, for pixels that start with this transmittance."""
-    # A fourth colour that only the background has gives the transmittance. As 1 − alpha it would cancel.
-    colors, *others = screen.values
-    screen = screen._replace(values=[jnp.pad(colors, ((0, 0), (0, 1))), *others])
-    drawn = to_pictures(plan, options, screen, jnp.array([0, 0, 0, 1], colors.dtype), probe)
-    image, transmittance = jnp.split(drawn.image, [3], axis=2)
-    entering = lax.stop_gradient(entering)
-    weight = jnp.where(entering >= options.thresholds.pixel_stop, entering, 0.0)
-    alpha = drawn.alpha[..., None]
-    sums = [image, drawn.depth[..., None] * alpha, *jax.tree.leaves(drawn.features)]
-    leaving = jnp.where(weight > 0, jnp.maximum(entering * transmittance, 1e-35), entering)
-    return Pictures([weight * each for each in sums], weight * alpha, leaving)
-
-
-def _to_rendering(pictures: Pictures, background: Array | None) -> Rendering:
-    image, depth, *features = pictures.images
-    if background is not None:
-        image += pictures.transmittance * background[None, None]
-    alpha = pictures.alpha[..., 0]
-    return Rendering(image, alpha, depth[..., 0] / jnp.maximum(alpha, 1e-10), features[0] if features else None, None)  # type: ignore[arg-type]
 
 
 def _exchange(rows: Array) -> Array:

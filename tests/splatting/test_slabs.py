@@ -71,9 +71,14 @@ def with_gradients(draw):
     return jax.jit(jax.grad(loss, (0, 1, 2), has_aux=True))
 
 
+# With a `transmittance_min` of 0.05, a pixel that stopped in the wrong place would be far off.
 @pytest.mark.parametrize(
     ("devices", "views", "model", "options"),
-    [(4, 2, "pinhole", {"transmittance_min": 1e-8}), slow(3, 6, "equirect", {"transmittance_min": 1e-8})],
+    [
+        (4, 2, "pinhole", {"transmittance_min": 0.05, "geometry": True}),
+        slow(3, 6, "equirect", {}),
+        slow(4, 1, "pinhole", {"primitive": "surfel", "geometry": True}),
+    ],
 )
 def test_values_and_gradients_equal_those_of_one_device(devices, views, model, options):
     rng = np.random.default_rng(1)
@@ -105,7 +110,7 @@ def test_values_and_gradients_equal_those_of_one_device(devices, views, model, o
 def test_forward_mode_equals_that_of_one_device():
     scene, cameras = dict(scenes())["spread out"], cameras_for(2)
     mesh = jaxgs.make_mesh(jax.devices("cpu"), 2)
-    options = {"autodiff": "forward", "transmittance_min": 1e-8}
+    options = {"autodiff": "forward", "transmittance_min": 0.05}
 
     def plain(scene):
         return jax.lax.map(lambda camera: jaxgs.render(scene, camera, **options).image, cameras)

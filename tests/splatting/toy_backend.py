@@ -24,7 +24,7 @@ def offsets_and_alpha(options, row):
 
 
 def forward(on_cpu, options, layers):
-    splats, depths, values, _ = layers
+    splats, depths, values, *_ = layers
 
     def step(state, index):
         images, transmittance, taken = state
@@ -38,13 +38,14 @@ def forward(on_cpu, options, layers):
     values, order = [*values, jnp.ones_like(splats[:, :1])], jnp.argsort(depths, stable=True)  # the ones sum to alpha
     size = options.height, options.width
     blank = [jnp.zeros_like(splats, shape=(*size, part.shape[1])) for part in values]
-    start = blank, jnp.ones_like(splats, shape=size), jnp.zeros_like(splats, jnp.int32, shape=size)
+    entering = jnp.ones_like(splats, shape=size) if layers.entering is None else layers.entering[..., 0]
+    start = blank, entering, jnp.zeros_like(splats, jnp.int32, shape=size)
     (images, transmittance, taken), _ = lax.scan(step, start, order)
     return Pictures(images[:-1], images[-1], transmittance[..., None]), (order, transmittance, taken)
 
 
 def backward(on_cpu, options, wanted, saved, layers, cotangents):
-    splats, _, values, _ = layers
+    splats, _, values, *_ = layers
     d_images, d_transmittance, _ = cotangents
     order, transmittance, taken = saved
 

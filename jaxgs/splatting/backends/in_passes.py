@@ -59,7 +59,7 @@ def _forward(
     table = jnp.pad(table, ((0, 0), (0, 1)), constant_values=1)
     image = jnp.zeros((grid.tiles, table.shape[1] - SPLAT, grid.tile_size**2), table.dtype)
     draw = functools.partial(compositor.forward, on_cpu, options.thresholds)
-    image, saved = front_to_back(options, grid, capacity, table, layers.depths, draw, image)
+    image, saved = front_to_back(options, grid, capacity, table, layers.depths, draw, image, layers.entering)
     *images, alpha = split_like(layers.values, grid.join(image), axis=2)
     return Pictures(images, alpha, grid.join(saved.transmittance[:, None])), saved
 
@@ -72,10 +72,11 @@ def front_to_back(
     depths: Array,
     draw: Callable[[Tiles, Array, T, Array], tuple[T, Array, Array]],
     image: T,
+    entering: Array | None = None,
 ) -> tuple[T, Residuals]:
     """Bins the splats that begin the table's rows, and has `draw` add each pass to `image`, as a compositor does.
 
-    `draw` gets the table in the order of depth.
+    `draw` gets the table in the order of depth. `entering` is as in `Layers`.
     """
     splats = lax.stop_gradient(table[:, :SPLAT])
     thresholds = options.thresholds
@@ -106,8 +107,10 @@ def front_to_back(
 
     pairs = _PAIRS_PER_GAUSSIAN * max(known_or(table.shape[0], _USUAL_COUNT), grid.tiles)
     kept = min(-(-pairs // capacity), _MAX_KEPT_PASSES)
+    if entering is None:
+        entering = jnp.ones((options.height, options.width, 1), table.dtype)
     # Pixels past the image's edge start opaque, so that they hold up no tile.
-    in_image = grid.split(jnp.ones((options.height, options.width, 1), table.dtype))[:, 0]
+    in_image = grid.split(entering)[:, 0]
     start = Residuals(
         order,
         numbered,

@@ -33,6 +33,9 @@ class Layers(NamedTuple):
     depths: Array  # of the centres; they get a gradient only where the options have surfaces
     values: list[Array]
     bounds: Array | None = None  # if the primitive has them
+    # `[H,W,1]`: the transmittance with which each pixel starts, if not 1. It is a constant to autodiff. Only `forward`
+    # reads it: `backward` finds its way back from the final transmittance.
+    entering: Array | None = None
 
     @property
     def binned(self) -> Array:

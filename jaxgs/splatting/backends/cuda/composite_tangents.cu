@@ -12,6 +12,7 @@ namespace jaxgs {
 struct Arrays {
   const int *ids, *boxes, *starts, *ends, *order;
   const float *bounds, *values[3], *splats, *depths;  // only surfaces have the last two
+  const float* entering;                              // as in front_to_back.h
   const float *d_splats, *d_values[3], *d_depths;
   float *images[3], *alpha, *transmittance, *statistics[3];
   float *d_images[3], *d_alpha, *d_transmittance, *d_statistics[3];
@@ -59,7 +60,7 @@ __forceinline__ void run(int block, const Arrays& arrays) {
       image[k][c] = fma(weight, dual(entry.values[c], place), image[k][c]);
     }
   };
-  front_to_back(patch, arrays, transmittance, blend, [](const Entry* /*batch*/) {});
+  front_to_back(patch, arrays, transmittance, blend, [](const Entry* /*batch*/) {}, arrays.entering);
 
 #pragma unroll
   for (int k = 0; k < kPixels; ++k) {

@@ -10,6 +10,7 @@ struct Arrays {
   const float* coords;  // only `calc_render` has these, and only `render` has boxes
   const float *bounds, *values[3];
   const float *splats, *depths;  // only surfaces have these
+  const float* entering;         // the transmittance with which pixels start, or null for 1
   float *images[3], *alpha, *transmittance;
   float* statistics[3];  // of depth: the mean, the spread and the median. Only surfaces have these and `at_median`
   int* taken;            // one more than the position of each pixel's last contributor; 0 if it has none
@@ -34,7 +35,7 @@ __forceinline__ void run(int block, const Arrays& arrays) {
 #pragma unroll
     for (int c = 0; c < kHeld; ++c) image[k][c] = fmaf(step.weight, entry.values[c], image[k][c]);
   };
-  front_to_back(patch, arrays, transmittance, blend, [](const Entry* /*batch*/) {});
+  front_to_back(patch, arrays, transmittance, blend, [](const Entry* /*batch*/) {}, arrays.entering);
 
 #pragma unroll
   for (int k = 0; k < kPixels; ++k) {

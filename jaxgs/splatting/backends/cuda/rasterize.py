@@ -75,7 +75,8 @@ def forward(tuning: Tuning, on_cpu: bool, options: RenderOptions, layers: Layers
     positions = ShapeDtypeStruct((options.height, options.width), jnp.int32)
     outputs = picture_shapes(options, layers)._asdict()
     outputs |= {"taken": positions, "at_median": positions if options.has_surfaces else None}
-    results = launch(kernel, _inputs(options, lists, layers), outputs, emulate=on_cpu)
+    inputs = _inputs(options, lists, layers) | {"entering": layers.entering}
+    results = launch(kernel, inputs, outputs, emulate=on_cpu)
     pictures = pictures_in(results)
     return pictures, Residuals(lists, pictures.transmittance, results["taken"], results["at_median"])
 
@@ -89,7 +90,7 @@ def forward_with_tangents(
     kernel = _kernel("composite_tangents.cu", tuning.tangents, options, layers.values, _TANGENT_CHANNELS, **more)
     kernel = kernel._replace(blocks=groups * kernel.blocks, registers=_TANGENT_REGISTERS)
     inputs = _inputs(options, make_lists(tuning, on_cpu, options, layers.binned, layers.depths), layers)
-    inputs |= {"d_splats": tangents.splats, "d_values": tangents.values}
+    inputs |= {"entering": layers.entering, "d_splats": tangents.splats, "d_values": tangents.values}
     inputs["d_depths"] = tangents.depths if options.has_surfaces else None
     results = launch(kernel, inputs, dual_picture_shapes(options, layers, count), emulate=on_cpu)
     return pictures_in(results), pictures_in(results, prefix="d_")

@@ -145,11 +145,15 @@ struct Step {
 };
 
 // Calls blend(entry, step) for each entry and pixel, and finish(batch) after each batch, until the patch is opaque.
+// Pixels start with the transmittance in `entering`, or with 1.
 template <typename Arrays, typename Blend, typename Finish>
 __forceinline__ void front_to_back(const Patch& patch, const Arrays& arrays, float (&transmittance)[kPixels],
-                                   const Blend& blend, const Finish& finish) {
+                                   const Blend& blend, const Finish& finish, const float* entering = nullptr) {
 #pragma unroll
-  for (int k = 0; k < kPixels; ++k) transmittance[k] = patch.has_pixel(k) ? 1 : 0;
+  for (int k = 0; k < kPixels; ++k) {
+    transmittance[k] = patch.has_pixel(k) ? 1 : 0;
+    if (entering != nullptr && patch.has_pixel(k)) transmittance[k] = entering[patch.pixel(k)];
+  }
   walk<false>(patch, patch.end, arrays, [&](const Entry* batch) {
   // Unrolled, a batch of surfaces would take nearly twice the registers.
 #pragma unroll(kSurfaces ? 1 : kBatch)

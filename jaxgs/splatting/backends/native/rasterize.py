@@ -42,7 +42,7 @@ def _rasterize(on_cpu: bool, options: RenderOptions, layers: Layers) -> tuple[Pi
     outputs = shapes._asdict() | _residual_shapes(options, layers)
     outputs["images"] = [shapes.images[i] for i in few]
     outputs["feature_image"] = [shapes.images[i] for i in many]
-    inputs = _table(options, layers, few, many) | {"depths": layers.depths}
+    inputs = _table(options, layers, few, many) | {"depths": layers.depths, "entering": layers.entering}
     results = library.call("rasterize_forward", inputs, outputs, **rasterizer_settings(options, pair_bytes=4))
     results["images"] = at_positions(few + many, results["images"] + results["feature_image"], len(layers.values))
     return pictures_in(results), Residuals(*(results[name] for name in Residuals._fields))
@@ -52,7 +52,10 @@ def _rasterize_tangents(
     on_cpu: bool, options: RenderOptions, layers: Layers, tangents: Layers
 ) -> tuple[Pictures, Pictures]:
     d_depths = [tangents.depths[..., None]] if options.has_surfaces else []
-    inputs = _table(options, layers, list(range(len(layers.values))), []) | {"depths": layers.depths}
+    inputs = _table(options, layers, list(range(len(layers.values))), []) | {
+        "depths": layers.depths,
+        "entering": layers.entering,
+    }
     inputs["d_columns"] = [tangents.splats, *d_depths, *tangents.values]
     outputs = dual_picture_shapes(options, layers, len(tangents.splats)) | _residual_shapes(options, layers)
     results = library.call("rasterize_forward", inputs, outputs, **rasterizer_settings(options, pair_bytes=4))

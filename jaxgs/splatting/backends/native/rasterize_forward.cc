@@ -20,6 +20,7 @@ struct Pictures {
 struct Forward {
   Walk walk;
   float near;
+  Column<const float> entering;     // the transmittance with which pixels start, or null for 1
   std::vector<Pictures> pictures;   // the outputs, and then each of their tangents
   std::int32_t *taken, *at_median;  // [tiles, blocks, lanes]
   Features<float> features;
@@ -85,6 +86,7 @@ bool draw_tile(const Forward& job, Index number, bool fresh, const std::int32_t*
   // Pixels past the image's edge start opaque, so that they hold up no block.
   for (unsigned block = 0; block < kBlocks; ++block)
     canvas[block].transmittance = only(tile.in_image(block), all(1.0F));
+  if (fresh && job.entering.first != nullptr) tile.read(job.entering, canvas[0].transmittance, canvas.stride());
   if (!fresh) transfer(job, tile, false, canvases);
 
   std::optional<FeatureCanvas> features;
@@ -129,6 +131,7 @@ JAXGS_KERNEL(rasterize_forward) {
   const Screen screen(alpha.shape[1], alpha.shape[0]);
   const Forward job{Walk(call, screen, reinterpret_cast<Visible*>(call.output<std::int32_t>("ranked").data)),
                     static_cast<float>(call.number("near")),
+                    {call.optional_input<float>("entering").data, 1},
                     pictures_of(call),
                     call.output<std::int32_t>("taken").data,
                     call.output<std::int32_t>("at_median").data,

@@ -55,16 +55,16 @@ class PallasKernels:
         return self._call("backward", (on_cpu, thresholds), lambda *arrays: arrays[-2:], *arrays)
 
     def forward_boxed(
-        self, on_cpu: bool, thresholds: Thresholds, grid: TileGrid, lists: Lists, table: Table
+        self, on_cpu: bool, thresholds: Thresholds, grid: TileGrid, lists: Lists, table: Table, entering: Array | None
     ) -> tuple[list[Array], Array, Array]:
-        def like(lists: Lists, table: Table) -> tuple[list[Array], Array, Array]:
+        def like(lists: Lists, table: Table, entering: Array | None) -> tuple[list[Array], Array, Array]:
             tiles = len(lists.order)
             pixels = grid.tile_size**2
             widths = [*(part.shape[1] for part in table.parts[1:]), 1]
             images = [jnp.zeros((tiles, width, pixels), jnp.float32) for width in widths]
             return images, jnp.zeros((tiles, pixels), jnp.float32), jnp.zeros((tiles, pixels), jnp.int32)
 
-        return self._call("forward_boxed", (on_cpu, thresholds, grid), like, lists, table)
+        return self._call("forward_boxed", (on_cpu, thresholds, grid), like, lists, table, entering)
 
     def backward_boxed(
         self,

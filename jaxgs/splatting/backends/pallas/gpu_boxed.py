@@ -38,14 +38,21 @@ _UNROLLED = 4  # Gaussians whose loads overlap on the way forward; each takes re
 
 
 def forward(
-    launch: Launch, owned: int, thresholds: Thresholds, grid: TileGrid, lists: Lists, table: Table
+    launch: Launch,
+    owned: int,
+    thresholds: Thresholds,
+    grid: TileGrid,
+    lists: Lists,
+    table: Table,
+    entering: Array | None = None,
 ) -> tuple[list[Array], Array, Array]:
     """The images, T, and for each pixel how many entries of its list lead up to the last Gaussian that it blended.
 
     The table's first part is the splats. There is an image for each further part, and a last one of alpha. That is
     summed as a channel of ones: 1 − T would lose faint pixels, and their depth with them.
 
-    A program has `owned` pixels. Those past the image's edge have a T of 0.
+    A program has `owned` pixels. Those past the image's edge have a T of 0. The others start with the T in
+    `entering`, `[tiles, pixels]`, or with 1.
     """
     widths = [*(part.shape[1] for part in table.parts[1:]), 1]
     groups, width = gpu.channel_groups(sum(widths))
@@ -59,7 +66,7 @@ def forward(
         functools.partial(_forward_kernel, thresholds, grid, width),
         "composite_forward",
         gpu.Programs(TILE_PIXELS, owned, groups),
-        inputs=(lists, _centres(), table),
+        inputs=(lists, _centres(), table, entering),
         updated=(lax.empty(shape, jnp.float32), lax.empty(shape, jnp.int32), *blank),
     )
     if is_joined:
@@ -180,6 +187,7 @@ def _forward_kernel(
     lists: Any,
     centres: Any,
     table: Any,
+    entering: Any,
     transmittance_out: Any,
     taken_out: Any,
     *images: Any,
@@ -220,6 +228,8 @@ def _forward_kernel(
 
     # Pixels past the image's edge start opaque, so that they hold up no patch.
     inside = jnp.where((patch.x < grid.width) & (patch.y < grid.height), 1.0, 0.0)
+    if entering is not None:
+        inside *= threads.load(entering, tile, pixels)
     taken, blank = (threads.pin(jnp.zeros(inside.shape, dtype)) for dtype in (jnp.int32, jnp.float32))
     state = (_Cursor(jnp.int32(0), jnp.int32(0)), inside, taken, [blank] * width)
     _, transmittance, taken, layers = lax.while_loop(unfinished, blend_some, state)

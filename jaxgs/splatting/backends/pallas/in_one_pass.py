@@ -87,7 +87,7 @@ def _forward(
     options: RenderOptions,
     layers: Layers,
 ) -> tuple[Pictures, Residuals]:
-    splats, depths, values, _ = layers
+    splats, depths, values, *_ = layers
     grid = TileGrid(options.width, options.height, _TILE)
     capacity = bins.choose_capacity(options.capacity, len(splats), grid)
     plain = functools.partial(
@@ -96,7 +96,8 @@ def _forward(
     fused = functools.partial(plain, steps=bin_steps.on(on_cpu))
     lists = _fused_or_plain(fuses(on_cpu), fused, plain, splats, depths)
     table = Table([splats, *values])
-    tiled, transmittance, taken = kernels.forward_boxed(on_cpu, options.thresholds, grid, lists, table)
+    entering = None if layers.entering is None else to_blocks(grid, layers.entering)[:, 0]
+    tiled, transmittance, taken = kernels.forward_boxed(on_cpu, options.thresholds, grid, lists, table, entering)
     *images, alpha = (from_blocks(grid, part) for part in tiled)
     return Pictures(images, alpha, from_blocks(grid, transmittance[:, None])), Residuals(lists, transmittance, taken)
 
@@ -110,7 +111,7 @@ def _backward(
     layers: Layers,
     cotangents: Cotangents,
 ) -> Gradients:
-    splats, _, values, _ = layers
+    splats, _, values, *_ = layers
     d_images, d_transmittance, _ = cotangents
     grid = TileGrid(options.width, options.height, _TILE)
     table = Table([splats, *values])

@@ -88,7 +88,7 @@ def forward(on_cpu: bool, options: RenderOptions, layers: Layers) -> tuple[Pictu
     image = zeros.repeat(sum(part.shape[1] for part in layers.values), axis=1)
     blank = _Canvas(image, zeros, DepthStatistics(zeros, zeros, zeros), jnp.full(zeros.shape, -1, jnp.int32))
     capacity = in_passes.choose_capacity(on_cpu, options, grid, *table.shape)
-    canvas, saved = in_passes.front_to_back(options, grid, capacity, table, layers.depths, draw, blank)
+    canvas, saved = in_passes.front_to_back(options, grid, capacity, table, layers.depths, draw, blank, layers.entering)
     image, alpha, statistics, transmittance = jax.tree.map(grid.join, (*canvas[:3], saved.transmittance[:, None]))
     images = split_like(layers.values, image, axis=2)[:-1]
     return Pictures(images, alpha, transmittance, statistics), (saved, canvas.median_row)
