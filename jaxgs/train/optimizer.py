@@ -49,16 +49,16 @@ class Rates:
         beta2: Adam's decay of the second moment. It is low, since a Gaussian's gradient changes as the scene forms.
     """
 
-    means: float = 1.2e-4
+    means: float = 1.5e-4
     quats: float = 4e-3
-    log_scales: float = 1.2e-2
+    log_scales: float = 2e-2
     opacity_logits: float = 1.5e-2
     color: float = 1.2e-3
     sh: float | None = None
     final: float = 1.0
     sh_degree_interval: int | None = None
     final_means: float = 0.1
-    cooldown: float = 0.3
+    cooldown: float = 0.2
     beta2: float = 0.97
 
     def __post_init__(self) -> None:

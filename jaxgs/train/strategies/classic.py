@@ -99,7 +99,7 @@ class Classic(Strategy):
         lengths = jnp.sqrt((x * camera.width / 2) ** 2 + (y * camera.height / 2) ** 2)
         total, views = (jnp.atleast_2d(each).sum(axis=0, dtype=jnp.float32) for each in (lengths, radii[..., 0] > 0))
         if self.fade:
-            fading = (views > 0) & (step <= (1 + self.stop) / 2 * self.steps)
+            fading = (views > 0) & (step <= int((1 + self.stop) / 2 * self.steps))
             logits = model.gaussians.opacity_logits
             logits = jnp.where(fading, logits - self.fade / math.sqrt(self.steps), logits)
             model = model._replace(gaussians=model.gaussians.replace(opacity_logits=logits))
