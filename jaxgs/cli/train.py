@@ -82,7 +82,8 @@ def train(
         data: A COLMAP project, a transforms.json or its folder, a plain folder of photos, a zip of any of these,
             or a video.
         output: The folder for scene.ply, metrics.json, renders and checkpoints.
-        steps: Gradient steps (default: 1000 to 30000, by the number and size of the photos). Every schedule scales with it.
+        steps: Gradient steps (default: 1000 to 30000, by the number and size of the photos).
+            Every schedule scales with it.
         downscale: Divide the photos' sides by this (default: 1).
         test_every: Hold out photos 0, N, 2N, ... in name order; 0 for none (default: the data's own split, or 8).
         max_gaussians: The most Gaussians at any time (default: 30 to 60 for each photo of each step).

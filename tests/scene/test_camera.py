@@ -64,6 +64,7 @@ def test_only_the_matrices_are_leaves():
         ({"height": 4.5}, "height must be a static integer"),
         ({"model": "opencv"}, "model must be one of"),
         ({"near": 2, "far": 1}, "near must be less than far"),
+        ({"blur": 0}, "blur must be finite and above 0"),
         ({"near": -1}, "near must be at least 0 for a pinhole"),
     ],
 )

@@ -91,13 +91,25 @@ def test_steps_are_those_of_the_optimizer_on_the_whole_gradient(terms):
 
 
 def test_the_higher_harmonics_share_a_second_moment_and_have_no_first():
-    optimizer = train.make_optimizer(30_000, train.Rates(color=1, sh=1, final=1, sh_degree_interval=1))
+    optimizer = train.make_optimizer(30_000, train.Rates(color=1, sh=1, beta2=0.99, sh_degree_interval=1))
     first, second = colorful(1), jax.tree.map(lambda array: array[::-1], colorful(1))
     state = jax.jit(optimizer.update)(first, optimizer.init(first))[1]
     found = jax.jit(optimizer.update)(second, state)[0].sh
     squares = (0.99 * first.sh**2 + second.sh**2).mean(axis=1, keepdims=True) / 1.99
     constant = (0.9 * first.sh + second.sh)[:, :1] / 1.9
     np.testing.assert_allclose(-found, np.hstack([constant, second.sh[:, 1:]]) / np.sqrt(squares), atol=1e-4)
+
+
+def test_a_mean_moves_along_its_gradient_and_rests_at_the_end():
+    optimizer = train.make_optimizer(10, train.Rates(means=1, final_means=1, cooldown=0.4))
+    gradients, moves = colorful(1), []
+    state = optimizer.init(gradients)
+    for _ in range(11):
+        updates, state = jax.jit(optimizer.update)(gradients, state)
+        moves.append(updates.means)
+    along = -gradients.means / np.sqrt(np.mean(gradients.means**2, axis=1, keepdims=True))
+    shares = np.array([1] * 7 + [0.75, 0.5, 0.25, 0])
+    np.testing.assert_allclose(moves, 5 * shares[:, None, None] * along, atol=1e-4)
 
 
 def test_a_black_scene_learns_its_color():

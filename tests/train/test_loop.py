@@ -58,9 +58,10 @@ def test_a_lag_hides_no_loss_that_is_not_finite(fake_fit, step):
 
 @pytest.mark.parametrize("batch", [1, 2])
 def test_photos_on_the_device_give_the_same_batches_and_are_sent_once(monkeypatch, batch):
-    monkeypatch.setattr(sampler, "_MIN_COARSE_SIDE", 40)
+    monkeypatch.setattr(sampler, "_COARSE_PIXELS", 400)
+    monkeypatch.setattr(sampler, "_COARSE_SIDE", 20)
     views = [noise(41, 40), noise(44, 43), noise(42, 41, 4), noise(20, 20)]
-    config, needed = train.Config(train.Classic(80, 1), batch=batch), 44 * 43 * 10 + 20 * 20 * 3
+    config, needed = train.Config(train.Classic(80, 1), batch=batch, coarse=0.6), 44 * 43 * 10 + 20 * 20 * 3
 
     def with_room(room):
         monkeypatch.setattr(resident, "room", lambda budget: room)
@@ -101,7 +102,8 @@ def test_mcmc_grows_into_programs_compiled_beforehand_and_learns_with_the_poses(
     monkeypatch.setattr(precompiler, "is_worthwhile", lambda: True)
     monkeypatch.setattr(precompiler.Precompiler, "prepare", prepare_and_wait)
     monkeypatch.setattr(resident, "room", lambda budget: 10**9)
-    monkeypatch.setattr(sampler, "_MIN_COARSE_SIDE", scenes.SIZE)
+    monkeypatch.setattr(sampler, "_COARSE_PIXELS", scenes.SIZE**2 // 4)
+    monkeypatch.setattr(sampler, "_COARSE_SIDE", 1)
     dataset, compiled_here = train.Frame.of(scenes.dataset()).enter(scenes.dataset()), []
     config = train.Config(train.MCMC(120, 200), refine_poses=True, coarse=0.1)  # full size comes before growth
     first = train.init(config, train.initial_gaussians(dataset, 50, sh_degree=0), scenes.VIEWS, 50)

@@ -7,6 +7,8 @@ from scipy.spatial import KDTree
 import jaxgs
 from jaxgs import train
 from jaxgs.io import Dataset, View
+from jaxgs.scene import framing, synthetic
+from jaxgs.train import sampler
 from jaxgs.train.data import batches, frames
 from tests.train import scenes
 
@@ -43,10 +45,55 @@ def test_any_mix_of_sizes_needs_few_windows():
     assert all(np.less_equal(windows[size], size).all() for size in sizes)
 
 
-def test_large_photos_start_at_half_size():
-    source = train.Batches([ramp(301, 260)], train.Config(train.Classic(100, 10)))
-    assert (source[59].photo.shape, source[60].photo.shape) == ((130, 150, 3), (260, 301, 3))
-    assert source[59].camera.K[0, 0] == 25 and abs(source[59].photo[10, 20, :2] - [40.5, 20.5]).max() == 0.5
+@pytest.mark.parametrize(
+    ("size", "budget", "seen"),
+    [
+        ((270, 480), 1000, (270, 480)),
+        ((471, 635), 10**6, (235, 317)),
+        ((1920, 1080), 1000, (384, 216)),
+        ((1920, 1080), 200_000, (640, 360)),
+        ((8000, 100), 1000, (8000, 100)),
+    ],
+)
+def test_the_stride_follows_the_photo_and_the_budget(size, budget, seen):
+    source = train.Batches([ramp(*size)], train.Config(train.Classic(100, budget), coarse=0.6))
+    assert (source[59].photo.shape[1::-1], source[60].photo.shape[1::-1]) == (seen, size)
+
+
+def test_coarse_steps_see_every_pixel_in_time_and_cut_the_targets_alike():
+    view = ramp(601, 500)
+    view = view._replace(targets={"mask": view.photo[..., 0] % 3 == 0, "depth": np.float32(view.photo[..., 1])})
+    source = train.Batches([view], train.Config(train.Classic(60, 10)))
+    corners = set()
+    for batch in map(source.__getitem__, range(60)):
+        corners.add(tuple(batch.photo[0, 0, :2].tolist()))
+        np.testing.assert_array_equal(batch.targets["mask"], batch.photo[..., 0] % 3 == 0)
+        np.testing.assert_array_equal(batch.targets["depth"], batch.photo[..., 1])
+    assert corners == {(x, y) for x in range(3) for y in range(2)}
+
+
+@pytest.mark.parametrize("implementation", [None, "xla", pytest.param("cuda", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("drawing", [{"antialias": True}, {"primitive": "surfel"}], ids=str)
+def test_a_coarse_step_draws_the_very_pixels_of_the_whole_view(monkeypatch, implementation, drawing):
+    monkeypatch.setattr(sampler, "_COARSE_PIXELS", 100)
+    monkeypatch.setattr(sampler, "_COARSE_SIDE", 1)
+    knot = synthetic.knot(300, sh_degree=0)
+    scene = knot.replace(log_scales=knot.log_scales - 1, **drawing)  # small enough for the blur to matter
+    view = ramp(35, 31)._replace(camera=jax.device_get(framing.frame(scene, width=35, height=31)))
+    batch = train.Batches([view], train.Config(train.Classic(10, 1), seed=3))[0]
+    assert batch.photo.shape == (10, 11, 3)
+    whole = np.asarray(jaxgs.render(scene, view.camera, implementation="xla").image)
+    expected = whole[batch.photo[..., 1], batch.photo[..., 0]]
+    assert expected.max() > 0.1
+    found = jaxgs.render(scene, batch.camera, implementation=implementation).image
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("count", "size", "steps"), [(8, (177, 133), 1000), (100, (400, 400), 6000), (2000, (1920, 1080), 30_000)]
+)
+def test_the_default_length_follows_the_capture(count, size, steps):
+    assert train.default_steps(Dataset((ramp(*size),) * count)) == steps
 
 
 @pytest.mark.parametrize("with_points", [True, False])

@@ -194,3 +194,11 @@ def test_starting_over_keeps_what_others_put_among_the_runs_files(photos, copy):
 def test_a_views_name_cannot_lead_out_of_the_folder_or_onto_anothers_file(tmp_path):
     paths = figures.picture_paths(tmp_path, ["../../a.jpg", "a-2", "/A.png", "b/a"])
     assert list(paths) == [tmp_path / name for name in ("a.png", "a-2.png", "A-2-2.png", "b_a.png")]
+
+
+def test_a_run_that_is_given_no_length_takes_that_of_its_capture_and_keeps_it(photos, tmp_path):
+    run = train.Run(photos, tmp_path)
+    assert run.config.steps == train.default_steps(run.training) == 1000
+    run.train(until=0)
+    assert json.loads((tmp_path / "run.json").read_text())["options"]["steps"] == 1000
+    assert train.Run(photos, tmp_path, resume=True).config.steps == 1000

@@ -15,7 +15,9 @@ from jaxgs.train.strategies import classic, mcmc, slots
 
 SLOTS = 2048
 # The paper's rules, with an update every 100 steps up to 1800, and resets at 600 and 1200.
-CLASSIC = train.Classic(steps=3000, budget=SLOTS, stop=0.6, reset_every=None, long_axis=False, coverage=0)
+CLASSIC = train.Classic(
+    steps=3000, budget=SLOTS, stop=0.6, reset_every=None, long_axis=False, coverage=0, fade=0, min_opacity=0.005
+)
 MCMC = train.MCMC(steps=3000, budget=SLOTS)
 QUAT = [0.5, 0.2, -0.7, 0.4]
 
@@ -204,7 +206,7 @@ def test_slots_grow_in_a_handful_of_jumps():
     sizes = [slots.slots_for(6000, 3_000_000)]
     while sizes[-1] < 3_000_000:
         sizes.append(slots.slots_for(sizes[-1] + 1, 3_000_000))
-    assert sizes[0] < 20_000 and sizes[-1] == 3_000_000 and len(sizes) <= 7
+    assert sizes[0] == 2**16 and sizes[-1] == 3_000_000 and len(sizes) <= 5
 
 
 def test_growing_keeps_the_living_and_their_moments():
@@ -242,9 +244,19 @@ def test_each_field_has_its_rate_and_the_sh_degree_rises():
     found = [-field.ravel()[0] for field in jax.tree.leaves(first)]
     np.testing.assert_allclose(found, dataclasses.astuple(rates)[:5], rtol=1e-4)
     assert [np.count_nonzero(updates_at(step).sh) // 3 for step in (999, 1000, 2000, 9000)] == [1, 4, 9, 16]
-    np.testing.assert_allclose(updates_at(1000).sh[0, 1], -3.75e-4, rtol=0.01)
-    assert updates_at(30_000).means[0, 0] / first.means[0, 0] == pytest.approx(0.02, rel=1e-3)
+    np.testing.assert_allclose(updates_at(1000).sh[0, 1], -6e-4, rtol=0.01)
+    assert updates_at(15_000).means[0, 0] / first.means[0, 0] == pytest.approx(0.1**0.5, rel=1e-3)
     few = train.make_optimizer(30_000, views=6)
     adam, schedule = few.init(ones)
     slower = few.update(ones, (adam, schedule._replace(count=np.int32(1000))))[0]
     np.testing.assert_allclose(slower.sh[0, :2], updates_at(1000).sh[0, :2] * np.float32([[1], [0.2]]), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("step", "fall"), [(1, 0.01), (320, 0.01), (321, 0)])
+def test_gaussians_fade_only_while_they_are_seen_and_not_at_the_end(step, fall):
+    strategy, model = train.Classic(400, SLOTS, stop=0.6, fade=0.2), model_of([0.01, 0.01], [0.5, 0.5])
+    radii = np.zeros((1, SLOTS, 2), np.float32)
+    radii[0, 1] = 3
+    camera, gradients = jaxgs.Camera(np.eye(4), np.eye(3), 8, 8), np.zeros((1, SLOTS, 4), np.float32)
+    _, model = jax.jit(strategy.observe)(strategy.init(SLOTS), model, gradients, radii, camera, step, None)
+    np.testing.assert_allclose(model.gaussians.opacity_logits[:2], [0, -fall], atol=1e-7)
