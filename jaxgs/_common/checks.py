@@ -82,6 +82,14 @@ def static_fraction(name: str, value: Any) -> float:
     return number
 
 
+def static_share(name: str, value: Any) -> float:
+    """Returns `value` as a Python float in [0, 1]."""
+    number = static_float(name, value)
+    if not 0 <= number <= 1:
+        raise ValueError(f"{name} must be from 0 to 1, got {number}")
+    return number
+
+
 def flag(name: str, value: Any) -> bool:
     """Returns `value` as a Python bool."""
     if not isinstance(value, bool | np.bool_):

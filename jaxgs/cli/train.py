@@ -75,6 +75,7 @@ def train(
     depth_unit: Annotated[float | None, tyro.conf.arg(metavar="LENGTH", help_behavior_hint="")] = None,
     ssim_weight: Annotated[float | None, tyro.conf.arg(metavar="SHARE", help_behavior_hint="")] = None,
     lpips: bool = False,
+    coarse: Annotated[float | None, tyro.conf.arg(metavar="SHARE", help_behavior_hint="")] = None,
 ) -> int:
     """Train a scene on photos.
 
@@ -121,6 +122,7 @@ def train(
         depth_unit: The depth, in the units of the poses, that a 1 in a depth map stands for, such as 0.001.
         ssim_weight: The share of 1 - SSIM in the loss, whose rest is L1 (default: 0.2).
         lpips: Also score LPIPS, with VGG. It needs the extra lpips.
+        coarse: The share of the run whose steps see only some rows and columns of large photos (default: 1).
     """
     arguments = locals()
     given = {field.name: arguments[field.name] for field in dataclasses.fields(Options)}

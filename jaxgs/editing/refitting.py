@@ -16,7 +16,9 @@ _MOST_VIEWS = 200  # all their pictures are in memory
 _STEPS_A_VIEW = 5
 _FEWEST_STEPS = 150
 # Lower than in training, as the scene is nearly right; and all harmonics learn from the start.
-_RATES = train.Rates(3e-5, 1e-3, 4e-3, 1e-2, 6e-4, 3e-5, final=0.1, sh_degree_interval=1, final_means=0.02)
+_RATES = train.Rates(
+    3e-5, 1e-3, 4e-3, 1e-2, 6e-4, 3e-5, final=0.1, sh_degree_interval=1, final_means=0.02, cooldown=0, beta2=0.99
+)
 
 
 def refitted(part: Gaussians, whole: Gaussians, cameras: Sequence[Camera]) -> Gaussians:
@@ -34,7 +36,9 @@ def refitted(part: Gaussians, whole: Gaussians, cameras: Sequence[Camera]) -> Ga
         view._replace(camera=view.camera.replace(near=view.camera.near / frame.unit, far=view.camera.far / frame.unit))
         for view in frame.enter(dataset).views
     ]
-    without_densifying = train.Classic(max(_FEWEST_STEPS, _STEPS_A_VIEW * len(views)), part.count, stop=0, fade=0)
+    without_densifying = train.Classic(
+        max(_FEWEST_STEPS, _STEPS_A_VIEW * len(views)), part.count, stop=0, opacity_decay=0
+    )
     config = train.Config(without_densifying, _RATES, coarse=0)
     start = train.init(config, frame.enter_scene(jax.device_get(part)), len(views), part.count)
     ((state, _),) = collections.deque(train.fit(config, start, views, train.loop.LAG), maxlen=1)

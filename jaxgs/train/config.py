@@ -51,8 +51,7 @@ class Config:
         if not isinstance(self.strategy, Strategy):
             raise TypeError(f"strategy must be a train.Strategy, such as Classic(steps, budget), got {self.strategy!r}")
         checks.static_fraction("ssim_weight", self.ssim_weight)
-        if not 0 <= checks.static_float("coarse", self.coarse) <= 1:
-            raise ValueError(f"coarse must be from 0 to 1, got {self.coarse}")
+        checks.static_share("coarse", self.coarse)
         checks.static_int("seed", self.seed, 0, 2**31 - 1)
         checks.static_int("batch", self.batch, 1)
         object.__setattr__(self, "terms", checked_terms(self.terms))

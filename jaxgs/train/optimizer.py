@@ -24,7 +24,7 @@ _MAX_RATE_SCALE = 5.0  # above this, a step moves a Gaussian by more than its si
 _SH_RATE = 6e-4
 _ENOUGH_VIEWS = 30  # for the harmonics to learn at their full rate
 
-DECAY_1, _DECAY_2, _EPSILON = 0.9, 0.99, 1e-15  # Adam's β₁, β₂ and ε
+DECAY_1, _DECAY_2, _EPSILON = 0.9, 0.99, 1e-15  # Adam's β₁, the terms' β₂, and ε
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,8 +67,9 @@ class Rates:
                 raise ValueError(f"{name} must be finite and at least 0, got {rate}")
         if self.sh_degree_interval is not None:
             checks.static_int("sh_degree_interval", self.sh_degree_interval, 1)
-        checks.static_fraction("cooldown", self.cooldown)
-        checks.static_fraction("beta2", self.beta2)
+        checks.static_share("cooldown", self.cooldown)
+        if not DECAY_1**2 < self.beta2 < 1:  # any lower, and a Gaussian's steps would grow while it is out of view
+            raise ValueError(f"beta2 must be above {DECAY_1**2:.2f} and under 1, got {self.beta2}")
 
 
 def rate_scale(steps: int) -> float:
@@ -185,7 +186,9 @@ def _scale_by_adam(
     if state.nu.means.shape[1] == 1:
         squares = squares.replace(means=sum(jnp.split(squares.means, 3, axis=1)) / 3)
     if harmonics_share:  # as a sum of slices, since a CPU is slow at reducing a middle axis
-        squares = squares.replace(sh=sum(map(jnp.square, jnp.split(sh, sh.shape[1], axis=1))) / sh.shape[1])
+        mean_square = sum(map(jnp.square, jnp.split(sh, sh.shape[1], axis=1))) / sh.shape[1]
+        # The mean is too small where only the lower degrees were drawn.
+        squares = squares.replace(sh=jnp.maximum(squares.sh, mean_square))
     direction, mu, nu = adam(kept, state.mu, state.nu, count, decay_2=beta2, squares=squares)
 
     if harmonics_share or relative is not None:

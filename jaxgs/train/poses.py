@@ -34,7 +34,7 @@ _SLOWDOWN_RAMP = (0.85, 1.0)  # steps shrink to half their size at the end
 _FROZEN_DAMPING = 1e3  # so large that the camera does not translate
 _DAMPING = 2e-4  # well under the curvature from parallax; in front of a flat scene it alone keeps a camera in place
 _MAX_MOVE = 0.02  # of one visit, in radians or in viewing distances
-_FINAL_ANCHOR = 0.02  # the fraction of the anchor that is left at the end, as for the learning rate of the means
+_FINAL_ANCHOR = 0.02  # the fraction of the anchor that is left at the end
 _RECOVERY = 250  # steps; a view's best residual is slowly forgotten, by letting it rise e-fold in this time
 _MAX_RISE = 1.25  # the most that it rises in one visit
 _TINY = 1e-9
@@ -55,11 +55,16 @@ class Alignment(NamedTuple):
     residual: Float[Array, ""]  # the mean absolute difference
 
     @classmethod
-    def of(cls, camera: Camera, rendering: Rendering, photo: Float[Array, "h w 3"]) -> Alignment:
+    def of(
+        cls, camera: Camera, rendering: Rendering, photo: Float[Array, "h w 3"], stride: Array | None = None
+    ) -> Alignment:
         """Sums JᵀJ / |residual| over the pixels, which is the Gauss-Newton matrix of an L1 loss.
 
         J is the image's gradient times the optical flow. A pixel has one depth here, so
         parallax between translucent layers is missed.
+
+        Between pixels that lie a `stride` apart, an edge seems that many times less steep, and that many times as wide.
+        So the sum is too small by the stride.
         """
         image, depth = lax.stop_gradient((rendering.image, rendering.depth[:-1, :-1]))
         residuals = jnp.abs(image - photo).mean(axis=2)
@@ -75,7 +80,7 @@ class Alignment(NamedTuple):
         right = (u, v)
         # Parallax is a small difference of large terms, which an accelerator's default precision would lose.
         first, second = (jnp.matmul(a, b.T, precision="highest") for a, b in zip(left, right, strict=True))
-        return cls(first + second, residuals.mean())
+        return cls((first + second) * (1 if stride is None else stride), residuals.mean())
 
 
 def _flow(camera: Camera, depth: Float[Array, "h w"]) -> list[Float[Array, "6 hw"]]:
@@ -112,7 +117,7 @@ class PoseRefinement:
     rate: float = 0.7  # the fraction of the Gauss-Newton step that is taken; at 1.5 the cameras never settle
     # The scene deforms to fit an error that neighbouring views share. The gradient that is left is weak but steady.
     momentum: float = 0.6
-    anchor: float = 3e-4  # a step back towards the given pose: about twice `Rates.means`, and scheduled like it
+    anchor: float = 3e-4  # a step back towards the given pose, at first twice `Rates.means`
 
     def init(self, views: int) -> Poses:
         corrections, velocities = jnp.zeros((2, views, 6), jnp.float32)

@@ -140,7 +140,8 @@ class Batches:
         # Over a colour that keeps changing, the only way to match a transparent pixel is to be transparent.
         background = random.random(3) if photo.shape[2] == 4 else self._config.background
         camera = _sampling(camera, left, top, stride).replace(width=width, height=height)
-        return Batch(index, camera, photo, np.asarray(background, np.float32), targets)
+        as_float32: Any = functools.partial(np.asarray, dtype=np.float32)
+        return Batch(index, camera, photo, as_float32(background), targets, as_float32(stride))
 
 
 def _sampling(camera: Camera, left: int, top: int, stride: int) -> Camera:

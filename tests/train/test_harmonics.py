@@ -95,7 +95,8 @@ def test_the_higher_harmonics_share_a_second_moment_and_have_no_first():
     first, second = colorful(1), jax.tree.map(lambda array: array[::-1], colorful(1))
     state = jax.jit(optimizer.update)(first, optimizer.init(first))[1]
     found = jax.jit(optimizer.update)(second, state)[0].sh
-    squares = (0.99 * first.sh**2 + second.sh**2).mean(axis=1, keepdims=True) / 1.99
+    old, new = (np.maximum(sh[:, :1] ** 2, np.mean(sh**2, axis=1, keepdims=True)) for sh in (first.sh, second.sh))
+    squares = (0.99 * old + new) / 1.99
     constant = (0.9 * first.sh + second.sh)[:, :1] / 1.9
     np.testing.assert_allclose(-found, np.hstack([constant, second.sh[:, 1:]]) / np.sqrt(squares), atol=1e-4)
 
@@ -110,6 +111,18 @@ def test_a_mean_moves_along_its_gradient_and_rests_at_the_end():
     along = -gradients.means / np.sqrt(np.mean(gradients.means**2, axis=1, keepdims=True))
     shares = np.array([1] * 7 + [0.75, 0.5, 0.25, 0])
     np.testing.assert_allclose(moves, 5 * shares[:, None, None] * along, atol=1e-4)
+
+
+def test_the_colour_keeps_its_rate_where_only_low_degrees_are_drawn():
+    optimizer = train.make_optimizer(30_000, train.Rates(color=1))
+    gradients = colorful(1).replace(sh=colorful(1).sh * np.eye(4, 1, dtype=np.float32))
+    updates, _ = jax.jit(optimizer.update)(gradients, optimizer.init(gradients))
+    np.testing.assert_allclose(updates.sh[:, 0], -np.sign(gradients.sh[:, 0]), atol=1e-4)
+
+
+def test_a_decay_that_would_let_unseen_gaussians_fly_off_is_refused():
+    with pytest.raises(ValueError, match=r"beta2 must be above 0\.81"):
+        train.Rates(beta2=0.5)
 
 
 def test_a_black_scene_learns_its_color():

@@ -116,3 +116,15 @@ def test_poses_are_learned_along_with_the_scene(wrong):
     errors = turns(refined(views, state.poses), dataset.views)
     # Photos cannot tell a turn of the whole world.
     assert np.degrees((errors * errors.mean().inv()).magnitude()).mean() < 0.1
+
+
+def test_the_curvature_at_sharp_edges_is_the_same_under_a_stride():
+    def curvature(stride):
+        x, y = np.meshgrid(*[np.arange(0, 160, stride)] * 2)
+        image = np.float32(np.dstack([(x // 16 + y // 16) % 2] * 3))
+        K = np.float32([[200, 0, 80], [0, 200, 80], [0, 0, stride]]) / stride
+        rendering = jaxgs.Rendering(image, None, np.ones(x.shape, np.float32), None, None)
+        camera = jaxgs.Camera(np.eye(4, dtype=np.float32), K, *x.shape)
+        return np.diag(jax.jit(Alignment.of)(camera, rendering, image, np.float32(stride)).curvature)[3:5]
+
+    np.testing.assert_allclose(curvature(4), curvature(1), rtol=0.05)

@@ -16,7 +16,14 @@ from jaxgs.train.strategies import classic, mcmc, slots
 SLOTS = 2048
 # The paper's rules, with an update every 100 steps up to 1800, and resets at 600 and 1200.
 CLASSIC = train.Classic(
-    steps=3000, budget=SLOTS, stop=0.6, reset_every=None, long_axis=False, coverage=0, fade=0, min_opacity=0.005
+    steps=3000,
+    budget=SLOTS,
+    stop=0.6,
+    reset_every=None,
+    long_axis=False,
+    coverage=0,
+    opacity_decay=0,
+    min_opacity=0.005,
 )
 MCMC = train.MCMC(steps=3000, budget=SLOTS)
 QUAT = [0.5, 0.2, -0.7, 0.4]
@@ -253,10 +260,11 @@ def test_each_field_has_its_rate_and_the_sh_degree_rises():
 
 
 @pytest.mark.parametrize(("step", "fall"), [(1, 0.01), (320, 0.01), (321, 0)])
-def test_gaussians_fade_only_while_they_are_seen_and_not_at_the_end(step, fall):
-    strategy, model = train.Classic(400, SLOTS, stop=0.6, fade=0.2), model_of([0.01, 0.01], [0.5, 0.5])
+def test_opacities_decay_only_where_gaussians_reach_pixels_and_not_at_the_end(step, fall):
+    strategy, model = train.Classic(400, SLOTS, stop=0.6, opacity_decay=0.2), model_of([0.01, 0.01], [0.5, 0.5])
     radii = np.zeros((1, SLOTS, 2), np.float32)
-    radii[0, 1] = 3
+    radii[0, :2] = 3  # both are in view, but the first is hidden
     camera, gradients = jaxgs.Camera(np.eye(4), np.eye(3), 8, 8), np.zeros((1, SLOTS, 4), np.float32)
+    gradients[0, 1] = 1
     _, model = jax.jit(strategy.observe)(strategy.init(SLOTS), model, gradients, radii, camera, step, None)
     np.testing.assert_allclose(model.gaussians.opacity_logits[:2], [0, -fall], atol=1e-7)

@@ -28,6 +28,7 @@ class Batch(NamedTuple):
         photo: uint8 RGB or RGBA.
         background: The colour behind the scene, and behind a transparent photo.
         targets: The view's own arrays and the terms', by name. Where `"mask"` is false, the photo is ignored.
+        stride: How far apart its pixels lie in the whole photo. None stands for 1.
     """
 
     view: Array | int
@@ -35,6 +36,7 @@ class Batch(NamedTuple):
     photo: Array
     background: Array
     targets: Mapping[str, Array] = {}
+    stride: Array | None = None
 
 
 def check_sizes(views: Sequence[View]) -> None:

@@ -17,7 +17,7 @@ from jaxgs.scene.gaussians import Primitive
 from jaxgs.scene.rays import unproject
 from jaxgs.train.data.frames import is_stray, locate, position, thinned
 
-_STEPS = 300
+_STEPS_FACTOR = 300
 _STEPS_RANGE = (1000, 30_000)
 _PER_STEP = 30  # Gaussians in the default budget for each step, since it takes steps to place one
 _PIXELS_EACH = 16  # the fewest pixels for each Gaussian, since it takes pixels to pin one down
@@ -49,7 +49,7 @@ def default_steps(dataset: Dataset) -> int:
         300 times the square root of the number of photos, times the fourth root of the megapixels in all of them.
         It is rounded to hundreds, and kept from 1,000 to 30,000.
     """
-    steps = _STEPS * len(dataset.views) ** 0.5 * (_pixels(dataset) / 1e6) ** 0.25
+    steps = _STEPS_FACTOR * len(dataset.views) ** 0.5 * (_pixels(dataset) / 1e6) ** 0.25
     return int(np.clip(round(steps, -2), *_STEPS_RANGE))
 
 

@@ -87,7 +87,7 @@ def config(today: Config, strategy: str, first_version: int, views: int) -> Conf
         mcmc = MCMC(steps, budget, stop=0.75, noise=80.0, opacity_weight=0.01, scale_weight=0.01)
         return replace(config, strategy=mcmc)
     classic = Classic(steps, budget, stop=0.6, absolute=True, threshold=6e-4, split_scale=0.003, prune_scale=0.5)
-    classic = replace(classic, reset_every=None, long_axis=False, coverage=0.0, fade=0.0, min_opacity=0.005)
+    classic = replace(classic, reset_every=None, long_axis=False, coverage=0.0, opacity_decay=0.0, min_opacity=0.005)
     if strategy == "classic":
         return replace(config, strategy=replace(classic, absolute=False, threshold=2e-4))
     if first_version == 1:

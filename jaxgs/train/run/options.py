@@ -58,6 +58,7 @@ class Options:
         remove_background: Trains masked pixels as empty space, and does not ignore them.
         depth_unit: The depth that a 1 in a depth map stands for, whatever the data says.
         ssim_weight: The share of 1 − SSIM in the loss. The rest is L1.
+        coarse: The share of the run, from its start, whose steps see only some rows and columns of large photos.
     """
 
     steps: int = 7000
@@ -82,6 +83,7 @@ class Options:
     remove_background: bool = False
     depth_unit: float | None = None
     ssim_weight: float = Config.ssim_weight
+    coarse: float = Config.coarse
 
     def __post_init__(self) -> None:
         checks.static_int("steps", self.steps, 1, MAX_STEPS)
@@ -93,6 +95,7 @@ class Options:
         checks.static_int("batch", self.batch, 1)
         checks.static_fraction("ssim_weight", self.ssim_weight)
         object.__setattr__(self, "ssim_weight", float(self.ssim_weight))
+        object.__setattr__(self, "coarse", checks.static_share("coarse", self.coarse))
         if self.test_every is not None:
             checks.static_int("test_every", self.test_every, 0)
         if self.max_gaussians is not None:
@@ -151,6 +154,7 @@ class Options:
             ssim_weight=self.ssim_weight,
             refine_poses=self.refine_poses,
             background=self.background,
+            coarse=self.coarse,
             seed=self.seed,
             batch=self.batch,
             mesh=None if devices is None else make_mesh(devices, views_at_once),
@@ -169,7 +173,7 @@ class Options:
                 reset_every=None,
                 long_axis=False,
                 coverage=0,
-                fade=0,
+                opacity_decay=0,
                 min_opacity=0.005,
             )
         checks.one_of("strategy", self.strategy, get_args(StrategyName))

@@ -48,7 +48,7 @@ class Classic(Strategy):
 
     The defaults are those of `jaxgs train`. The budget is handed out over all updates, largest gradient first, as in
     Taming 3DGS (Mallick et al. 2024). For the method of Kerbl et al. 2023, give
-    `absolute=False, long_axis=False, coverage=0, reset_every=None, stop=0.6, fade=0, min_opacity=0.005`.
+    `absolute=False, long_axis=False, coverage=0, reset_every=None, stop=0.6, opacity_decay=0, min_opacity=0.005`.
 
     Attributes:
         absolute: Sums the size of each pixel's gradient, so that opposite ones do not cancel.
@@ -60,9 +60,9 @@ class Classic(Strategy):
             but at least 600.
         long_axis: Doubles a Gaussian by cutting it in two across its longest axis (Deng et al. 2024).
         coverage: Candidates rank by their mean gradient times this power of the number of views that saw them.
-        fade: In each step that sees a Gaussian, its opacity's logit falls by this over √steps (after Rota Bulò et al.
-            2024). So one that no photo needs dies, and does not float before new views. Fading ends halfway between
-            `stop` and the end of the run.
+        opacity_decay: In each step whose pixels a Gaussian reaches, its opacity's logit falls by this over √steps
+            (after Rota Bulò et al. 2024). So one that no photo needs dies, and does not float before new views.
+            The decay ends halfway between `stop` and the end of the run.
         min_opacity: A fainter Gaussian is pruned. A reset lowers opacities to twice this.
     """
 
@@ -73,7 +73,7 @@ class Classic(Strategy):
     reset_every: int | None = 0
     long_axis: bool = True
     coverage: float = 0.5
-    fade: float = 0.04
+    opacity_decay: float = 0.04
     min_opacity: float = 0.02
 
     probes: ClassVar[bool] = True
@@ -82,8 +82,8 @@ class Classic(Strategy):
         super().__post_init__()
         checks.static_int("reset_every", self.reset_every or 0, 0)
         checks.static_fraction("coverage", self.coverage)
-        if not 0 <= self.fade < math.inf:
-            raise ValueError(f"fade must be finite and at least 0, got {self.fade}")
+        if not 0 <= self.opacity_decay < math.inf:
+            raise ValueError(f"opacity_decay must be finite and at least 0, got {self.opacity_decay}")
         if not 0 < self.min_opacity < 0.5:
             raise ValueError(f"min_opacity must be above 0 and under 0.5, got {self.min_opacity}")
 
@@ -98,10 +98,11 @@ class Classic(Strategy):
         x, y = (screen_gradients[..., column] for column in ((2, 3) if self.absolute else (0, 1)))
         lengths = jnp.sqrt((x * camera.width / 2) ** 2 + (y * camera.height / 2) ** 2)
         total, views = (jnp.atleast_2d(each).sum(axis=0, dtype=jnp.float32) for each in (lengths, radii[..., 0] > 0))
-        if self.fade:
-            fading = (views > 0) & (step <= int((1 + self.stop) / 2 * self.steps))
+        if self.opacity_decay:
+            # A hidden Gaussian has no gradient with which to resist, so it is spared.
+            decays = (total > 0) & (step <= int((1 + self.stop) / 2 * self.steps))
             logits = model.gaussians.opacity_logits
-            logits = jnp.where(fading, logits - self.fade / math.sqrt(self.steps), logits)
+            logits = jnp.where(decays, logits - self.opacity_decay / math.sqrt(self.steps), logits)
             model = model._replace(gaussians=model.gaussians.replace(opacity_logits=logits))
         return ScreenGradients(state.total + total, state.views + views, state.seeds), model
 
