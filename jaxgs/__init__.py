@@ -3,7 +3,7 @@
 from jaxgs import editing, io, losses, perception, tiles, train
 from jaxgs.io import load, save
 from jaxgs.perception import Voxelization, bev_pool_v2, bilinear_interpolation, dynamic_scatter, voxelization
-from jaxgs.scene import Camera, Gaussians, depth_to_normals, depth_to_points, spherical_harmonics
+from jaxgs.scene import Camera, Gaussians, depth_to_normals, depth_to_points
 from jaxgs.splatting import (
     Contributions,
     Projection,
@@ -11,9 +11,11 @@ from jaxgs.splatting import (
     contributions,
     make_mesh,
     project,
+    project_covariances,
     rasterize,
     render,
     render_sharded,
+    spherical_harmonics,
 )
 from jaxgs.tiles import calc_render, gaussian_sort, get_render_schedule, get_render_schedule_cpp
 
@@ -41,6 +43,7 @@ __all__ = [
     "make_mesh",
     "perception",
     "project",
+    "project_covariances",
     "rasterize",
     "render",
     "render_sharded",

@@ -55,17 +55,28 @@ struct ShapeGradient {
 };
 
 template <typename Number>
+JAXGS_INLINE ShapeOf<Number> shape_of(const Vector<3, Number>& mean, const Vector<4, Number>& quat,
+                                      const Vector<3, Number>& scales, const Number& opacity) {
+  const Unit<4, Number> unit(quat);
+  ShapeOf<Number> shape{mean, {}, scales, opacity, unit.nonzero};
+  find_axes(unit.direction, shape.axes);
+  return shape;
+}
+
+template <typename Number>
 JAXGS_INLINE ShapeOf<Number> activate(const GaussianOf<Number>& gaussian) {
-  const Unit<4, Number> quat(gaussian.quat);
-  ShapeOf<Number> shape{gaussian.mean, {}, {}, sigmoid(gaussian.opacity_logit), quat.nonzero};
-  find_axes(quat.direction, shape.axes);
+  ShapeOf<Number> shape = shape_of(gaussian.mean, gaussian.quat, {}, sigmoid(gaussian.opacity_logit));
   for (int a = 0; a < 3; ++a) shape.scales[a] = exp(gaussian.log_scales[a]);
   return shape;
 }
 
+JAXGS_INLINE Vector<4> quat_backward(const Vector<4>& quat, const ShapeGradient& d_shape) {
+  const Unit<4> unit(quat);
+  return unit.backward(rotation_backward(unit.direction, d_shape.axes));
+}
+
 JAXGS_INLINE Gaussian activate_backward(const Gaussian& gaussian, const ShapeGradient& d_shape) {
-  const Unit<4> quat(gaussian.quat);
-  return {d_shape.mean, quat.backward(rotation_backward(quat.direction, d_shape.axes)), d_shape.log_scales,
+  return {d_shape.mean, quat_backward(gaussian.quat, d_shape), d_shape.log_scales,
           d_shape.log_opacity * sigmoid(-gaussian.opacity_logit)};
 }
 

@@ -24,6 +24,7 @@ from jaxgs.scene import Camera, Gaussians, rotations
 from jaxgs.splatting import compositing
 from jaxgs.splatting.backends import BACKENDS as RENDERERS
 from jaxgs.splatting.backends import FOR_SURFACES, FOR_TANGENTS
+from jaxgs.splatting.stages.backends import BACKENDS as STAGES
 from jaxgs.splatting.weights.backends import BACKENDS as WEIGHERS
 from jaxgs.tiles.render.backends import BACKENDS as COMPOSITORS
 from jaxgs.tiles.sort.backends import BACKENDS as SORTS
@@ -84,7 +85,8 @@ def _scene() -> tuple[Gaussians, Camera, Any]:
 
     fields: Any = (means, quats, sizes / 3 - 1, logits, sh / 5)
     scene = Gaussians(*fields)
-    seen = jax.device_get(splatting.project(scene.means, scene.quats, scene.scales, scene.opacities, camera))
+    activated = scene.means, scene.quats, scene.scales, scene.opacities
+    seen = jax.device_get(splatting.project(*activated, camera, implementation="xla"))
     return scene, camera, _clear_of(1 / 255, _PIXELS, 1, seen.means2d, seen.conics, seen.opacities)
 
 
@@ -101,6 +103,18 @@ def _render() -> Problem:
         return usual.image, usual.alpha * usual.depth, odd.image
 
     return Problem(run, (scene, camera, np.zeros((scene.count, 4), np.float32)))
+
+
+def _stages() -> Problem:
+    """`project` with the camera's gradient, and `spherical_harmonics` with more coefficients than it uses."""
+    scene, camera, _ = _scene()
+
+    def run(means: Any, quats: Any, scales: Any, opacities: Any, sh: Any, camera: Camera, implementation: Any) -> Any:
+        seen = splatting.project(means, quats, scales, opacities, camera, antialias=True, implementation=implementation)
+        shades = splatting.spherical_harmonics(sh, means, degree=3, implementation=implementation)
+        return seen.means2d, seen.conics, seen.depths, seen.opacities, seen.radii, shades
+
+    return Problem(run, (scene.means, scene.quats, *jax.device_get((scene.scales, scene.opacities)), scene.sh, camera))
 
 
 def _facing(scene: Gaussians, camera: Camera) -> Any:
@@ -280,6 +294,7 @@ OPERATORS = {
     "rasterize": Operator(RENDERERS, _rasterize),
     "surfaces": Operator(FOR_SURFACES, _surfaces),
     "tangents": Operator(FOR_TANGENTS, _tangents),
+    "stages": Operator(STAGES, _stages),
     "contributions": Operator(WEIGHERS, _contributions),
     "calc_render": Operator(COMPOSITORS, _calc_render),
     "gaussian_sort": Operator(SORTS, _gaussian_sort),

@@ -43,6 +43,7 @@ struct Projected {
   Number depth;
   Vector<2> radii;
   Vector<kSplat> bounds;  // only for a primitive that is no Gaussian on the screen: a Gaussian that reaches as far
+  Floats opacity{};       // only for a Gaussian on the screen, and with no derivative
 
   // Gives the Gaussians that are not kept zeros, and a log opacity of −∞.
   JAXGS_INLINE void clear_culled() {
@@ -82,7 +83,7 @@ JAXGS_INLINE Projected<kSplat, Number> project(const Splat& /*primitive*/, const
   }
   for (int i = 0; i < 3; ++i) splat[2 + i] = conic_to_exponent(i) * conic.entries[i];
   splat[5] = log(opacity) * kLog2E;
-  return {kept, splat, lens.depth, radii, {}};
+  return {kept, splat, lens.depth, radii, {}, value_of(opacity)};
 }
 
 }  // namespace jaxgs

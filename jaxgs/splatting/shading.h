@@ -49,6 +49,10 @@ class ColorDerivatives {
     for (int c = 0; c < 3; ++c) lit_[c] = kept & (color[c] >= kBlack);
   }
 
+  // Those of the harmonics' sum itself along a ray, with no clamp.
+  JAXGS_INLINE ColorDerivatives(const Harmonics& harmonics, const Vector<3>& ray, Mask kept)
+      : harmonics_(harmonics), ray_(ray), lit_{kept, kept, kept} {}
+
   // The gradient of the ray from the camera, for `view_ray_backward`.
   JAXGS_INLINE Vector<3> ray_backward(const Floats* coefficients, const Vector<3>& d_color) const {
     const Vector<3> d_sum = where_lit(d_color);

@@ -110,6 +110,7 @@ def training_step(chips, *kernels, **options):
 FUSED_STEPS = ("project_forward", "measure", "expand", "project_backward")  # in CUDA, also around Pallas
 CUDA_KERNELS = (*FUSED_STEPS, "composite_forward", "composite_backward")
 OPERATOR_KERNELS = (*(f"{a}_{b}" for a in ("pool", "sample", "occupancy") for b in ("forward", "backward")), "ssim")
+STAGE_KERNELS = tuple(f"{a}_stage_{b}" for a in ("projection", "harmonics") for b in ("forward", "backward"))
 STRIP_KERNELS = ("strips_forward", "strips_backward")
 NO_TRITON = ("jax.experimental.pallas.triton",)
 
@@ -160,6 +161,7 @@ CASES = {
         "cuda",
     ),
     "tangents": Case(operators.tangents, ("composite_tangents",), ("sm_90",), "cuda", every_card=True),
+    "stages": Case(operators.stages, STAGE_KERNELS, ("sm_90",), "cuda", every_card=True),
     "train_step": training_step(("sm_90",), *CUDA_KERNELS)._replace(one_pass=",16,3]", moved_gigabytes=2.7),
     "train_step-cuda": training_step(("sm_89",), *CUDA_KERNELS, implementation="cuda")._replace(
         one_pass=",16,3]", moved_gigabytes=2.3

@@ -91,6 +91,18 @@ def tangents():
     return run, (scene, jaxgs.Camera(shaped(4, 4), shaped(3, 3), 640, 480), shaped(count, 2))
 
 
+def stages():
+    """The gradient of `project` and `spherical_harmonics` in the scene and the camera."""
+
+    def loss(scene, camera):
+        seen = jaxgs.project(scene.means, scene.quats, scene.scales, scene.opacities, camera, antialias=True)
+        shades = jaxgs.spherical_harmonics(scene.sh, scene.means - camera.position[None])
+        return sum((array**2).sum() for array in (*jax.tree.leaves(seen), shades))
+
+    scene = jaxgs.Gaussians(*(shaped(10**5, *shape) for shape in ((3,), (4,), (3,), (), (16, 3))))
+    return jax.grad(loss, (0, 1)), (scene, jaxgs.Camera(shaped(4, 4), shaped(3, 3), 640, 480))
+
+
 def trials():
     """What the first use of each operator in `selfcheck`'s table compiles, as one program."""
     problems = [operator.problem() for operator in selfcheck.OPERATORS.values()]

@@ -72,15 +72,40 @@ class Caller final : public jaxgs::Call {
     return list;
   }
 
-  std::map<std::string, double> settings_ = {
-      {"model", 0},        {"width", 100},        {"height", 70},          {"near", 0.01},    {"far", 100},
-      {"blur", 0.3},
-      {"sh_degree", 1},    {"antialias", 1},      {"alpha_min", 4e-3},     {"capacity", 2e4}, {"strip_alpha_min", 0.01},
-      {"tile_stop", 0.01}, {"pixel_stop", 1e-4},  {"float_ids", 0},        {"intervals", 0},  {"reversed", 0},
-      {"x_low", 0},        {"x_size", 0.1},       {"x_count", 10},         {"y_low", 0},      {"y_size", 0.1},
-      {"y_count", 10},     {"z_low", 0},          {"z_size", 0.01},        {"z_count", 100},  {"c1", 1e-4},
-      {"c2", 9e-4},        {"cutoff", 3},         {"distortion_terms", 0}, {"rolling", 0},    {"primitive", 0},
-      {"surfaces", 0},     {"ssim_weight", -0.2}, {"l1_weight", 0.8}};
+  std::map<std::string, double> settings_ = {{"model", 0},
+                                             {"width", 100},
+                                             {"height", 70},
+                                             {"near", 0.01},
+                                             {"far", 100},
+                                             {"blur", 0.3},
+                                             {"sh_degree", 1},
+                                             {"antialias", 1},
+                                             {"alpha_min", 4e-3},
+                                             {"capacity", 2e4},
+                                             {"strip_alpha_min", 0.01},
+                                             {"tile_stop", 0.01},
+                                             {"pixel_stop", 1e-4},
+                                             {"float_ids", 0},
+                                             {"intervals", 0},
+                                             {"reversed", 0},
+                                             {"x_low", 0},
+                                             {"x_size", 0.1},
+                                             {"x_count", 10},
+                                             {"y_low", 0},
+                                             {"y_size", 0.1},
+                                             {"y_count", 10},
+                                             {"z_low", 0},
+                                             {"z_size", 0.01},
+                                             {"z_count", 100},
+                                             {"c1", 1e-4},
+                                             {"c2", 9e-4},
+                                             {"cutoff", 3},
+                                             {"distortion_terms", 0},
+                                             {"rolling", 0},
+                                             {"primitive", 0},
+                                             {"surfaces", 0},
+                                             {"ssim_weight", -0.2},
+                                             {"l1_weight", 0.8}};
   mutable std::vector<std::thread> helpers_;
   std::deque<std::vector<Index>> shapes_;
   std::deque<std::vector<char>> memory_;
@@ -145,6 +170,24 @@ void render(Caller& c) {
                         {"d_colors", sums["d_values"]},
                         {"d_depths", flat["depths"]}},
         fields("d_") + Buffers{{"d_camera", c.array({18})}});
+  const Buffers activated = scene + Buffers{{"scales", c.array({n, 3}, 0.01, 0.05)}, {"opacities", c.array({n}, 0, 1)}};
+  const auto on_screen = [&](const std::string& prefix) {
+    return Buffers{{prefix + "screen_means2d", c.array({n, 2}, 0, 1)},
+                   {prefix + "screen_conics", c.array({n, 3}, 0, 1)},
+                   {prefix + "screen_depths", c.array({n}, 0, 1)},
+                   {prefix + "screen_opacities", c.array({n}, 0, 1)}};
+  };
+  auto seen = c.run("projection_stage_forward", activated, on_screen("") + Buffers{{"screen_radii", c.array({n, 2})}});
+  c.run("projection_stage_backward", activated + on_screen("d_") + Buffers{{"radii", seen["screen_radii"]}},
+        {{"d_means", c.array({n, 3})},
+         {"d_quats", c.array({n, 4})},
+         {"d_scales", c.array({n, 3})},
+         {"d_opacities", c.array({n})},
+         {"d_camera", c.array({18})}});
+  const Buffers rays = scene + Buffers{{"directions", c.array({n, 3}, -1, 1)}};
+  auto shades = c.run("harmonics_stage_forward", rays, {{"sums", c.array({n, 3})}});
+  c.run("harmonics_stage_backward", rays + Buffers{{"d_sums", shades["sums"]}},
+        {{"d_sh", c.array({n, 4, 3})}, {"d_directions", c.array({n, 3})}});
   c.run("contributions", splats + Buffers{{"values", drawn["images"]}},
         {{"total", c.array({n})}, {"peak", c.array({n})}, {"top", c.array<int>({h, w})}, {"lifted", c.array({n, 3})}});
   c.run("ssim", {{"image", drawn["images"]}, {"other", c.array({h, w, 3}, 0, 1)}, {"taps", c.array({11}, 0, 0.2)}},

@@ -30,8 +30,11 @@ def by_name(gaussians: Gaussians, camera: Camera) -> dict[str, Any]:
 
 def scene_arrays(gaussians: Gaussians, camera: Camera) -> dict[str, Any]:
     """The inputs of the first half, by the names that the C++ and CUDA kernels know."""
-    of_camera = {"viewmat": camera.viewmat, "intrinsics": camera.K, "optics": lenses.optics(camera)}
-    return {name: getattr(gaussians, name) for name in ARRAYS} | of_camera
+    return {name: getattr(gaussians, name) for name in ARRAYS} | camera_arrays(camera)
+
+
+def camera_arrays(camera: Camera) -> dict[str, Any]:
+    return {"viewmat": camera.viewmat, "intrinsics": camera.K, "optics": lenses.optics(camera)}
 
 
 def gradient_shapes(wanted: Collection[str], gaussians: Gaussians, camera: Camera) -> dict[str, tuple[int, ...]]:
@@ -74,9 +77,10 @@ def tangent_shapes(options: RenderOptions, count: int, tangents: dict[str, Any])
     return {f"d_{name}": (count_of(tangents), *shapes[name]) for name in moves if moves[name]}
 
 
-def kind_settings(options: RenderOptions, camera: Camera) -> dict[str, int]:
-    """Which lens and which primitive those kernels project with."""
+def kind_settings(options: RenderOptions, camera: Camera) -> dict[str, float]:
+    """The static part of the camera, and the primitive, that those kernels project with."""
     return {
+        **{name: getattr(camera, name) for name in ("width", "height", "near", "far", "blur")},
         "model": get_args(Model).index(camera.model),
         "distortion_terms": 0 if camera.distortion is None else len(camera.distortion),
         "rolling": camera.viewmat_end is not None,

@@ -15,7 +15,7 @@ from jaxgs.scene.gaussians import Gaussians
 from jaxgs.splatting.backends import projector
 from jaxgs.splatting.options import RenderOptions
 
-_THREADS = 128  # their harmonics of degree 4 take 38 of a block's 48 KB of shared memory
+THREADS = 128  # their harmonics of degree 4 take 38 of a block's 48 KB of shared memory
 _WARP = 32
 _TANGENTS_AT_ONCE = 3  # with a simple camera; a thread has too few registers for more
 
@@ -41,13 +41,9 @@ def backward(
     (numbers,) = shapes.get("d_camera", (0,))
     wants = {f"wants_{name}": name in wanted for name in projector.by_name(gaussians, camera)}
     kernel = _kernel("project_backward.cu", options, gaussians, camera, camera_numbers=numbers, **wants)
-    if "camera" in wanted:
-        shapes["d_camera"] = (kernel.blocks * _THREADS // _WARP, numbers)  # each warp writes its own share
     d_splats, d_colors, d_depths = cotangents
     inputs = {"radii": radii, "d_splats": d_splats, "d_colors": d_colors, "d_depths": d_depths}
     outputs = _launch(on_cpu, kernel, gaussians, camera, inputs, shapes)
-    if "camera" in wanted:
-        outputs["d_camera"] = outputs["d_camera"].sum(axis=0)
     return projector.gradients_by_name(outputs, camera)
 
 
@@ -74,13 +70,8 @@ def _kernel(file: str, options: RenderOptions, gaussians: Gaussians, camera: Cam
         "degree": options.sh_degree,
         "antialias": options.antialias,
         **projector.kind_settings(options, camera),
-        "width": camera.width,
-        "height": camera.height,
-        "near": camera.near,
-        "far": camera.far,
-        "blur": camera.blur,
     }
-    return Kernel(Path(__file__).with_name(file), -(-gaussians.count // _THREADS), _THREADS, constants | more)
+    return Kernel(Path(__file__).with_name(file), -(-gaussians.count // THREADS), THREADS, constants | more)
 
 
 def _launch(
@@ -92,8 +83,17 @@ def _launch(
     shapes: dict[str, tuple[int, ...]],
 ) -> dict[str, Array]:
     """Runs a kernel on the scene and on more `inputs`. Its outputs have these `shapes`."""
-    outputs = {name: floats(*shape) for name, shape in shapes.items()}
-    return launch(kernel, projector.scene_arrays(gaussians, camera) | dict(inputs), outputs, emulate=on_cpu)
+    return launch_with_camera_sums(on_cpu, kernel, projector.scene_arrays(gaussians, camera) | dict(inputs), shapes)
+
+
+def launch_with_camera_sums(
+    on_cpu: bool, kernel: Kernel, inputs: Mapping[str, Array | None], shapes: dict[str, tuple[int, ...]]
+) -> dict[str, Array]:
+    """Runs a kernel whose outputs have these `shapes`. Each warp writes its own share of `d_camera`."""
+    warps = kernel.blocks * THREADS // _WARP
+    shapes = {name: (warps, *shape) if name == "d_camera" else shape for name, shape in shapes.items()}
+    outputs = launch(kernel, inputs, {name: floats(*shape) for name, shape in shapes.items()}, emulate=on_cpu)
+    return {name: array.sum(axis=0) if name == "d_camera" else array for name, array in outputs.items()}
 
 
 PROJECTOR = projector.Projector(forward, backward, tangents)

@@ -4,6 +4,7 @@
 // kWantsMeans.
 #define JAXGS_CAMERA_MAY_MOVE kWantsCamera
 
+#include "harmonic_rows.h"
 #include "scene.h"
 #include "splatting/projection_backward.h"
 
@@ -18,18 +19,6 @@ struct Arrays {
 };
 
 constexpr WantedFields kWanted{kWantsMeans, kWantsQuats, kWantsLogScales, kWantsOpacityLogits, kWantsSh, kWantsCamera};
-
-// The caller adds up the warps' sums, in a fixed order and with no contention for a few addresses.
-__forceinline__ void write_camera_sums(const CameraGradient& gradient, float* sums) {
-  float own = 0;
-#pragma unroll
-  for (int i = 0; i < kCameraNumbers; ++i) {
-    const float sum = i < CameraNumbers::kFold ? sum_lanes(gradient.numbers[i]) : 0.0F;
-    own = lane() == i % kWarp ? sum : own;
-    const bool is_full = i % kWarp == kWarp - 1 || i == kCameraNumbers - 1;
-    if (is_full && lane() <= i % kWarp) sums[i - i % kWarp + lane()] = own;
-  }
-}
 
 __forceinline__ void run(int block, const Arrays& arrays) {
   const int index = block * kThreads + threadIdx.x;
@@ -73,7 +62,8 @@ __forceinline__ void run(int block, const Arrays& arrays) {
     if (kWantsOpacityLogits) arrays.d_opacity_logits[n] = gradient.opacity_logit;
   }
   if (kWantsSh) rows.store(arrays.d_sh);
-  if (kWantsCamera) write_camera_sums(d_camera, arrays.d_camera + kCameraNumbers * Index{index / kWarp});
+  if (kWantsCamera)
+    write_camera_sums<kCameraNumbers>(d_camera, arrays.d_camera + kCameraNumbers * Index{index / kWarp});
 }
 
 }  // namespace jaxgs

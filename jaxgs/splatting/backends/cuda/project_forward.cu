@@ -1,6 +1,7 @@
 // From Gaussians in the world to splats and their colours. The harmonics of a culled Gaussian are not read.
 //
 // Constants: those of the headers, kDegree, kAntialias and kAlphaMin.
+#include "harmonic_rows.h"
 #include "scene.h"
 
 namespace jaxgs {

@@ -2,6 +2,7 @@
 //
 // Constants: those of the headers, kDegree, kAntialias, kCameraNumbers, and the number of tangents kTangents. The
 // splats of kAtOnce of them share the work on the values.
+#include "harmonic_rows.h"
 #include "scene.h"
 
 namespace jaxgs {

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <type_traits>
+#include <vector>
 
+#include "_native/parallel.h"
 #include "_native/rows.h"
 #include "splatting/primitives/table.h"
 #include "splatting/shading.h"
@@ -58,26 +60,17 @@ inline float* output_if_wanted(const Call& call, std::string_view name) {
   return nullptr;
 }
 
-// The inputs and settings that each kernel starts with.
-struct Scene {
-  const float *means, *quats, *log_scales, *opacity_logits;
+// The harmonics' coefficients, and the degree that is used.
+struct Coefficients {
   Array<const float> sh;
   Index count, sh_width;
-  Camera camera;
   int degree;
-  bool antialias;
 
-  explicit Scene(const Call& call)
-      : means(call.input<float>("means").data),
-        quats(call.input<float>("quats").data),
-        log_scales(call.input<float>("log_scales").data),
-        opacity_logits(call.input<float>("opacity_logits").data),
-        sh(call.input<float>("sh")),
+  explicit Coefficients(const Call& call)
+      : sh(call.input<float>("sh")),
         count(sh.shape[0]),
         sh_width(3 * sh.shape[1]),
-        camera(read_camera(call)),
-        degree(static_cast<int>(std::clamp<Index>(call.integer("sh_degree"), 0, kMaxDegree))),
-        antialias(call.integer("antialias") != 0) {
+        degree(static_cast<int>(std::clamp<Index>(call.integer("sh_degree"), 0, kMaxDegree))) {
     if (sh.shape[1] < Harmonics(degree).count || sh.shape[1] > kMaxHarmonics)
       throw std::invalid_argument("sh has a wrong K");
   }
@@ -102,10 +95,67 @@ struct Scene {
     if (sh_width == kUsed) return rows.write(kept, coefficients, kUsed, array);
     rows.write(kept, coefficients, sh_width, array);
   }
+};
+
+// The inputs and settings that each kernel starts with.
+struct Scene : Coefficients {
+  const float *means, *quats, *log_scales, *opacity_logits;
+  Camera camera;
+  bool antialias;
+
+  explicit Scene(const Call& call)
+      : Coefficients(call),
+        means(call.input<float>("means").data),
+        quats(call.input<float>("quats").data),
+        log_scales(call.input<float>("log_scales").data),
+        opacity_logits(call.input<float>("opacity_logits").data),
+        camera(read_camera(call)),
+        antialias(call.integer("antialias") != 0) {}
 
   JAXGS_INLINE Gaussian read(const Rows& rows) const {
     return {rows.read<3>(means), rows.read<4>(quats), rows.read<3>(log_scales), rows.read<1>(opacity_logits)[0]};
   }
+};
+
+template <int kSize>
+JAXGS_INLINE Mask is_nonzero(const Vector<kSize>& vector) {
+  Mask nonzero{};
+  for (int i = 0; i < kSize; ++i) nonzero |= vector[i] != 0;
+  return nonzero;
+}
+
+// The camera's gradient, if the call wants it. Each task adds to a sum of its own.
+class CameraSums {
+ public:
+  CameraSums(const Call& call, const Camera& camera, Index count) : call_(call) {
+    if (output_if_wanted(call, "d_camera") == nullptr) return;
+    for (int i = 0; i < CameraNumbers::kPosition; ++i) moved_.push_back(moving_in(camera, i));
+    tasks_.resize(divide_up(count, kGaussiansPerTask));
+  }
+
+  // The camera as it moves in one of its numbers, for `project_backward`.
+  const MovingCamera<1>& operator()(int number) const { return moved_[number]; }
+
+  // Null unless the gradient is wanted.
+  CameraGradient* of_task(Index begin) { return moved_.empty() ? nullptr : &tasks_[begin / kGaussiansPerTask]; }
+
+  // Writes the totals over all tasks and lanes.
+  void write() const {
+    if (moved_.empty()) return;
+    const Array<float> d_camera = call_.output<float>("d_camera");
+    for (Index i = 0; i < d_camera.size; ++i) {
+      double total = 0;
+      for (const CameraGradient& task : tasks_) {
+        for (int lane = 0; lane < kLanes; ++lane) total += task.numbers[i][lane];
+      }
+      d_camera[i] = static_cast<float>(total);
+    }
+  }
+
+ private:
+  const Call& call_;
+  std::vector<MovingCamera<1>> moved_;
+  std::vector<CameraGradient> tasks_;
 };
 
 }  // namespace jaxgs

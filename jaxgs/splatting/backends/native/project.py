@@ -54,7 +54,6 @@ def _call(
     **settings: float,
 ) -> dict[str, Array]:
     """Runs a kernel on the scene and on more `inputs`. Its outputs have these `shapes`."""
-    settings |= {name: getattr(camera, name) for name in ("width", "height", "near", "far", "blur")}
     settings |= {name: getattr(options, name) for name in ("sh_degree", "antialias", "alpha_min")}
     settings |= projector.kind_settings(options, camera)
     outputs = {name: floats(*shape) for name, shape in shapes.items()}

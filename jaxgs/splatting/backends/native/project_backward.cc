@@ -1,6 +1,4 @@
 // The projection's gradients.
-#include <vector>
-
 #include "_native/kernels.h"
 #include "_native/parallel.h"
 #include "project.h"
@@ -12,20 +10,13 @@ namespace {
 struct Adjoint {
   const float *radii, *d_splats, *d_colors, *d_depths;
   float *d_means, *d_quats, *d_log_scales, *d_opacity_logits, *d_sh, *d_camera;  // null unless wanted
-  std::vector<MovingCamera<1>> moved;  // in each of its numbers, if the camera's gradient is wanted
+  CameraSums sums;
 
   WantedFields wanted() const {
     return {d_means != nullptr,          d_quats != nullptr, d_log_scales != nullptr,
             d_opacity_logits != nullptr, d_sh != nullptr,    d_camera != nullptr};
   }
 };
-
-template <int kSize>
-JAXGS_INLINE Mask is_nonzero(const Vector<kSize>& vector) {
-  Mask nonzero{};
-  for (int i = 0; i < kSize; ++i) nonzero |= vector[i] != 0;
-  return nonzero;
-}
 
 // Writes the gradient of the harmonics, and returns what the colours add to that of the means.
 template <int kDegree>
@@ -66,8 +57,7 @@ void backward_rows(const Scene& scene, const Rows& rows, const Adjoint& job, dec
   Gaussian gradient{};
   if (any(kept & (is_nonzero(d_splat) | (d_depth != 0)))) {
     const Gaussian gaussian = scene.read(rows);
-    const auto moved = [&](int number) -> const MovingCamera<1>& { return job.moved[number]; };
-    gradient = activate_backward(gaussian, project_backward(Primitive{}, scene.camera, moved, activate(gaussian),
+    gradient = activate_backward(gaussian, project_backward(Primitive{}, scene.camera, job.sums, activate(gaussian),
                                                             scene.antialias, d_splat, d_depth, kept, d_camera));
   }
   gradient.mean += through_color;
@@ -75,17 +65,6 @@ void backward_rows(const Scene& scene, const Rows& rows, const Adjoint& job, dec
   if (wanted.quats) rows.write(kept, gradient.quat, job.d_quats);
   if (wanted.log_scales) rows.write(kept, gradient.log_scales, job.d_log_scales);
   if (wanted.opacity_logits) rows.write(kept, Vector<1>{gradient.opacity_logit}, job.d_opacity_logits);
-}
-
-// The totals over all tasks and lanes.
-void add_up(const std::vector<CameraGradient>& tasks, Array<float> d_camera) {
-  for (Index i = 0; i < d_camera.size; ++i) {
-    double total = 0;
-    for (const CameraGradient& task : tasks) {
-      for (int lane = 0; lane < kLanes; ++lane) total += task.numbers[i][lane];
-    }
-    d_camera[i] = static_cast<float>(total);
-  }
 }
 
 }  // namespace
@@ -104,20 +83,17 @@ JAXGS_KERNEL(project_backward) {
               out("d_opacity_logits"),
               out("d_sh"),
               out("d_camera"),
-              {}};
-  const bool camera_moves = job.wanted().camera;
-  for (int i = 0; camera_moves && i < CameraNumbers::kPosition; ++i) job.moved.push_back(moving_in(scene.camera, i));
-  std::vector<CameraGradient> tasks(camera_moves ? divide_up(scene.count, kGaussiansPerTask) : 0);
+              CameraSums(call, scene.camera, scene.count)};
   const auto shade = for_degree(scene.degree, [](auto degree) { return &shade_rows_backward<degree>; });
   with_primitive(call, [&](auto primitive) {
     parallel_ranges(call, scene.count, kGaussiansPerTask, [&](Index begin, Index end) {
-      CameraGradient* d_camera = camera_moves ? &tasks[begin / kGaussiansPerTask] : nullptr;
+      CameraGradient* d_camera = job.sums.of_task(begin);
       for (Index first = begin; first < end; first += kLanes) {
         backward_rows<decltype(primitive)>(scene, Rows(first, end), job, shade, d_camera);
       }
     });
   });
-  if (camera_moves) add_up(tasks, call.output<float>("d_camera"));
+  job.sums.write();
 }
 
 }  // namespace jaxgs
