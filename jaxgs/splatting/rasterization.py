@@ -6,9 +6,11 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jaxgs._common import checks
+from jaxgs._common.columns import stage
 from jaxgs._common.culling import finite_rows, keep_rows
 from jaxgs._common.symbolic import naming_symbolic_sizes
 from jaxgs._dispatch.meshes import on_any_mesh
@@ -97,8 +99,14 @@ def _rasterize(
     projection, features, probe = jax.tree.map(lambda array: array.astype(dtype), (projection, features, probe))
     kept = (projection.radii > 0).all(axis=1) & (projection.opacities > 0)
     kept &= finite_rows(projection.means2d, projection.conics, projection.depths, projection.opacities, features)
-    projection = keep_rows(kept, projection)
-    layers = Layers(splats_of(plan, projection), projection.depths, [features])
+    kept = stage(kept)
+    depths, opacities = keep_rows(kept, (projection.depths, projection.opacities))
+    splats = splats_of(plan, projection.replace(opacities=opacities))
+    if isinstance(splats, Projection):
+        splats = keep_rows(kept, splats)
+    else:  # clearing the table in place spares a copy of each field
+        splats = jnp.where(kept[:, None], splats, jnp.array([[0.0] * (gaussian.SPLAT - 1) + [-jnp.inf]], dtype))
+    layers = Layers(splats, depths, [features])
     pictures = rasterize_vjp.composite(plan, options, layers, probe)
     return pictures.images[0], pictures.alpha[..., 0]
 

@@ -49,9 +49,9 @@ def splat_columns(
     means: Float[Array, "n 2"], conics: Float[Array, "n 3"], opacities: Float[Array, "n"]
 ) -> Float[Array, "n 6"]:
     """The table's first columns. An opacity of 0 or less gives alpha 0 and gets no gradient."""
-    log2_opacity = jnp.where(opacities > 0, jnp.log(jnp.where(opacities > 0, opacities, 1.0)), -jnp.inf)
-    factors = jnp.array([[-0.5, -1.0, -0.5]], conics.dtype)
-    return jnp.concatenate(stage([means, conics * (factors / LN2), log2_opacity[:, None] / LN2]), axis=1)
+    log_opacity = jnp.where(opacities > 0, jnp.log(jnp.where(opacities > 0, opacities, 1.0)), -jnp.inf)
+    table = stage(jnp.concatenate(stage([means, conics, log_opacity[:, None]]), axis=1))
+    return table * jnp.array([[1.0, 1.0, -0.5 / LN2, -1 / LN2, -0.5 / LN2, 1 / LN2]], table.dtype)
 
 
 def exp2(exponent: Array) -> Array:
