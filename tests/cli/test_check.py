@@ -80,7 +80,7 @@ def test_one_operator(capsys):
 
 def test_an_unknown_operator_is_refused(capsys):
     assert cli.main(["check", "rendr"]) == 1
-    assert "among render, rasterize, surfaces, tangents, contributions" in capsys.readouterr().err
+    assert "among render, rasterize, surfaces, tangents, stages, contributions" in capsys.readouterr().err
 
 
 @pytest.mark.slow

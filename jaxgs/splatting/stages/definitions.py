@@ -29,7 +29,7 @@ class Projecting:
 
     def plain(self, inputs: Inputs, radii: Array | None = None) -> Projection:
         """Given the `radii` that a kernel found, it culls the same Gaussians as that did."""
-        columns = Columns(*(split(inputs[name]) for name in ("means", "quats", "scales")), inputs["opacities"])
+        columns = Columns(split(inputs["means"]), split(inputs["quats"]), split(inputs["scales"]), inputs["opacities"])
         camera, antialias = inputs["camera"], self.options.antialias
         found = screen_radii(columns, camera, antialias, self.options.alpha_min) if radii is None else split(radii)
         return project_kept(found, columns, camera, antialias)

@@ -53,7 +53,8 @@ def _jvp_rule(plan: Plan[Launch], stage: Any, primals: tuple[Inputs], tangents: 
     @jax.jit
     def tangent_of(moving: dict[int, Array]) -> Any:
         def of_moved(moved: dict[int, Array]) -> Any:
-            return stage.plain(structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)]), saved)
+            changed = [moved.get(i, leaf) for i, leaf in enumerate(leaves)]
+            return stage.plain(jax.tree.unflatten(structure, changed), saved)
 
         return jax.jvp(of_moved, [{i: leaves[i] for i in moving}], [moving])[1]
 
