@@ -77,6 +77,18 @@ def test_every_public_pytree_keeps_its_structure_and_its_stored_name():
     assert b'{"children": ["viewmat", "K", "distortion", "viewmat_end"], %s}' % static in data
 
 
+def test_sampling_and_scatter_export_with_their_defaults():
+    def run(maps, grid, feats, coors):
+        d_maps = jax.grad(lambda maps: (perception.grid_sample(maps, grid) ** 2).sum())(maps)
+        return d_maps, perception.dynamic_scatter(feats, coors)
+
+    random = np.random.default_rng(0)
+    floats = [random.uniform(-1, 1, shape).astype(np.float32) for shape in ((1, 2, 4, 5), (1, 3, 2, 2), (9, 2))]
+    arguments = *floats, random.integers(2, size=(9, 3), dtype=np.int32)
+    loaded = export.deserialize(export.export(jax.jit(run))(*arguments).serialize())
+    assert_close(loaded.call(*arguments), jax.jit(run)(*arguments))
+
+
 def with_symbolic_rows(tree):
     (count,) = export.symbolic_shape("n")
     return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((count, *leaf.shape[1:]), leaf.dtype), tree)

@@ -38,3 +38,17 @@ def deferred(function: Callable[..., T], like: T, *args: Any, when_exported: Cal
         versions = tuple(functools.partial(flat, version) for version in (function, when_exported or function))
         outputs = primitive.call(versions, jax.tree.leaves(like), inputs)
     return jax.tree.unflatten(jax.tree.structure(like), outputs)
+
+
+def unless_exported(kernel: Callable[..., T], plain: Callable[..., T], operands: int) -> Callable[..., T]:
+    """`kernel`, whose place `plain` takes in an exported program. The arguments after `operands` are static."""
+
+    def call(*args: Any) -> T:
+        def bound(function: Callable[..., T]) -> Callable[..., T]:
+            return lambda *arrays: function(*arrays, *args[operands:])
+
+        shapes = jax.eval_shape(bound(kernel), *args[:operands])
+        like = jax.tree.map(lambda shape: jax.numpy.zeros(shape.shape, shape.dtype), shapes)
+        return deferred(bound(kernel), like, *args[:operands], when_exported=bound(plain))
+
+    return call

@@ -227,7 +227,7 @@ def _partial_rule(trace: Any, *operands: Any, call: _Staged) -> list[Any]:
 def _transpose_rule(*args: Any, call: _Staged) -> NoReturn:
     raise TypeError(
         'grad and vjp cannot be applied twice, nor to a rendering with autodiff="forward". For second derivatives use '
-        'jax.hessian or implementation="reference", or autodiff="forward" in the sampling operators'
+        'jax.hessian with implementation="xla" and the default autodiff, or jax.jacfwd twice with autodiff="forward"'
     )
 
 

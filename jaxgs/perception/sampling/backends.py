@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgs._cuda import device
+from jaxgs._dispatch.deferred import unless_exported
 from jaxgs._dispatch.derivatives import with_jvp_of
 from jaxgs._dispatch.registry import DENSE_REFERENCE, Backend, Registry
 from jaxgs._dispatch.support import XLA
@@ -60,6 +61,10 @@ def _from_row_sums(sum_rows: Callable[..., Array], gradients: Callable[..., tupl
 
 
 _PLAIN = _from_row_sums(xla.forward, xla.backward)
+_NATIVE = Sampler(
+    unless_exported(native.forward, _PLAIN.forward, operands=3),
+    unless_exported(native.backward, _PLAIN.backward, operands=4),
+)
 
 
 def _with_jvp(kernels: Sampler) -> Sampler:
@@ -68,7 +73,7 @@ def _with_jvp(kernels: Sampler) -> Sampler:
 
 BACKENDS: Registry[Sampler] = Registry(
     Backend(device.SUPPORT, _with_jvp(_from_row_sums(cuda.forward, cuda.backward))),
-    Backend(library.SUPPORT, _with_jvp(Sampler(native.forward, native.backward))),
+    Backend(library.SUPPORT, _with_jvp(_NATIVE)),
     Backend(XLA, _PLAIN),
     DENSE_REFERENCE,
 )

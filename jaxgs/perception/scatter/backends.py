@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from jax import Array
 
+from jaxgs._dispatch.deferred import unless_exported
 from jaxgs._dispatch.registry import Backend, Registry
 from jaxgs._dispatch.support import REFERENCE, XLA
 from jaxgs._native import library
@@ -13,8 +14,10 @@ from jaxgs.perception.scatter import native, numbering, reference, xla
 # (coors [N,K], size) -> the voxels
 Number = Callable[[Array, int], numbering.Numbering]
 
+_PLAIN = functools.partial(numbering.from_ranks, xla.rank)
+
 BACKENDS: Registry[Number] = Registry(
-    Backend(library.SUPPORT, native.number),
-    Backend(XLA, functools.partial(numbering.from_ranks, xla.rank)),
+    Backend(library.SUPPORT, unless_exported(native.number, _PLAIN, operands=1)),
+    Backend(XLA, _PLAIN),
     Backend(REFERENCE, functools.partial(numbering.from_ranks, reference.rank)),
 )
