@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <new>
 #include <type_traits>
 #include <vector>
 
@@ -99,7 +100,8 @@ class Tile {
   // `first`, and the others follow at distances of `stride` vectors.
   template <typename T, typename Vector>
   void read(Column<T> image, Vector& first, Index stride = 1) const {
-    Vector* const vectors = &first;
+    // `first` may be a member of a struct in an array. Without `launder`, GCC takes the others to lie out of bounds.
+    Vector* const vectors = std::launder(&first);
     if (!whole()) each_bit(~Bits{0}, [&](unsigned block) { vectors[block * stride] = Vector{}; });
     each_pixel(image, vectors, stride,
                [](void* lanes, const void* pixels, auto bytes) { std::memcpy(lanes, pixels, bytes); });
