@@ -1,10 +1,14 @@
 // The handler that XLA calls. It runs on any processor, and passes each call on to the variant in use.
 #include <algorithm>
 #include <atomic>
+#include <functional>
+#include <numeric>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "call.h"
+#include "pages.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace jaxgs {
@@ -22,6 +26,21 @@ Buffer describe(const ffi::AnyBuffer& buffer, std::string_view& names) {
   return {{static_cast<char*>(buffer.untyped_data()), buffer.dimensions().begin(), size},
           ffi::ByteWidth(buffer.element_type()),
           name};
+}
+
+// One item of a buffer whose first axes are those of a batch with the shape `batch`. Along an axis of length 1, all
+// items share their data.
+Buffer item_of(Buffer buffer, const std::vector<Index>& batch, Index item) {
+  Index place = 0, items = 1;
+  for (std::size_t axis = batch.size(); axis-- > 0; item /= batch[axis]) {
+    const Index length = buffer.bytes.shape[axis];
+    place += item % length * items;
+    items *= length;
+  }
+  buffer.bytes.shape += batch.size();
+  buffer.bytes.size /= items;
+  buffer.bytes.data += place * buffer.bytes.size;
+  return buffer;
 }
 
 class XlaCall final : public Call {
@@ -50,14 +69,27 @@ ffi::Error handle(ffi::ThreadPool pool, ffi::RemainingArgs inputs, ffi::Remainin
   XlaCall call(&pool, &settings);
   call.threads = pool.num_threads();
   auto input_names = settings.get<std::string_view>("inputs"), output_names = settings.get<std::string_view>("outputs");
-  if (!input_names.has_value() || !output_names.has_value()) {
+  auto rank = settings.get<double>("rank");  // of the first output, without the axes that `vmap` put in front
+  if (!input_names.has_value() || !output_names.has_value() || !rank.has_value()) {
     return ffi::Error::InvalidArgument("this program was made with another release of jaxgs: trace it again");
   }
+  std::vector<Buffer> all_inputs, all_outputs;
   for (std::size_t i = 0; i < inputs.size(); ++i)
-    call.inputs.push_back(describe(*inputs.get<ffi::AnyBuffer>(i), *input_names));
+    all_inputs.push_back(describe(*inputs.get<ffi::AnyBuffer>(i), *input_names));
   for (std::size_t i = 0; i < outputs.size(); ++i)
-    call.outputs.push_back(describe(**outputs.get<ffi::AnyBuffer>(i), *output_names));
-  variant.load()(*settings.get<std::string_view>("kernel"), call);
+    all_outputs.push_back(describe(**outputs.get<ffi::AnyBuffer>(i), *output_names));
+  for (const Buffer& output : all_outputs) prefer_huge_pages(output.bytes.data, output.bytes.size);
+
+  // The loop over a batch is here because one in XLA would copy each item in and out.
+  const auto shape = (*outputs.get<ffi::AnyBuffer>(0))->dimensions();
+  const std::vector<Index> batch(shape.begin(), shape.end() - static_cast<Index>(*rank));
+  const Index items = std::accumulate(batch.begin(), batch.end(), Index{1}, std::multiplies<>());
+  for (Index item = 0; item < items && call.error.success(); ++item) {
+    call.inputs = all_inputs, call.outputs = all_outputs;
+    for (Buffer& buffer : call.inputs) buffer = item_of(buffer, batch, item);
+    for (Buffer& buffer : call.outputs) buffer = item_of(buffer, batch, item);
+    variant.load()(*settings.get<std::string_view>("kernel"), call);
+  }
   return call.error;
 } catch (const std::bad_alloc&) {
   return {ffi::ErrorCode::kResourceExhausted, "out of memory"};

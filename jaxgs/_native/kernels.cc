@@ -4,13 +4,11 @@
 #include <new>
 
 #include "parallel.h"
-#include "scratch.h"
 
 namespace jaxgs {
 
 JAXGS_EXPORT void jaxgs_run(std::string_view kernel, Call& call) try {
   const Subnormals flushed(Subnormals::kFlush);
-  for (const Buffer& output : call.outputs) prefer_huge_pages(output.bytes.data, output.bytes.size);
   for (const Kernel* each = Kernel::first; each != nullptr; each = each->next) {
     if (each->name == kernel) return each->run(call);
   }

@@ -9,7 +9,7 @@ import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jaxlib
@@ -95,18 +95,23 @@ def call(
     kernel: str,
     inputs: Mapping[str, Array | Sequence[Array] | None],
     outputs: Mapping[str, ShapeDtypeStruct | Sequence[ShapeDtypeStruct]],
+    loop: Literal["in_bridge", "in_xla"] = "in_bridge",
+    /,
     **settings: float,
 ) -> dict[str, Any]:
     """Runs a kernel, which asks for each array and setting by its name, and returns the outputs by name.
 
     A name may stand for a list of arrays, or for None. Under `vmap` the kernel runs on one item after another.
+    A `loop` in bridge.cc copies nothing. One in XLA copies each item, but it keeps the outputs that nobody reads
+    for only one item at a time.
     """
     if isinstance(reason := load(), str):
         raise RuntimeError(f'implementation="native" {reason}')
     arrays = jax.tree.leaves(inputs)
     shapes, structure = jax.tree.flatten(outputs)
-    run = jax.ffi.ffi_call(_TARGET, shapes, vmap_method="sequential")
+    run = jax.ffi.ffi_call(_TARGET, shapes, vmap_method="sequential" if loop == "in_xla" else "expand_dims")
     numbers = {name: float(value) for name, value in settings.items()}
+    numbers["rank"] = float(shapes[0].ndim)  # by which bridge.cc tells the axes of a batch from an item's own
     with jax.named_scope(kernel):
         results = run(*vary_like(arrays), kernel=kernel, inputs=_names(inputs), outputs=_names(outputs), **numbers)
     return jax.tree.unflatten(structure, vary_like(list(results), arrays))

@@ -1,12 +1,12 @@
 #include "scratch.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <mutex>
 #include <new>
+
+#include "pages.h"
 
 namespace jaxgs {
 namespace {
@@ -18,7 +18,6 @@ constexpr std::size_t kMinReused = std::size_t{1} << 17;  // malloc reuses small
 #endif
 constexpr std::size_t kMaxIdle = std::size_t{1} << 28;  // a million Gaussians in full HD need less
 constexpr std::size_t kAlignment = 64;
-constexpr std::size_t kHugePage = std::size_t{1} << 21;
 
 // Blocks that no kernel is using, oldest first.
 class Idle {
@@ -72,13 +71,6 @@ Idle idle;
 void Recycle::operator()(void* memory) const noexcept {
   if (bytes >= kMinReused && bytes <= kMaxIdle) return idle.keep(memory, bytes);
   std::free(memory);
-}
-
-void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] std::size_t bytes) {
-#if defined(MADV_HUGEPAGE)
-  if (std::align(kHugePage, kHugePage, memory, bytes) != nullptr)
-    madvise(memory, bytes - bytes % kHugePage, MADV_HUGEPAGE);
-#endif
 }
 
 Block allocate(Index count, std::size_t item_size) {

@@ -18,9 +18,6 @@ using Block = std::unique_ptr<void, Recycle>;
 // Aligned for any vector. Throws std::bad_alloc.
 Block allocate(Index count, std::size_t item_size);
 
-// Asks the system to back this memory with huge pages, which are far cheaper to touch for the first time.
-void prefer_huge_pages(void* memory, std::size_t bytes);
-
 // An array that starts with any content.
 template <typename T>
 class Scratch {

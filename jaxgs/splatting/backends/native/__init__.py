@@ -6,4 +6,4 @@ from jaxgs.splatting.backends.native.project import PROJECTOR
 from jaxgs.splatting.backends.native.rasterize import RASTERIZER
 from jaxgs.splatting.backends.record import Renderer
 
-BACKEND = Backend(library.SUPPORT, Renderer(PROJECTOR, RASTERIZER))
+BACKEND = Backend(library.SUPPORT, Renderer(PROJECTOR, RASTERIZER), batches_at_once=True)

@@ -43,7 +43,7 @@ def _rasterize(on_cpu: bool, options: RenderOptions, layers: Layers) -> tuple[Pi
     outputs["images"] = [shapes.images[i] for i in few]
     outputs["feature_image"] = [shapes.images[i] for i in many]
     inputs = _table(options, layers, few, many) | {"depths": layers.depths, "entering": layers.entering}
-    results = library.call("rasterize_forward", inputs, outputs, **rasterizer_settings(options, pair_bytes=4))
+    results = _call_forward(options, inputs, outputs)
     results["images"] = at_positions(few + many, results["images"] + results["feature_image"], len(layers.values))
     return pictures_in(results), Residuals(*(results[name] for name in Residuals._fields))
 
@@ -58,8 +58,13 @@ def _rasterize_tangents(
     }
     inputs["d_columns"] = [tangents.splats, *d_depths, *tangents.values]
     outputs = dual_picture_shapes(options, layers, len(tangents.splats)) | _residual_shapes(options, layers)
-    results = library.call("rasterize_forward", inputs, outputs, **rasterizer_settings(options, pair_bytes=4))
+    results = _call_forward(options, inputs, outputs)
     return pictures_in(results), pictures_in(results, prefix="d_")
+
+
+def _call_forward(options: RenderOptions, inputs: dict[str, Any], outputs: dict[str, Any]) -> dict[str, Any]:
+    """Only a backward pass reads the residuals, and most callers read only some of the pictures."""
+    return library.call("rasterize_forward", inputs, outputs, "in_xla", **rasterizer_settings(options, pair_bytes=4))
 
 
 def _residual_shapes(options: RenderOptions, layers: Layers) -> dict[str, Any]:
