@@ -69,12 +69,13 @@ def start(options, devices=None):
 def first_gradients(state):
     """What `kept_of` gives for the gradients of the first step, after which the moments are a fixed share of that."""
     _, mu, nu = sharding.to_host(state.model.optimizer[0])
-    return jax.tree.map(lambda moment: moment[:60] / 0.1, mu), np.sqrt(nu.sh[:60] / 0.01)
+    return jax.tree.map(lambda moment: moment[:60] / 0.1, mu), np.sqrt(nu.sh[:60] / (1 - train.Rates.beta2))
 
 
 def kept_of(gradients):
-    """Of the harmonics' gradients, Adam keeps the constant one's and their root mean square."""
-    return gradients.replace(sh=gradients.sh[:, :1]), np.sqrt(np.mean(gradients.sh**2, axis=1, keepdims=True))
+    """Of the harmonics' gradients, Adam keeps the constant one's, and the larger of its size and their root mean square."""
+    constant, root = gradients.sh[:, :1], np.sqrt(np.mean(gradients.sh**2, axis=1, keepdims=True))
+    return gradients.replace(sh=constant), np.maximum(abs(constant), root)
 
 
 def first_step(options, devices):
