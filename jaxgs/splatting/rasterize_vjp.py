@@ -47,6 +47,7 @@ def composite(plan: Plan[Renderer], options: RenderOptions, layers: Layers, prob
 def _draw_in_forward_mode(plan: Plan[Renderer], options: RenderOptions, layers: Layers) -> Pictures:
     def run(choice: Choice[Renderer], layers: Layers) -> Pictures:
         rasterizer = choice.functions.rasterizer
+        layers = _readable(choice, layers)
 
         def draw(rasterizer: Rasterizer, layers: Layers) -> Pictures:
             return vary_like(rasterizer.forward(choice.on_cpu, options, layers)[0], layers)

@@ -47,6 +47,8 @@ class Rates:
         cooldown: In this last share of the run all rates also fall linearly to zero, which averages out the noise
             of single views.
         beta2: Adam's decay of the second moment. It is low, since a Gaussian's gradient changes as the scene forms.
+        least_factor: For `log_scales` and `sh`, the factor √(30,000 / S) is at least this. At lower rates, a long run
+            fits each photo with Gaussians of its own, and gets worse on new views.
     """
 
     means: float = 1.5e-4
@@ -60,9 +62,20 @@ class Rates:
     final_means: float = 0.1
     cooldown: float = 0.2
     beta2: float = 0.97
+    least_factor: float = 3.0
 
     def __post_init__(self) -> None:
-        for name in ("means", "quats", "log_scales", "opacity_logits", "color", "sh", "final", "final_means"):
+        for name in (
+            "means",
+            "quats",
+            "log_scales",
+            "opacity_logits",
+            "color",
+            "sh",
+            "final",
+            "final_means",
+            "least_factor",
+        ):
             if (rate := getattr(self, name)) is not None and not 0 <= rate < math.inf:
                 raise ValueError(f"{name} must be finite and at least 0, got {rate}")
         if self.sh_degree_interval is not None:
@@ -99,7 +112,8 @@ def make_optimizer(steps: int, rates: Rates | None = None, views: int = _ENOUGH_
     optax = extras.require("optax")
     steps = checks.static_int("steps", steps, 1)
     rates = rates or Rates()
-    sh_rate = _SH_RATE * min(1, views / _ENOUGH_VIEWS) if rates.sh is None else rates.sh
+    raised = max(1, rates.least_factor / rate_scale(steps))
+    sh_rate = raised * (_SH_RATE * min(1, views / _ENOUGH_VIEWS) if rates.sh is None else rates.sh)
     degree_interval = rates.sh_degree_interval or max(1, min(1000, steps // 20))
 
     def update(updates: Gaussians, state: Any, params: Any = None) -> tuple[Gaussians, Any]:
@@ -113,7 +127,7 @@ def make_optimizer(steps: int, rates: Rates | None = None, views: int = _ENOUGH_
         factors = updates.replace(
             means=scale * rates.means * rates.final_means**progress,
             quats=fall * rates.quats,
-            log_scales=fall * rates.log_scales,
+            log_scales=fall * raised * rates.log_scales,
             opacity_logits=fall * rates.opacity_logits,
             sh=(fall * sh_rates)[None, :, None],
         )

@@ -91,7 +91,9 @@ def test_steps_are_those_of_the_optimizer_on_the_whole_gradient(terms):
 
 
 def test_the_higher_harmonics_share_a_second_moment_and_have_no_first():
-    optimizer = train.make_optimizer(30_000, train.Rates(color=1, sh=1, beta2=0.99, sh_degree_interval=1))
+    optimizer = train.make_optimizer(
+        30_000, train.Rates(color=1, sh=1, beta2=0.99, least_factor=0, sh_degree_interval=1)
+    )
     first, second = colorful(1), jax.tree.map(lambda array: array[::-1], colorful(1))
     state = jax.jit(optimizer.update)(first, optimizer.init(first))[1]
     found = jax.jit(optimizer.update)(second, state)[0].sh

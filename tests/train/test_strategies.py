@@ -249,9 +249,9 @@ def test_each_field_has_its_rate_and_the_sh_degree_rises():
 
     first = updates_at(0)
     found = [-field.ravel()[0] for field in jax.tree.leaves(first)]
-    np.testing.assert_allclose(found, dataclasses.astuple(rates)[:5], rtol=1e-4)
+    np.testing.assert_allclose(found, np.multiply(dataclasses.astuple(rates)[:5], [1, 1, 3, 1, 1]), rtol=1e-4)
     assert [np.count_nonzero(updates_at(step).sh) // 3 for step in (999, 1000, 2000, 9000)] == [1, 4, 9, 16]
-    np.testing.assert_allclose(updates_at(1000).sh[0, 1], -6e-4, rtol=0.01)
+    np.testing.assert_allclose(updates_at(1000).sh[0, 1], -3 * 6e-4, rtol=0.01)
     assert updates_at(15_000).means[0, 0] / first.means[0, 0] == pytest.approx(0.1**0.5, rel=1e-3)
     few = train.make_optimizer(30_000, views=6)
     adam, schedule = few.init(ones)
@@ -261,7 +261,7 @@ def test_each_field_has_its_rate_and_the_sh_degree_rises():
 
 @pytest.mark.parametrize(("step", "fall"), [(1, 0.01), (320, 0.01), (321, 0)])
 def test_opacities_decay_only_where_gaussians_reach_pixels_and_not_at_the_end(step, fall):
-    strategy, model = train.Classic(400, SLOTS, stop=0.6, opacity_decay=0.2), model_of([0.01, 0.01], [0.5, 0.5])
+    strategy, model = train.Classic(400, SLOTS, stop=0.6, opacity_decay=0.01), model_of([0.01, 0.01], [0.5, 0.5])
     radii = np.zeros((1, SLOTS, 2), np.float32)
     radii[0, :2] = 3  # both are in view, but the first is hidden
     camera, gradients = jaxgs.Camera(np.eye(4), np.eye(3), 8, 8), np.zeros((1, SLOTS, 4), np.float32)

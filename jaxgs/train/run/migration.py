@@ -81,7 +81,8 @@ def config(today: Config, strategy: str, first_version: int, views: int) -> Conf
     budget = today.strategy.budget
     interval = max(1, min(1000, steps // 10))
     rates = Rates(means=1.6e-4, quats=2e-3, log_scales=5e-3, opacity_logits=2.5e-2, color=2.5e-3, sh=2.5e-4)
-    rates = replace(rates, final=0.1, final_means=0.02, cooldown=0.0, beta2=0.99, sh_degree_interval=interval)
+    rates = replace(rates, final=0.1, final_means=0.02, cooldown=0.0, beta2=0.99, least_factor=0.0)
+    rates = replace(rates, sh_degree_interval=interval)
     config = replace(today, rates=rates, coarse=0.5)
     if strategy == "mcmc":
         mcmc = MCMC(steps, budget, stop=0.75, noise=80.0, opacity_weight=0.01, scale_weight=0.01)

@@ -27,6 +27,7 @@ _APART = 0.8
 _LENGTH = 0.5
 _WIDTH = 0.85
 _OPACITY = 0.65
+_LONG_RUN = 7000  # beyond these steps the decay shrinks as the rates do, or it would overpower them
 _RECOVERY = 600  # the fewest steps between resets, unless a number is given
 
 
@@ -60,9 +61,9 @@ class Classic(Strategy):
             but at least 600.
         long_axis: Doubles a Gaussian by cutting it in two across its longest axis (Deng et al. 2024).
         coverage: Candidates rank by their mean gradient times this power of the number of views that saw them.
-        opacity_decay: In each step whose pixels a Gaussian reaches, its opacity's logit falls by this over √steps
+        opacity_decay: In each step whose pixels a Gaussian reaches, its opacity's logit falls by this
             (after Rota Bulò et al. 2024). So one that no photo needs dies, and does not float before new views.
-            The decay ends halfway between `stop` and the end of the run.
+            The decay ends halfway between `stop` and the end of the run, and is weaker in a very long run.
         min_opacity: A fainter Gaussian is pruned. A reset lowers opacities to twice this.
     """
 
@@ -73,7 +74,7 @@ class Classic(Strategy):
     reset_every: int | None = 0
     long_axis: bool = True
     coverage: float = 0.5
-    opacity_decay: float = 0.04
+    opacity_decay: float = 0.0012
     min_opacity: float = 0.02
 
     probes: ClassVar[bool] = True
@@ -101,8 +102,9 @@ class Classic(Strategy):
         if self.opacity_decay:
             # A hidden Gaussian has no gradient with which to resist, so it is spared.
             decays = (total > 0) & (step <= int((1 + self.stop) / 2 * self.steps))
+            fall = self.opacity_decay * min(1, math.sqrt(_LONG_RUN / self.steps))
             logits = model.gaussians.opacity_logits
-            logits = jnp.where(decays, logits - self.opacity_decay / math.sqrt(self.steps), logits)
+            logits = jnp.where(decays, logits - fall, logits)
             model = model._replace(gaussians=model.gaussians.replace(opacity_logits=logits))
         return ScreenGradients(state.total + total, state.views + views, state.seeds), model
 
