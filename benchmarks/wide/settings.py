@@ -56,9 +56,9 @@ class Settings(NamedTuple):
         compiled, seconds = timing.compile_timed(function, *arguments, clock=self.clock)
         return functools.partial(compiled, *arguments), seconds
 
-    def interleave(self, calls):
+    def interleave(self, calls, pause=0.0):
         """The median milliseconds of each named call. Short ones are timed again in runs, with warm caches."""
-        ms = timing.interleave(calls, self.rounds, clock=self.clock)
+        ms = timing.interleave(calls, self.rounds, pause, clock=self.clock)
         short = {name: functools.partial(_repeat, call) for name, call in calls.items() if ms[name] < _SHORT_MS}
         repeated = timing.interleave(short, self.rounds, clock=self.clock)
         return ms | {name: total / _REPEATS for name, total in repeated.items()}

@@ -94,7 +94,8 @@ def all_rows(settings):
 def measure(settings, row):
     call, seconds = settings.compile(*row.call)
     function, *arguments = row.plain
-    ms = settings.interleave({"call": call, "plain": functools.partial(jax.jit(function), *arguments)})
+    # A large call frees its memory after it returns, which without a pause would slow the plain call.
+    ms = settings.interleave({"call": call, "plain": functools.partial(jax.jit(function), *arguments)}, pause=0.05)
     ratio = ms["call"] / ms["plain"]
     verdict = ["", ""] if row.target is None else [row.target, "yes" if ratio <= row.target else "no"]
     return [row.name, ms["call"], ms["plain"], ratio, *verdict, seconds]
