@@ -73,7 +73,7 @@ def first_gradients(state):
 
 
 def kept_of(gradients):
-    """Of the harmonics' gradients, Adam keeps the constant one's, and the larger of its size and their root mean square."""
+    """Adam keeps the constant harmonic's gradient, and the larger of its size and the root mean square of all."""
     constant, root = gradients.sh[:, :1], np.sqrt(np.mean(gradients.sh**2, axis=1, keepdims=True))
     return gradients.replace(sh=constant), np.maximum(abs(constant), root)
 
