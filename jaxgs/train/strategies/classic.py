@@ -96,6 +96,8 @@ class Classic(Strategy):
     def observe(
         self, state: Any, model: Model, screen_gradients: Array, radii: Array, camera: Camera, step: Array, key: Array
     ) -> tuple[ScreenGradients, Model]:
+        if screen_gradients.shape[:-2] == (1,):  # without that axis, XLA reads only the two columns that are used
+            screen_gradients = screen_gradients.squeeze(0)
         x, y = (screen_gradients[..., column] for column in ((2, 3) if self.absolute else (0, 1)))
         lengths = jnp.sqrt((x * camera.width / 2) ** 2 + (y * camera.height / 2) ** 2)
         total, views = (jnp.atleast_2d(each).sum(axis=0, dtype=jnp.float32) for each in (lengths, radii[..., 0] > 0))
