@@ -155,15 +155,17 @@ def test_a_run_with_terms_resumes_to_the_same_bits_and_says_what_its_scene_leave
     assert metrics["corrected_psnr"] >= metrics["psnr"] == pytest.approx(metrics["scores"][-1]["psnr"], abs=1e-3)
 
 
-def test_targets_are_cropped_and_halved_with_their_photo(monkeypatch):
-    monkeypatch.setattr(sampler, "_MIN_COARSE_SIDE", 40)
+def test_targets_are_cut_with_their_photo(monkeypatch):
+    monkeypatch.setattr(sampler, "_COARSE_PIXELS", 400)
+    monkeypatch.setattr(sampler, "_COARSE_SIDE", 20)
 
     def view(width):
         photo = np.random.default_rng(width).integers(0, 256, (42, width, 3), np.uint8) // 4 * 4
         targets = {"copy": np.float32(photo), "time": width, "mask": photo[..., 0] > 0}
         return View("", jaxgs.Camera(np.eye(4), np.eye(3), width, 42), photo, targets)
 
-    shown = train.Batches([view(41), view(44)], train.Config(train.Classic(20, 1)))
+    shown = train.Batches([view(41), view(44)], train.Config(train.Classic(20, 1), coarse=0.5))
+    assert (shown[0].photo.shape[:2], shown[19].photo.shape[:2]) == ((21, 20), (42, 41))
     for batch in map(shown.__getitem__, range(20)):
         np.testing.assert_array_equal(batch.targets["copy"], batch.photo)
         assert batch.targets["time"] == (41, 44)[batch.view] and batch.targets["mask"].shape == batch.photo.shape[:2]

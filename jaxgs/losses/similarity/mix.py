@@ -16,7 +16,8 @@ class Weights(NamedTuple):
 
 def as_floats(photo: Array) -> Array:
     """Values from 0 to 1, which a uint8 photo holds as 0 to 255."""
-    return photo.astype(jnp.float32) / 255 if photo.dtype == np.uint8 else photo
+    # The minimum keeps the product from fusing with a later subtraction, where white would not be exactly 1.
+    return jnp.minimum(photo.astype(jnp.float32) / 255, 1) if photo.dtype == np.uint8 else photo
 
 
 def by_name(image: Array, other: Array) -> dict[str, Array | None]:
