@@ -253,10 +253,11 @@ void occupy(Caller& c) {
 void sample_and_scatter(Caller& c) {
   constexpr Index n = 3001;
   c.add("heads", 1), c.add("channels_first", 1);
+  const Buffer sizes = c.array<int>({1, 2});
+  sizes.as<int>()[0] = 29, sizes.as<int>()[1] = 31;
   for (const Index channels : {3, 18}) {
-    const Buffers samples = {{"positions", c.array({2, n, 1, 1, 2}, -3, 33)},
-                             {"weights", c.array({2, n, 1, 1}, 0, 1)},
-                             {"sizes", c.listed<int>({29, 31})}};
+    const Buffers samples = {
+        {"positions", c.array({2, n, 1, 1, 2}, -3, 33)}, {"weights", c.array({2, n, 1, 1}, 0, 1)}, {"sizes", sizes}};
     const Buffers table = {{"table", c.array({2, channels, 899}, 0, 1)}};
     auto sampled = c.run("sample_forward", samples + table, {{"sums", c.array({2, channels, n})}});
     const Buffers cotangent = {{"d_sums", sampled["sums"]}};
