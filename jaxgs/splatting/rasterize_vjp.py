@@ -114,6 +114,10 @@ def _backward_rule(plan: Plan[Renderer], options: RenderOptions, residuals: Any,
 
     d_splats, parts, absolute, d_depths = _backward(plan, options, wanted, saved, *arguments)
     d_values = at_positions(used, parts, len(layers.values))
+    for i, value in enumerate(layers.values):
+        # JAX 0.10.2 cannot take a symbolic zero back through a scan inside `shard_map`.
+        if d_values[i] is None and static.wanted.values[i]:
+            d_values[i] = jnp.zeros_like(value)
     d_probe = jnp.concatenate([d_splats[:, :2], absolute], axis=1) if wanted.absolute else None
     return Layers(d_splats, d_depths, d_values, None), d_probe
 
