@@ -11,7 +11,7 @@
 
 #define JAXGS_UNROLL
 #define JAXGS_NO_UNROLL _Pragma("GCC unroll 1")
-#define JAXGS_APART __attribute__((noinline))  // for long, rare paths, which would slow down the usual ones
+#define JAXGS_APART inline __attribute__((noinline))  // for long, rare paths, which would slow down the usual ones
 
 namespace jaxgs {
 

@@ -103,7 +103,9 @@ def _drawn(gaussians: Gaussians, camera: Camera, by_range: bool) -> tuple[Array,
         ranges = jnp.linalg.norm(_in_camera(gaussians.means, camera), axis=1, keepdims=True)
         colors, _, *others = projected.values
         projected = projected._replace(values=[colors, jnp.where(radii[:, :1] > 0, ranges, 0), *others])
-    drawn = screen.to_pictures(plan, options, projected, None, None)
+    drawn = screen.to_rendering(
+        options, screen.composite(plan, options, projected, screen.rays_of(options, camera)), None
+    )
     assert drawn.median_depth is not None
     depth = drawn.median_depth
     if by_range and gaussians.primitive == "surfel":  # its depth is that of the point where the pixel's ray meets it

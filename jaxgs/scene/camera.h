@@ -15,13 +15,15 @@ struct CameraKind {
   float size[2], near, far, blur;
   int distortion_terms;  // 0 if it has no distortion
   bool rolling;
+
+  JAXGS_INLINE float time_per_row() const { return size[1] > 1 ? 1 / (size[1] - 1) : 1; }
 };
 
 // A camera's numbers, counted as `camera_numbers` in lenses.py lays them out. Its derivatives have that layout.
 struct CameraNumbers {
   // Where each part starts. A simple camera has only the first two.
   static constexpr int kViewmat = 0, kIntrinsics = 12, kDistortion = 18, kTurn = 26, kShift = 29, kPosition = 32;
-  static constexpr int kFold = 35, kMiddle = 36, kCount = 39;
+  static constexpr int kFold = 35, kMiddle = 36, kFieldRadius = 39, kFieldBend = 40, kCount = 41;
 
   const float *viewmat, *intrinsics;
   const float* optics;  // all the rest, or null

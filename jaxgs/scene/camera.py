@@ -46,13 +46,14 @@ class Camera:
         height: Its height.
         model: `"fisheye"` is equidistant. For `"ortho"`, fx and fy are in pixels per unit. For `"equirect"`, a panorama
             or a spinning lidar, they are in pixels per radian of azimuth and of elevation, which grows downwards.
-        near: The least depth that is drawn. Depth is z, or for `"equirect"` the range.
+        near: The least depth that is drawn. Depth is z, or for `"equirect"` the range. For ray Gaussians it is the
+            range through a fisheye too.
         far: The greatest depth that is drawn.
         distortion: OpenCV's terms: up to (k1, k2, p1, p2, k3, k4, k5, k6) for `"pinhole"`, and up to (k1, k2, k3, k4)
             for `"fisheye"`.
         viewmat_end: The pose at the last row of a rolling shutter.
         blur: The variance, in pixels², that is added to each Gaussian on the screen so that none falls between
-            pixel centres. A surfel's filter grows in proportion.
+            pixel centres. A surfel's filter grows in proportion, and a ray Gaussian gets none.
             Scene files and other viewers assume the default, and camera files do not record it.
 
     Example:

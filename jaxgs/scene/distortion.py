@@ -1,6 +1,6 @@
 """OpenCV's lens distortion, of image coordinates at a focal length of 1. `distortion.h` has the same in C++.
 
-Everything here works on NumPy arrays as well as on JAX's.
+Everything here but `over_image` works on NumPy arrays as well as on JAX's.
 """
 
 from __future__ import annotations
@@ -8,14 +8,17 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jaxgs.scene.camera import DISTORTION_TERMS, Camera
 
-_ANGLES = np.linspace(0, math.pi / 2, 1025)  # from the axis; where the fold is looked for
+_ANGLES = np.linspace(0, math.pi, 2049)  # from the axis; where the fold is looked for
+_BETWEEN_ANGLES = 1.1  # a largest value over those angles is raised by this factor, for what lies between them
 _NEWTON_STEPS = 12
-_SOLVED = 1e-4  # a tenth of a pixel at a focal length of 1,000
+SOLVED = 1e-4  # a tenth of a pixel at a focal length of 1,000
 
 
 class Distorted(NamedTuple):
@@ -69,10 +72,8 @@ class Distortion(NamedTuple):
 
     def fold(self, camera: Camera) -> Any:
         """The r² up to which the image keeps moving outwards, to a tenth of a degree. Past it, the model folds back."""
-        terms: Any = camera.distortion
-        xp = terms.__array_namespace__()
-        radii = _ANGLES if camera.model == "fisheye" else np.tan(_ANGLES[:-1])
-        squared = xp.asarray(radii**2, dtype=np.float64 if xp is np else terms.dtype)
+        squared = _squared_radii(camera)
+        xp = squared.__array_namespace__()
         above, above_slope = _polynomial(self.numerator, squared)
         below, below_slope = _polynomial(self.denominator, squared)
         growth = above * below + 2 * squared * (above_slope * below - above * below_slope)  # times below²
@@ -80,6 +81,25 @@ class Distortion(NamedTuple):
         against = 6 * xp.sqrt((self.p1**2 + self.p2**2) * squared)
         grows = (below > 0) & (growth > against * below * below)
         return xp.max(xp.where(xp.cumsum(~grows) == 0, squared, 0))
+
+    def over_image(self, camera: Camera, corner: Any) -> tuple[Any, Any]:
+        """For an image that reaches `corner` from the axis: how far its points lie from the axis before distortion,
+        and a bound on the distortion's second derivative within that radius."""
+
+        def radial(squared: Any) -> Any:
+            return _polynomial(self.numerator, squared)[0] / _polynomial(self.denominator, squared)[0]
+
+        def with_slope(squared: Any) -> tuple[Any, Any]:
+            return jax.jvp(radial, [squared], [jnp.ones_like(squared)])
+
+        squared = _squared_radii(camera)
+        radii = jnp.sqrt(squared)
+        (factor, slope), (_, curve) = jax.jvp(with_slope, [squared], [jnp.ones_like(squared)])
+        tangential = jnp.sqrt(self.p1**2 + self.p2**2)
+        may_show = radii * factor - 3 * tangential * squared <= corner + SOLVED
+        within = (jnp.roll(may_show, 1) | (radii == 0)) & (squared <= self.fold(camera))
+        bend = radii * (6 * jnp.abs(slope) + 4 * jnp.abs(curve) * squared) + 6 * tangential
+        return radii.max(where=within, initial=0), _BETWEEN_ANGLES * bend.max(where=within, initial=0)
 
     def undo(self, x: Any, y: Any, fold: Any) -> tuple[Any, Any, Any]:
         """The point inside the fold that is distorted to (x, y), by Newton's method, and whether there is one."""
@@ -105,7 +125,15 @@ class Distortion(NamedTuple):
             point = lax.fori_loop(0, _NEWTON_STEPS, lambda _, point: lax.stop_gradient(improved(point)), point)
         u, v = improved(point)
         at = self.apply(u, v)
-        return u, v, abs(at.x - x) + abs(at.y - y) < _SOLVED
+        return u, v, abs(at.x - x) + abs(at.y - y) < SOLVED
+
+
+def _squared_radii(camera: Camera) -> Any:
+    """r² at each of `_ANGLES` that the model can see."""
+    terms: Any = camera.distortion
+    xp = terms.__array_namespace__()
+    radii = _ANGLES if camera.model == "fisheye" else np.tan(_ANGLES[: len(_ANGLES) // 2])
+    return xp.asarray(radii**2, dtype=np.float64 if xp is np else terms.dtype)
 
 
 def _polynomial(terms: tuple[Any, ...], t: Any) -> tuple[Any, Any]:

@@ -21,7 +21,7 @@ from jaxgs.scene.arguments import as_array, take
 if TYPE_CHECKING:
     from jaxtyping import Float
 
-Primitive = Literal["gaussian", "surfel"]
+Primitive = Literal["gaussian", "surfel", "ray_gaussian"]
 
 # Points that coincide would otherwise start with a scale of 0, which has no finite logarithm.
 _MIN_SPACING = 1e-7
@@ -43,7 +43,8 @@ class Gaussians:
         log_scales: The logarithms of the standard deviations along each Gaussian's own axes.
         opacity_logits: The opacities before their sigmoid.
         sh: The colours, as 1, 4, 9, 16 or 25 coefficients of spherical harmonics.
-        primitive: What each row is drawn as. `"surfel"` is a flat disc, as in 2D Gaussian splatting. It is static.
+        primitive: What each row is drawn as. `"surfel"` is a flat disc, as in 2D Gaussian splatting, and
+            `"ray_gaussian"` is a Gaussian along each pixel's own ray, as in 3DGUT. It is static.
         antialias: Whether the scene was trained with antialiasing, and so must be drawn with it. It is static.
 
     Example:
@@ -70,6 +71,8 @@ class Gaussians:
         object.__setattr__(self, "antialias", checks.flag("antialias", self.antialias))
         if self.antialias and self.primitive == "surfel":
             raise ValueError('primitive="surfel" has a filter of its own, so it takes no antialias')
+        if self.antialias and self.primitive == "ray_gaussian":
+            raise ValueError('primitive="ray_gaussian" gets no blur, so it takes no antialias')
 
     @property
     def count(self) -> int:

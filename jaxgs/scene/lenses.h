@@ -12,6 +12,8 @@
 
 namespace jaxgs {
 
+constexpr float kHalfTurn = 3.14159265358979F;
+
 // Image coordinates at a focal length of 1, and their Jacobian.
 template <typename Number>
 struct Lens {
@@ -19,6 +21,7 @@ struct Lens {
   Number depth;
   Mask clamped[2];  // along each of the image's axes: where the Jacobian is that at the edge of the margin
   Mask unsound;     // where the model gives no image of the point
+  Floats time{};    // when a rolling shutter sees it
 };
 
 template <typename Number>
@@ -64,6 +67,15 @@ JAXGS_INLINE Lens<Number> pinhole(const CameraOf<Scalar>& camera, const Vector<3
   return lens;
 }
 
+// The angle of (x, y), from −π to π.
+template <typename Number>
+JAXGS_INLINE Number angle_of(const Number& y, const Number& x) {
+  const Mask below = value_of(y) < 0, behind = value_of(x) < 0;
+  const Number acute = atan2(select(below, -y, y), select(behind, -x, x));
+  const Number angle = select(behind, kHalfTurn + -acute, acute);
+  return select(below, -angle, angle);
+}
+
 // The image of a point is (x, y) · g with g = θ / ρ, where ρ is its distance from the axis and θ its angle to it.
 // As ∂θ/∂ρ = z / (ρ² + z²) and ∂θ/∂z = −ρ / (ρ² + z²), g has the derivatives (z / (ρ² + z²) − g) / ρ by ρ and
 // −1 / (ρ² + z²) by z. Near the axis, the series of atan(t) / t in t = tan θ replaces the differences that cancel.
@@ -71,15 +83,15 @@ template <typename Number>
 JAXGS_INLINE Lens<Number> fisheye(const Vector<3, Number>& point) {
   constexpr float kSeriesLimit = 0.01F;  // tan² θ under which the closed forms cancel
   // Only the direction matters, so the point is first scaled to where no square overflows.
-  const Floats scale = 1 / max(max(abs(value_of(point[0])), abs(value_of(point[1]))), value_of(point[2]));
+  const Floats scale = 1 / max(max(abs(value_of(point[0])), abs(value_of(point[1]))), abs(value_of(point[2])));
   const Number x = scale * point[0], y = scale * point[1], z = scale * point[2];
   const Number rho2 = x * x + y * y, rho = sqrt(rho2), inverse_range2 = 1 / (rho2 + z * z);
   const Number inverse_z = 1 / z, tan2 = rho2 * inverse_z * inverse_z;
   Number series = as<Number>(0);
   for (int n = 11; n >= 3; n -= 2) series = 1.0F / static_cast<float>(n) + -(series * tan2);
 
-  const Mask central = value_of(tan2) < kSeriesLimit;
-  const Number gain = select(central, (1.0F + -(tan2 * series)) * inverse_z, atan2(rho, z) / rho);
+  const Mask central = (value_of(tan2) < kSeriesLimit) & (z > 0);
+  const Number gain = select(central, (1.0F + -(tan2 * series)) * inverse_z, angle_of(rho, z) / rho);
   const Number gain_slope = select(central, (series - z * z * inverse_range2) * inverse_z * inverse_z * inverse_z,
                                    (z * inverse_range2 - gain) / rho2);  // ∂g/∂ρ, over ρ
   const Number across = scale * (x * y * gain_slope);
@@ -89,16 +101,6 @@ JAXGS_INLINE Lens<Number> fisheye(const Vector<3, Number>& point) {
           point[2],
           {},
           Mask{}};
-}
-
-// The angle of (x, y), from −π to π.
-template <typename Number>
-JAXGS_INLINE Number angle_of(const Number& y, const Number& x) {
-  constexpr float kPi = 3.14159265358979F;
-  const Mask below = value_of(y) < 0, behind = value_of(x) < 0;
-  const Number acute = atan2(select(below, -y, y), select(behind, -x, x));
-  const Number angle = select(behind, kPi + -acute, acute);
-  return select(below, -angle, angle);
 }
 
 template <typename Scalar, typename Number>
@@ -175,10 +177,9 @@ struct Moment {
   Number speed[2], gain;  // of the image along x and y; and the share of the shutter's speed that gains on it
 
   JAXGS_INLINE Moment(const CameraOf<Scalar>& camera, const Vector<3, Number>& point, const Number& time)
-      : time(time), turn(camera.motion, time), per_row(camera.size[1] > 1 ? 1 / (camera.size[1] - 1) : 1) {
+      : time(time), turn(camera.motion, time), per_row(camera.time_per_row()) {
     const Vector<3, Number> seen = turn.seen(point), velocity = turn.velocity(seen);
-    const bool has_front = camera.model == Model::kPinhole || camera.model == Model::kFisheye;
-    const Mask behind = has_front ? value_of(seen[2]) <= 0 : Mask{};
+    const Mask behind = camera.model == Model::kPinhole ? value_of(seen[2]) <= 0 : Mask{};
     Vector<3, Number> harmless;
     for (int k = 0; k < 3; ++k) harmless[k] = select(behind, as<Number>(1), seen[k]);
     lens = still_lens(camera, harmless);
@@ -225,6 +226,7 @@ JAXGS_APART Lens<Number> rolling_lens(const CameraOf<Scalar>& camera, const Vect
     lens.jacobian[0][k] = across[k] + moment.speed[0] * delay, lens.jacobian[1][k] = down[k] + moment.speed[1] * delay;
   }
   lens.unsound |= abs(value_of(moment.time) - nearly) >= kRowFound;
+  lens.time = value_of(moment.time);
   return lens;
 }
 

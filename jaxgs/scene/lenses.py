@@ -6,6 +6,7 @@ Vectors and matrices are lists of `[N]` arrays. `lenses.h` has the same models i
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -30,6 +31,16 @@ class Lens(NamedTuple):
     jacobian: list[Vector]
     depth: Array
     sound: Array | bool = True  # false where the model gives no image of the point
+    time: Array | float = 0.0  # when a rolling shutter sees it
+
+
+class Field(NamedTuple):
+    """Holds all that the image shows, at a focal length of 1 and before distortion."""
+
+    low: Vector  # the corners of a box
+    high: Vector
+    radius: Array  # of a disc around the axis
+    bend: Array | float = 0.0  # a bound on the distortion's second derivative within that disc
 
 
 def through_lens(point: Vector, camera: Camera) -> Lens:
@@ -37,22 +48,43 @@ def through_lens(point: Vector, camera: Camera) -> Lens:
     return _MODELS[camera.model](point, camera) if camera.viewmat_end is None else _rolling(point, camera)
 
 
+def ideal(point: Vector, camera: Camera) -> Lens:
+    """The camera's model alone: with no distortion and no shutter, and with its true Jacobian everywhere."""
+    if camera.model != "pinhole":
+        return _MODELS[camera.model](point, camera.replace(distortion=None))
+    normalized = [point[i] / point[2] for i in range(2)]
+    return Lens(normalized, _pinhole_jacobian(normalized, 1 / point[2]), point[2])
+
+
+def field_of(camera: Camera) -> Field:
+    """It has no gradient."""
+    camera = lax.stop_gradient(jax.tree.map(jnp.asarray, camera))
+    corners = jnp.array([[0, 0, camera.width, camera.width], [0, camera.height] * 2], camera.K.dtype)
+    corners = jnp.stack(intrinsics.from_pixels(camera.K, list(corners)))
+    radius = jnp.sqrt(jnp.square(corners).sum(axis=0).max())
+    if camera.distortion is None:
+        return Field(list(corners.min(axis=1)), list(corners.max(axis=1)), radius)
+    radius, bend = Distortion.of(camera).over_image(camera, radius)
+    return Field([-radius] * 2, [radius] * 2, radius, bend)
+
+
+def _pinhole_jacobian(normalized: Vector, inverse_z: Array) -> list[Vector]:
+    zero = jnp.zeros_like(inverse_z)
+    return [[inverse_z, zero, -inverse_z * normalized[0]], [zero, inverse_z, -inverse_z * normalized[1]]]
+
+
 def _pinhole(point: Vector, camera: Camera) -> Lens:
     """(x / z, y / z). Far outside the image the Jacobian is that of the margin's edge, or footprints would explode."""
     x, y, z = point
     inverse = 1 / z
-    zero = jnp.zeros_like(z)
     normalized = [x * inverse, y * inverse]
-
-    def jacobian(at: Vector) -> list[Vector]:
-        return [[inverse, zero, -inverse * at[0]], [zero, inverse, -inverse * at[1]]]
-
     if camera.distortion is None:
-        return Lens(normalized, jacobian(_within_margin(normalized, camera)), z)
+        return Lens(normalized, _pinhole_jacobian(_within_margin(normalized, camera), inverse), z)
     normalized, image, sound = _distorted(normalized, camera)
     # The margin is in the distorted image. The tangential terms stay out of this, as they grow without bound.
     tame = [each / image.radial for each in _within_margin([each * image.radial for each in normalized], camera)]
-    return Lens([image.x, image.y], _chained(Distortion.of(camera).apply(*tame), jacobian(tame)), z, sound)
+    jacobian = _chained(Distortion.of(camera).apply(*tame), _pinhole_jacobian(tame, inverse))
+    return Lens([image.x, image.y], jacobian, z, sound)
 
 
 def _within_margin(normalized: Vector, camera: Camera) -> Vector:
@@ -89,15 +121,15 @@ def _fisheye(point: Vector, camera: Camera) -> Lens:
 
         ∂g/∂ρ = (z / (ρ² + z²) − g) / ρ,    ∂g/∂z = −1 / (ρ² + z²).
 
-    Nothing there divides by z, so gradients keep their precision up to 90°. Near the axis the difference cancels,
+    Nothing there divides by z, so gradients keep their precision at 90°. Near the axis the difference cancels,
     and the series atan(t) / t = 1 − t² · (1/3 − t²/5 + ...) in t = tan θ replaces it.
     """
     # Only the direction matters, so the point is first scaled to where no square overflows.
-    scale = lax.stop_gradient(1 / jnp.maximum(jnp.maximum(jnp.abs(point[0]), jnp.abs(point[1])), point[2]))
+    scale = lax.stop_gradient(1 / jnp.maximum(jnp.maximum(jnp.abs(point[0]), jnp.abs(point[1])), jnp.abs(point[2])))
     x, y, z = (scale * component for component in point)
     rho_squared = x * x + y * y
     inverse_range_squared = 1 / (rho_squared + z * z)
-    central = rho_squared < _FISHEYE_SERIES_LIMIT * z * z
+    central = rho_squared < _FISHEYE_SERIES_LIMIT * z * jnp.abs(z)
     inverse_z = 1 / jnp.where(central, z, 1.0)
     rho = jnp.sqrt(jnp.where(central, 1.0, rho_squared))
     tan_squared = rho_squared * inverse_z**2
@@ -161,7 +193,7 @@ def _rolling(point: Vector, camera: Camera) -> Lens:
     def at(time: Array) -> tuple[Lens, Vector, Array]:
         """The lens at that time, how fast the image moves, and the share of the shutter's speed that gains on it."""
         seen = motion.seen_at(point, time)
-        ahead = seen[2] > 0 if camera.model in ("pinhole", "fisheye") else True
+        ahead = seen[2] > 0 if camera.model == "pinhole" else True
         lens = _MODELS[camera.model](stage([jnp.where(ahead, each, 1.0) for each in seen]), camera)
         speeds = [dot(row, motion.velocity(seen, time)) for row in lens.jacobian]
         gain = 1 - delay(speeds)
@@ -181,7 +213,7 @@ def _rolling(point: Vector, camera: Camera) -> Lens:
     rows = [motion.turned(row, -time) for row in lens.jacobian]
     delays = [delay(column) / gain for column in zip(*rows, strict=True)]
     jacobian = [[rows[i][k] + speeds[i] * delays[k] for k in range(3)] for i in range(2)]
-    return Lens(lens.normalized, jacobian, lens.depth, lens.sound & (jnp.abs(time - nearly) < _ROW_FOUND))
+    return Lens(lens.normalized, jacobian, lens.depth, lens.sound & (jnp.abs(time - nearly) < _ROW_FOUND), time)
 
 
 def optics(camera: Camera) -> Array | None:
@@ -194,7 +226,8 @@ def optics(camera: Camera) -> Array | None:
     turn, shift = ([0.0] * 3,) * 2 if camera.viewmat_end is None else shutter.Motion.of(camera)
     position = [0.0] * 3 if camera.viewmat_end is None else shutter.middle_position(camera)
     middle = _middle_azimuth(camera)
-    numbers = [*terms, *turn, *shift, *position, fold, middle, jnp.cos(middle), jnp.sin(middle)]
+    field = field_of(camera)
+    numbers = [*terms, *turn, *shift, *position, fold, middle, jnp.cos(middle), jnp.sin(middle), *field[2:]]
     return jnp.stack([jnp.asarray(number, jnp.float32) for number in numbers])
 
 

@@ -39,6 +39,8 @@ class Turn {
     return {spin[0] - moved[0], spin[1] - moved[1], spin[2] - moved[2]};
   }
 
+  JAXGS_INLINE Vector<3, Number> ahead(const Vector<3, Number>& vector) const { return turned(vector, once_); }
+
   JAXGS_INLINE Vector<3, Number> back(const Number (&vector)[3]) const {
     return turned({vector[0], vector[1], vector[2]}, -once_);
   }

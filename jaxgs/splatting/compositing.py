@@ -51,7 +51,7 @@ class Thresholds(NamedTuple):
 class Tiles(NamedTuple):
     """The work of a compositor. Tile t blends the table's rows `ids[starts[t]:ends[t]]` in turn."""
 
-    coords: Float[Array, "tiles 2 pixels"]
+    coords: Float[Array, "tiles 2 pixels"]  # x and y; where `Layers` has rays, it has their planes
     ids: Int[Array, "entries"]  # all in range
     starts: Int[Array, "tiles"]
     ends: Int[Array, "tiles"]

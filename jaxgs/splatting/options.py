@@ -32,11 +32,17 @@ class RenderOptions(NamedTuple):
     primitive: Primitive = "gaussian"
     geometry: bool = False
     near: float = 0.0  # the camera's, for the primitives that it cuts
+    listed: bool = False  # whether the image is a made-up one that holds a list of positions: see pixel_lists.py
 
     @property
     def has_surfaces(self) -> bool:
-        """Whether each pixel sees a primitive at a depth of its own, so that depth is summed as `DepthStatistics`."""
-        return self.geometry or self.primitive != "gaussian"
+        """Whether the compositor calls the primitive's `hit`, and sums its depths as `DepthStatistics`."""
+        return self.geometry or self.has_bounds
+
+    @property
+    def has_bounds(self) -> bool:
+        """Whether tiles list the primitives by other Gaussians than the ones that are drawn."""
+        return self.shape.HAS_BOUNDS or self.listed
 
     @property
     def shape(self) -> ModuleType:

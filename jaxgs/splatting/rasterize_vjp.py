@@ -55,10 +55,11 @@ def _draw_in_forward_mode(plan: Plan[Renderer], options: RenderOptions, layers: 
         def twin(arguments: tuple[Layers], tangents: tuple[Layers]) -> tuple[Pictures, Pictures]:
             assert rasterizer.tangents is not None
             count = len(jax.tree.leaves(tangents)[0])
-            filled = jax.tree.map(
+            (filled,) = jax.tree.map(
                 lambda value, d: jnp.zeros((count, *value.shape), value.dtype) if d is None else d, arguments, tangents
             )
-            return rasterizer.tangents(choice.on_cpu, options, *arguments, *filled)
+            filled = filled if jax.tree.leaves(tangents[0].rays) else filled._replace(rays=())
+            return rasterizer.tangents(choice.on_cpu, options, *arguments, filled)
 
         if rasterizer.tangents is None:
             return draw(rasterizer, layers)
@@ -77,8 +78,9 @@ def _forward_rule(plan: Plan[Renderer], options: RenderOptions, *primals: Any) -
     pictures, saved = _forward(plan, options, layers)
     of_layers, of_probe = primals
     probed = of_probe is not None and of_probe.perturbed
-    moved = probed or of_layers.splats.perturbed or of_layers.depths.perturbed
-    wanted = Wanted(moved, probed, tuple(part.perturbed for part in of_layers.values))
+    turned = any(plane.perturbed for plane in of_layers.rays)
+    moved = probed or turned or of_layers.splats.perturbed or of_layers.depths.perturbed
+    wanted = Wanted(moved, probed, tuple(part.perturbed for part in of_layers.values), turned)
     for_depth = None if pictures.statistics is None else (pictures.statistics.mean, pictures.alpha)
     return pictures, (layers, _Static(wanted), for_depth, saved)
 
@@ -112,14 +114,14 @@ def _backward_rule(plan: Plan[Renderer], options: RenderOptions, residuals: Any,
     arguments = vary_like((layers._replace(values=[layers.values[i] for i in used]), cotangents))
     wanted = wanted._replace(values=tuple(wanted.values[i] for i in used))
 
-    d_splats, parts, absolute, d_depths = _backward(plan, options, wanted, saved, *arguments)
+    d_splats, parts, absolute, d_depths, d_rays = _backward(plan, options, wanted, saved, *arguments)
     d_values = at_positions(used, parts, len(layers.values))
     for i, value in enumerate(layers.values):
         # JAX 0.10.2 cannot take a symbolic zero back through a scan inside `shard_map`.
         if d_values[i] is None and static.wanted.values[i]:
             d_values[i] = jnp.zeros_like(value)
-    d_probe = jnp.concatenate([d_splats[:, :2], absolute], axis=1) if wanted.absolute else None
-    return Layers(d_splats, d_depths, d_values, None), d_probe
+    d_probe = jnp.concatenate([d_splats[:, : options.shape.POSITION], absolute], axis=1) if wanted.absolute else None
+    return Layers(d_splats, d_depths, d_values, rays=d_rays), d_probe
 
 
 _draw_reversible = jax.custom_vjp(_draw, nondiff_argnums=(0, 1))
@@ -164,6 +166,7 @@ def _backward(plan: Plan[Renderer], options: RenderOptions, wanted: Wanted, slot
             [part if is_wanted else None for part, is_wanted in zip(found.d_values, wanted.values, strict=True)],
             found.absolute if wanted.absolute else None,
             found.d_depths if wanted.splats else None,
+            tuple(found.d_rays or ()) if wanted.rays else (None,) * len(layers.rays),  # type: ignore[arg-type]
         )
         return vary_like(kept, arguments)
 

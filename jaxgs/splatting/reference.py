@@ -29,34 +29,32 @@ def dense_transmittance(alpha: Array) -> Array:
     return jnp.cumprod(jnp.concatenate([jnp.ones_like(alpha[:1]), 1 - alpha[:-1]]), axis=0)
 
 
-def _ordered_offsets(options: RenderOptions, centres: Array, depths: Array, probe: Array | None) -> tuple[Array, Array]:
-    """The Gaussians' order from near to far, and in that order the `[N,2,H,W]` pixels minus their centres."""
+def blend(
+    options: RenderOptions, splats: Array | Projection, depths: Array, probe: Array | None, rays: Sequence[Array] = ()
+) -> tuple[Array, Array, Array, Array]:
+    """The order from near to far, and in that order each one's `[H,W]` alpha, the transmittance before it and depth.
+
+    Plain Gaussians come as their projection, so that the reference shares no formula with their kernels.
+    """
     if (elements := len(depths) * options.height * options.width) > MAX_ELEMENTS:
         raise ValueError(
             f'implementation="reference" takes at most {MAX_ELEMENTS} Gaussians × pixels, got {elements}; '
             'use implementation="xla"'
         )
     order = jnp.argsort(depths, stable=True)
-    x, y = jnp.meshgrid(*(jnp.arange(size, dtype=depths.dtype) + 0.5 for size in (options.width, options.height)))
-    offsets = jnp.stack([x, y])[None] - centres[order, :, None, None]
-    return order, offsets if probe is None else _probed(offsets, probe[order])
-
-
-def blend(
-    options: RenderOptions, splats: Array | Projection, depths: Array, probe: Array | None
-) -> tuple[Array, Array, Array, Array]:
-    """The order from near to far, and in that order each one's `[H,W]` alpha, the transmittance before it and depth.
-
-    Plain Gaussians come as their projection, so that the reference shares no formula with their kernels.
-    """
-    centres = splats.means2d if isinstance(splats, Projection) else splats[:, :2]
-    order, offsets = _ordered_offsets(options, centres, depths, probe)
-    dx, dy = offsets[:, 0], offsets[:, 1]
+    pixel_centres = (jnp.arange(size, dtype=depths.dtype) + 0.5 for size in (options.width, options.height))
+    ray = [plane[None] for plane in rays or jnp.meshgrid(*pixel_centres)]
+    columns = (splats.means2d if isinstance(splats, Projection) else splats)[order, :, None, None]
+    centres, others = jnp.split(columns, [options.shape.POSITION], axis=1)
+    if probe is not None:
+        centres = _probed(jnp.broadcast_to(centres, (*centres.shape[:2], options.height, options.width)), probe[order])
     depths = depths[order, None, None]
     if isinstance(splats, Projection):
+        dx, dy = ray[0] - centres[:, 0], ray[1] - centres[:, 1]
         alpha = dense_alpha(dx, dy, list(splats.conics[order].T[..., None, None]), splats.opacities[order, None, None])
     else:
-        exponent, depths = options.shape.hit(list(splats[order].T[..., None, None]), dx, dy, depths, options.near)
+        own = [*jnp.unstack(centres, axis=1), *jnp.unstack(others, axis=1)]
+        exponent, depths = options.shape.hit(own, ray, depths, options.near)
         alpha = capped_alpha(exponent)
     alpha = jnp.where(alpha >= options.alpha_min, alpha, 0.0)
     before = dense_transmittance(alpha)
@@ -64,7 +62,7 @@ def blend(
 
 
 def draw(options: RenderOptions, layers: Layers, probe: Array | None) -> Pictures:
-    order, alpha, before, depths = blend(options, layers.splats, layers.depths, probe)
+    order, alpha, before, depths = blend(options, layers.splats, layers.depths, probe, layers.rays)
     weights = alpha * before
     total = weights.sum(axis=0)
     images = [
@@ -81,13 +79,13 @@ def draw(options: RenderOptions, layers: Layers, probe: Array | None) -> Picture
 
 
 @jax.custom_vjp
-def _probed(offsets: Array, probe: Array) -> Array:
+def _probed(centres: Array, probe: Array) -> Array:
     """The identity. A sum of absolute values is no derivative, so autodiff alone cannot give the probe's."""
-    return offsets
+    return centres
 
 
 def _read_probe(_: None, cotangent: Array) -> tuple[Array, Array]:
-    return cotangent, jnp.concatenate([-cotangent, jnp.abs(cotangent)], axis=1).sum(axis=(2, 3))
+    return cotangent, jnp.concatenate([cotangent, jnp.abs(cotangent)], axis=1).sum(axis=(2, 3))
 
 
-_probed.defvjp(lambda offsets, probe: (offsets, None), _read_probe)
+_probed.defvjp(lambda centres, probe: (centres, None), _read_probe)

@@ -17,9 +17,10 @@ from jaxgs._dispatch.support import Autodiff, Implementation, implementation_for
 from jaxgs.scene import harmonics
 from jaxgs.scene.camera import Camera, check_camera
 from jaxgs.scene.gaussians import Gaussians, Primitive, check_gaussians
+from jaxgs.splatting import pixel_lists
 from jaxgs.splatting.backends import choose
 from jaxgs.splatting.options import RenderOptions
-from jaxgs.splatting.screen import Rendering, to_pictures, to_screen
+from jaxgs.splatting.screen import Rendering, composite, composite_at, rays_of, to_rendering, to_screen
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -30,7 +31,8 @@ def render(
     gaussians: Gaussians,
     camera: Camera,
     *,
-    background: Float[Array, "3"] | Float[Array, "h w 3"] | None = None,
+    pixels: Float[Array, "p 2"] | None = None,
+    background: Float[Array, "3"] | Float[Array, "h w 3"] | Float[Array, "p 3"] | None = None,
     features: Float[Array, "n f"] | None = None,
     active: Bool[Array, "n"] | None = None,
     probe: Float[Array, "n 4"] | None = None,
@@ -45,13 +47,16 @@ def render(
     primitive: Primitive | None = None,
     geometry: bool = False,
 ) -> Rendering:
-    """Renders Gaussians, differentiably in them, the camera, `features` and `background`.
+    """Renders Gaussians, differentiably in them, the camera, `pixels`, `features` and `background`.
 
     Args:
         gaussians: The scene. One with a NaN, an infinite position, scale, colour or feature, a zero
             quaternion or a covariance or colour that overflows is culled, and gets a zero gradient.
         camera: One camera, of up to 32,768 pixels a side. Batches come from `jax.vmap`.
-        background: A colour or an image behind the scene; black by default.
+        pixels: Up to 2²⁶ positions to draw in place of the whole image, as x and y. The first pixel's centre is
+            (0.5, 0.5). They may repeat, and come in any order. One that is NaN or outside the image shows the
+            background. Every result that is `[H,W,...]` below is then `[P,...]`.
+        background: A colour behind the scene, or one for each pixel; black by default.
         features: Any number of further channels to composite.
         active: Which Gaussians to draw; all by default.
         probe: Zeros that change no value. Their gradient is that of each screen position in pixels,
@@ -70,7 +75,8 @@ def render(
         autodiff: `"forward"` allows `jvp`, `jacfwd` and `linearize` in place of `grad`, and takes no `probe`.
             The Pallas implementations lack it, so its default is `"cuda"` on a GPU and `"xla"` on a TPU.
         primitive: `"surfel"` draws each as a flat disc in the plane of its first two axes, as in 2D Gaussian
-            splatting. It needs an undistorted pinhole, and takes no `antialias`. By default it is the scene's own.
+            splatting. It needs an undistorted pinhole. `"ray_gaussian"` evaluates each where it peaks along the pixel's
+            own ray, which is exact through every lens. Neither takes `antialias`. By default it is the scene's own.
         geometry: Also gives normals, the median depth and the depth's variance.
 
     Returns:
@@ -97,19 +103,24 @@ def render(
         shapes.check("probe", probe, "N 4")
     if color_probe is not None:
         shapes.check("color_probe", color_probe, "N 3")
+    if pixels is not None:
+        shapes.check("pixels", pixels, "P 2")
     if background is not None:
         background = checks.colors("background", background)
-        if background.shape not in ((3,), (camera.height, camera.width, 3)):
-            raise ValueError(
-                f"background must have shape [3] or [{camera.height}, {camera.width}, 3], got {list(background.shape)}"
-            )
+        as_image = [camera.height, camera.width, 3] if pixels is None else [shapes["P"], 3]
+        if list(background.shape) not in ([3], as_image):
+            raise ValueError(f"background must have shape [3] or {as_image}, got {list(background.shape)}")
     options = RenderOptions(
         camera.width, camera.height, sh_degree, antialias, alpha_min, transmittance_min, capacity, autodiff
     )
     options = options.checked(probe).drawing(primitive, geometry, camera)
+    if pixels is not None:
+        count = checks.static_int("the number of pixels", shapes["P"], 0, pixel_lists.MAX_PIXELS)
+        width, height = pixel_lists.made_up_size(count, camera)
+        options = options._replace(width=width, height=height, listed=True)
     implementation = implementation_for(implementation, shapes["N"])
     plan = choose(implementation, checks.float_dtype(*jax.tree.leaves((gaussians, camera, features))), options)
-    return _render(plan, options, gaussians, camera, background, features, active, probe, color_probe)
+    return _render(plan, options, gaussians, camera, pixels, background, features, active, probe, color_probe)
 
 
 def split_drawing(
@@ -147,6 +158,7 @@ def _render(
     options: RenderOptions,
     gaussians: Gaussians,
     camera: Camera,
+    pixels: Array | None,
     background: Array | None,
     features: Array | None,
     active: Array | None,
@@ -154,8 +166,12 @@ def _render(
     color_probe: Array | None,
 ) -> Rendering:
     dtype = checks.float_dtype(*jax.tree.leaves((gaussians, camera, features)))
-    gaussians, camera, background, features, probe, color_probe = jax.tree.map(
-        lambda array: array.astype(dtype), (gaussians, camera, background, features, probe, color_probe)
+    gaussians, camera, pixels, background, features, probe, color_probe = jax.tree.map(
+        lambda array: array.astype(dtype), (gaussians, camera, pixels, background, features, probe, color_probe)
     )
-    screen, radii = to_screen(plan, options, gaussians, camera, features, active, color_probe)
-    return dataclasses.replace(to_pictures(plan, options, screen, background, probe), radii=radii)
+    screen, radii = to_screen(plan, options, gaussians, camera, features, active, probe, color_probe)
+    if pixels is None:
+        pictures = composite(plan, options, screen, rays_of(options, camera))
+    else:
+        pictures = composite_at(plan, options, screen, camera, pixels)
+    return dataclasses.replace(to_rendering(options, pictures, background), radii=radii)

@@ -9,13 +9,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgs._common.culling import finite_rows
+from jaxgs._common.columns import join, split, stage
+from jaxgs._common.culling import finite_rows, keep_rows
 from jaxgs._common.exports import serializable
 from jaxgs._dispatch.derivatives import depending_only_on, for_reverse_mode
 from jaxgs._dispatch.registry import Plan
 from jaxgs.scene.camera import Camera
 from jaxgs.scene.gaussians import Gaussians
-from jaxgs.splatting import project_vjp, rasterize_vjp, seam
+from jaxgs.splatting import pixel_lists, project_vjp, rasterize_vjp, seam
 from jaxgs.splatting.backends import plain_projector
 from jaxgs.splatting.backends.record import Layers, Pictures, Renderer
 from jaxgs.splatting.options import RenderOptions
@@ -35,10 +36,13 @@ _MIN_ALPHA_FOR_DEPTH = 1e-10
 class Rendering:
     """What `render` returns. It is no tuple, so that it can gain fields. The last three need `geometry=True`.
 
+    With `pixels`, the two axes of each picture are one axis of positions.
+
     Attributes:
         image: The colour over the background, not clipped.
         alpha: The sum of the weights.
-        depth: The expected camera z, or range for `"equirect"`. It is 0 where nothing is drawn.
+        depth: The expected camera z, or range for `"equirect"` and for ray Gaussians through a fisheye. It is 0 where
+            nothing is drawn.
         features: The weighted sum of the features, or None if there are none.
         radii: Each Gaussian's half-extents on the screen, in pixels. They are 0 for a culled one.
         normals: The weighted sum of unit normals, in the camera's frame.
@@ -57,7 +61,7 @@ class Rendering:
 
 
 class Screen(NamedTuple):
-    """All that compositing reads of each Gaussian. A panorama has two rows for each.
+    """All that compositing reads of each Gaussian. Where it `is_doubled`, there are two rows for each.
 
     Culled ones are zeros, with a log opacity of −∞. Only their features may be anything.
     """
@@ -65,6 +69,7 @@ class Screen(NamedTuple):
     splats: Any  # an array, but the dense reference for plain Gaussians takes the `Projection` itself
     values: list[Array]  # colours, depths, any features, and with `geometry` normals
     bounds: Array | None = None  # if the primitive has them
+    probe: Array | None = None  # for the gradient of the centre's columns, and then for the sums of its absolute value
 
     @property
     def depths(self) -> Array:
@@ -78,6 +83,7 @@ def to_screen(
     camera: Camera,
     features: Array | None,
     active: Array | None,
+    probe: Array | None = None,
     color_probe: Array | None = None,
 ) -> tuple[Screen, Array]:
     """The half that treats each Gaussian by itself. It also gives the radii."""
@@ -98,7 +104,7 @@ def to_screen(
         depths = projection.depths
         bounds = []
         radii = projection.radii
-        if options.geometry:
+        if options.has_surfaces:
             splats = gaussian.splat_columns(projection.means2d, projection.conics, projection.opacities)
     if color_probe is not None:
         colors = _probed(colors, color_probe)
@@ -106,10 +112,33 @@ def to_screen(
     values = [colors, depths[:, None], *([] if features is None else [features])]
     if options.geometry:
         values.append(plain_projector.normals(options, gaussians, camera, kept))
-    if camera.model == "equirect":
+    if probe is not None and options.shape.POSITION != 2:
+        probe = _probe_of_centres(options, probe, gaussians, camera)
+    if is_doubled(options, camera):
         splats = seam.with_copies(splats, camera)
-        values = list(map(seam.twice, values))
-    return Screen(splats, values, *bounds), radii
+        values, probe = jax.tree.map(seam.twice, (values, probe))
+    return Screen(splats, values, *bounds, probe=probe), radii
+
+
+def is_doubled(options: RenderOptions, camera: Camera) -> bool:
+    """Whether each Gaussian is drawn twice, for a panorama's seam."""
+    return camera.model == "equirect" and not options.shape.HAS_BOUNDS
+
+
+def rays_of(options: RenderOptions, camera: Camera, top: Array | None = None) -> tuple[Array, ...]:
+    """`Layers.rays` for the camera's image, or for its band of rows from `top` on."""
+    y, x = jnp.indices((options.height, options.width), camera.K.dtype) + 0.5
+    planes = options.shape.rays_at(camera, x, y if top is None else y + top.astype(y.dtype))
+    return () if top is None and len(planes) == 2 else tuple(stage(planes))
+
+
+def _probe_of_centres(options: RenderOptions, probe: Array, gaussians: Gaussians, camera: Camera) -> Array:
+    """From `render`'s probe, which is in pixels, to one for the columns of a centre in space."""
+    steps = options.shape.pixel_steps(*lax.stop_gradient((split(gaussians.means), camera)))
+    across, down = keep_rows(finite_rows(*steps[0], *steps[1]), steps)
+    x, y, size_x, size_y = split(probe)
+    signed = [x * a + y * b for a, b in zip(across, down, strict=True)]
+    return join([*signed, *(size_x * jnp.abs(a) + size_y * jnp.abs(b) for a, b in zip(across, down, strict=True))])
 
 
 @jax.custom_jvp
@@ -124,27 +153,30 @@ def _probed_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> 
     return colors, tangents[0] + jnp.sign(colors) * tangents[1]
 
 
-def to_pictures(
-    plan: Plan[Renderer], options: RenderOptions, screen: Screen, background: Array | None, probe: Array | None
-) -> Rendering:
-    """The half that composites. Its `radii` are None."""
-    return to_rendering(options, composite(plan, options, screen, probe), background)
-
-
 def composite(
-    plan: Plan[Renderer], options: RenderOptions, screen: Screen, probe: Array | None, entering: Array | None = None
+    plan: Plan[Renderer], options: RenderOptions, screen: Screen, rays: tuple[Array, ...], entering: Array | None = None
 ) -> Pictures:
-    """The weighted sums at each pixel. `entering` is as in `Layers`."""
-    if probe is not None and probe.shape[0] != screen.depths.shape[0]:
-        probe = seam.twice(probe)
+    """The half that gives the weighted sums at each pixel. `rays` and `entering` are as in `Layers`."""
     colors, depths, *others = screen.values
     values = [colors, *others] if options.has_surfaces else screen.values  # plain Gaussians blend depth as a value
-    layers = Layers(screen.splats, depths[:, 0], values, screen.bounds, lax.stop_gradient(entering))
-    return rasterize_vjp.composite(plan, options, layers, probe)
+    layers = Layers(screen.splats, depths[:, 0], values, screen.bounds, lax.stop_gradient(entering), rays)
+    return rasterize_vjp.composite(plan, options, layers, screen.probe)
+
+
+def composite_at(
+    plan: Plan[Renderer], options: RenderOptions, screen: Screen, camera: Camera, pixels: Array
+) -> Pictures:
+    """The same at a list of positions."""
+    arrangement = pixel_lists.arrange(pixels, camera, options.width, options.height)
+    bounds = screen.splats if screen.bounds is None else screen.bounds
+    screen = screen._replace(bounds=pixel_lists.bounds_among(arrangement, bounds, options.alpha_min))
+    rays = tuple(options.shape.rays_at(camera, arrangement.x, arrangement.y))
+    entering = arrangement.used[..., None].astype(pixels.dtype)  # unused pixels start opaque, and hold up no tile
+    return pixel_lists.in_given_order(arrangement, composite(plan, options, screen, rays, entering))
 
 
 def to_rendering(options: RenderOptions, pictures: Pictures, background: Array | None) -> Rendering:
-    """Names the sums, turns those of depth into means, and adds the background."""
+    """Names the sums, turns those of depth into means, and adds the background. Its `radii` are None."""
     (image, *extra), alpha, transmittance, statistics = pictures
     geometry: list[Array] = []
     if statistics is None:

@@ -35,7 +35,7 @@ from jaxgs.splatting.binning.passes import take
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives.gaussian import Splat
 from jaxgs.splatting.rendering import check_scene, split_drawing
-from jaxgs.splatting.screen import Rendering, Screen, composite, to_pictures, to_rendering, to_screen
+from jaxgs.splatting.screen import Rendering, Screen, composite, rays_of, to_rendering, to_screen
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -209,7 +209,8 @@ def _render(
 
 
 def _project(plan: Plan[Any], options: RenderOptions, scene: _Scene, view: _Views) -> tuple[Screen, Array]:
-    return to_screen(plan, options, scene.gaussians, view.camera, scene.features, scene.active, view.color_probe)
+    camera, *probes = view
+    return to_screen(plan, options, scene.gaussians, camera, scene.features, scene.active, *probes)
 
 
 def _draw_at_once(
@@ -221,14 +222,13 @@ def _draw_at_once(
         return _project(plan, options, scene, view)
 
     def draw(view: Any) -> Rendering:
-        screen, background, probe = view
-        return to_pictures(plan, options, _in_band(options, screen), background, probe)
+        screen, camera, background = view
+        return to_rendering(options, composite(plan, options, *_in_band(options, screen, camera)), background)
 
     # What the backward pass needs of a projection is as large as the Gaussians, and would be kept for each view.
     is_several = len(views.camera.K) > 1
     screens, radii = each_view(jax.checkpoint(project, prevent_cse=False) if is_several else project, views)
-    screens, probe = jax.tree.map(_exchange, (screens, views.probe))
-    return each_view(draw, (screens, background, probe)), radii
+    return each_view(draw, (jax.tree.map(_exchange, screens), _of_own_group(views.camera), background)), radii
 
 
 def _draw_in_slabs(
@@ -259,15 +259,15 @@ def _composite_slabs(
 
     def survey(view: _Views) -> tuple[tuple[Array, Array], Array]:
         screen, radii = _project(plan, options, lax.stop_gradient(scene), view)
-        depths = screen.depths[:: len(screen.depths) // len(radii)]  # a panorama has two rows for each Gaussian
+        depths = screen.depths[:: len(screen.depths) // len(radii)]  # a panorama may have two rows for each Gaussian
         return slabs.near_to_far(depths, radii[:, 0] > 0), radii
 
-    def send(inputs: tuple[_Scene, _Views], ids: Array) -> tuple[Screen, Array | None]:
+    def send(inputs: tuple[_Scene, _Views], ids: Array) -> Screen:
         scene, (cameras, *probes) = inputs
         parcels = jax.tree.map(lambda rows: take(rows, ids), scene)
         views = _Views(cameras, *jax.tree.map(lambda rows: jax.vmap(take)(rows, ids), probes))
         screens, _ = each_view(lambda pair: _project(plan, options, *pair), (parcels, views))
-        return jax.tree.map(lambda rows: _exchange(rows)[0], (screens, views.probe))
+        return jax.tree.map(lambda rows: _exchange(rows)[0], screens)
 
     (keys, order), radii = each_view(survey, lax.stop_gradient(views))
     cuts = slabs.cut(keys, size, ROWS)
@@ -275,9 +275,10 @@ def _composite_slabs(
     @jax.jit  # so that it is traced only once
     def draw(entering: Array, starts: Array, ends: Array) -> Pictures:
         route = slabs.route(order, starts, ends, lax.axis_index(ROWS), lax.axis_index(VIEWS))
-        screen, probe = slabs.fetch(send, (scene, views), route, size, options.autodiff == "reverse")
+        screen = slabs.fetch(send, (scene, views), route, size, options.autodiff == "reverse")
         screen = _culled_after(screen, route.incoming.sum() * (len(screen.depths) // size))
-        return composite(plan, options, _in_band(options, screen), probe, entering)
+        camera = jax.tree.map(lambda array: array[0], _of_own_group(views.camera))
+        return composite(plan, options, *_in_band(options, screen, camera), entering)
 
     def add_slab(front: Pictures, limits: tuple[Array, Array]) -> tuple[Pictures, None]:
         return slabs.add_behind(front, draw(front.transmittance, *limits)), None
@@ -294,15 +295,23 @@ def _exchange(rows: Array) -> Array:
     return lax.all_gather(rows, BANDS, axis=1, tiled=True)
 
 
-def _in_band(options: RenderOptions, screen: Screen) -> Screen:
-    """Moves the splats up, so that this device's band of rows is their whole image."""
+def _of_own_group(cameras: Camera) -> Camera:
+    """Of all views' cameras, those that this device helps to draw."""
+    count = len(cameras.K) // lax.axis_size(VIEWS)
+    return jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, count * lax.axis_index(VIEWS), count), cameras)
+
+
+def _in_band(options: RenderOptions, screen: Screen, camera: Camera) -> tuple[Screen, tuple[Array, ...]]:
+    """Moves the screen up, so that this device's band of rows is the whole image, and gives the band's rays."""
     top = lax.axis_index(BANDS) * options.height
 
     def raised(splats: Array) -> Array:
         is_y = jnp.arange(splats.shape[1]) == Splat._fields.index("y")
         return splats - jnp.where(is_y, top, 0).astype(splats.dtype)[None]
 
-    return _with_splats(screen, raised)
+    if options.shape.POSITION == 2:
+        return _with_splats(screen, raised), ()
+    return screen._replace(bounds=jax.tree.map(raised, screen.bounds)), rays_of(options, camera, top)
 
 
 def _culled_after(screen: Screen, count: Array) -> Screen:

@@ -33,7 +33,8 @@ def choose(implementation: str | None, dtype: DTypeLike, options: RenderOptions)
         registry, asked = FOR_TANGENTS, 'autodiff="forward"'
     elif options.has_surfaces:
         registry = FOR_SURFACES
-        asked = "geometry=True" if options.primitive == "gaussian" else f'primitive="{options.primitive}"'
+        asked = "geometry=True" if options.geometry else "pixels"
+        asked = asked if options.primitive == "gaussian" else f'primitive="{options.primitive}"'
     else:
         return BACKENDS.choose(implementation, dtype)
     if implementation in BACKENDS.names and implementation not in registry.names:

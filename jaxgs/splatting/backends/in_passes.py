@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxgs._common.ordering import depth_order
@@ -73,10 +74,11 @@ def front_to_back(
     draw: Callable[[Tiles, Array, T, Array], tuple[T, Array, Array]],
     image: T,
     entering: Array | None = None,
+    rays: Sequence[Array] = (),
 ) -> tuple[T, Residuals]:
     """Bins the splats that begin the table's rows, and has `draw` add each pass to `image`, as a compositor does.
 
-    `draw` gets the table in the order of depth. `entering` is as in `Layers`.
+    `draw` gets the table in the order of depth. `entering` and `rays` are as in `Layers`.
     """
     splats = lax.stop_gradient(table[:, :SPLAT])
     thresholds = options.thresholds
@@ -84,7 +86,7 @@ def front_to_back(
     order = depth_order(depths, boxes[:, 2] * boxes[:, 3] > 0)
     numbered = passes.number_pairs(boxes[order], capacity)
     splats, table = splats[order], table[order]
-    coords = grid.coords(table.dtype) + 0.5
+    coords = _coords(grid, rays, table.dtype)
 
     def unfinished(state: tuple[Array, T, Residuals]) -> Array:
         index, _, saved = state
@@ -136,10 +138,15 @@ def _backward(
     table = jnp.concatenate([layers.splats, *layers.values], axis=1)
     grid = TileGrid(options.width, options.height, compositor.tile_size)
     undo = functools.partial(compositor.backward, on_cpu, options.thresholds)
+
+    def summed(columns: int) -> Array:
+        zeros = jnp.zeros((table.shape[0], columns), table.dtype)
+        return by_id(saved, back_to_front(options, grid, table, saved, undo, cotangents, zeros))
+
     if compositor.sums_values_alone and not wanted.splats:
-        sums = back_to_front(options, grid, table, saved, undo, cotangents, table.shape[1] - SPLAT)
+        sums = summed(table.shape[1] - SPLAT)
         return Gradients(None, split_like(layers.values, sums, axis=1)[:-1], None)
-    sums = back_to_front(options, grid, table, saved, undo, cotangents, table.shape[1] + 2 * wanted.absolute)
+    sums = summed(table.shape[1] + 2 * wanted.absolute)
     *d_values, absolute_sums = split_like(layers.values, sums[:, SPLAT:], axis=1)
     return Gradients(gaussian.splat_gradient(layers.splats, sums), d_values, absolute_sums)
 
@@ -149,24 +156,25 @@ def back_to_front(
     grid: TileGrid,
     table: Array,
     saved: Residuals,
-    undo: Callable[[Tiles, Array, Array, PixelState, Array], tuple[PixelState, Array]],
+    undo: Callable[[Tiles, Array, Array, PixelState, T], tuple[PixelState, T]],
     cotangents: Cotangents,
-    columns: int,
-) -> Array:
-    """The `[N, columns]` sums that `undo` adds to in each pass, as a compositor's `backward` does.
+    sums: T,
+    rays: Sequence[Array] = (),
+) -> T:
+    """Has `undo` add each pass to `sums`, as a compositor's `backward` does. Its rows are in the order of depth.
 
     The table may have lost channels on the way here.
     """
     capacity = saved.ids.shape[1]
     table = table[saved.order]
     splats = lax.stop_gradient(table[:, :SPLAT])
-    coords = grid.coords(table.dtype) + 0.5
+    coords = _coords(grid, rays, table.dtype)
     d_transmittance = cotangents.d_transmittance
     if d_transmittance is None:
         d_transmittance = jnp.zeros_like(table, shape=(options.height, options.width, 1))
     d_image = grid.split(jnp.concatenate([*cotangents.d_images, d_transmittance[..., :0]], axis=2))
 
-    def one_pass(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def one_pass(state: tuple[Array, Array, Array, T]) -> tuple[Array, Array, Array, T]:
         index, transmittance, behind, sums = state
         ids, offsets = lax.cond(
             index < len(saved.ids),
@@ -179,11 +187,18 @@ def back_to_front(
         after, sums = undo(tiles, table, d_image, after, sums)
         return index - 1, after.transmittance, after.behind, sums
 
-    sums = jnp.zeros((table.shape[0], columns), table.dtype)
     behind = grid.split(d_transmittance)[:, 0]
-    start: tuple[Array, ...] = vary_like((saved.last_pass.max(), saved.transmittance, behind, sums), table)
-    sums = lax.while_loop(lambda state: state[0] >= 0, one_pass, start)[-1]
-    return jnp.zeros_like(sums).at[saved.order].set(sums, unique_indices=True)
+    start = vary_like((saved.last_pass.max(), saved.transmittance, behind, sums), table)
+    return lax.while_loop(lambda state: state[0] >= 0, one_pass, start)[3]
+
+
+def by_id(saved: Residuals, rows: Array) -> Array:
+    """Takes rows from the order of depth back to that of the scene."""
+    return jnp.zeros_like(rows).at[saved.order].set(rows, unique_indices=True)
+
+
+def _coords(grid: TileGrid, rays: Sequence[Array], dtype: np.dtype) -> Array:
+    return grid.split(jnp.stack(rays, axis=2)) if rays else grid.coords(dtype) + 0.5
 
 
 def _longest_first(coords: Array, ids: Array, offsets: Array) -> Tiles:

@@ -32,10 +32,13 @@ class Layers(NamedTuple):
     splats: Array  # the primitive's columns
     depths: Array  # of the centres; they get a gradient only where the options have surfaces
     values: list[Array]
-    bounds: Array | None = None  # if the primitive has them
+    bounds: Array | None = None  # if the options have them
     # `[H,W,1]`: the transmittance with which each pixel starts, if not 1. It is a constant to autodiff. Only `forward`
     # reads it: `backward` finds its way back from the final transmittance.
     entering: Array | None = None
+    # A pixel's ray is six numbers: a direction and an origin. They are (x, y, 1) of its centre and (0, 0, 0), apart
+    # from the first 0, 2, 3 or 6, which these `[H,W]` planes replace. Only options that have surfaces come with any.
+    rays: tuple[Array, ...] = ()
 
     @property
     def binned(self) -> Array:
@@ -98,6 +101,7 @@ class Wanted(NamedTuple):
     splats: bool  # with those of the depths
     absolute: bool  # only with `splats`
     values: tuple[bool, ...]  # for each array of values
+    rays: bool = False  # only with `splats`
 
 
 class Gradients(NamedTuple):
@@ -105,8 +109,9 @@ class Gradients(NamedTuple):
 
     d_splats: Any
     d_values: list[Any]
-    absolute: Any  # the sums of each pixel's |gradient of x and y|
+    absolute: Any  # the sums of each pixel's |gradient| of the centre's columns
     d_depths: Array | None = None  # where the options have surfaces
+    d_rays: Sequence[Array] | None = None
 
 
 def split_like(parts: Sequence[Array], array: Array, axis: int) -> list[Array]:
@@ -159,6 +164,7 @@ class Rasterizer(NamedTuple):
     # (on_cpu, options, wanted, saved, layers, cotangents). It gets only the values whose images the loss uses.
     backward: Callable[[bool, RenderOptions, Wanted, Any, Layers, Cotangents], Gradients]
     # (on_cpu, options, layers, tangents) -> the pictures and their tangents. All tangents have a leading axis.
+    # Those of the rays are left out if none of them moves.
     # It is None for plain JAX, which needs none, and for kernels that have no forward mode.
     tangents: Callable[[bool, RenderOptions, Layers, Layers], tuple[Pictures, Pictures]] | None = None
     skips_culled: bool = False  # whether it never reads the values of culled rows; if not, it gets zeros there

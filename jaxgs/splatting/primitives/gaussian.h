@@ -1,7 +1,7 @@
 // A 2D Gaussian on the screen, as gaussian.py defines it.
 #pragma once
 
-#include "_common/vectors.h"
+#include "ray.h"
 
 namespace jaxgs {
 
@@ -19,6 +19,7 @@ using Hit = HitOf<Floats>;
 template <typename Number>
 struct SplatOf {
   static constexpr int kColumns = kSplat;
+  static constexpr int kPosition = 2;        // the leading columns that are its centre
   static constexpr bool kHasBounds = false;  // whether a Gaussian of its own stands for it in binning and culling
 
   template <typename Other>
@@ -35,14 +36,17 @@ struct SplatOf {
     return fma(dx, fma(xx, dx, xy * dy), fma(yy * dy, dy, log2_opacity));
   }
 
-  // At pixel − centre = (dx, dy), for a centre at this depth.
-  JAXGS_INLINE HitOf<Number> hit(Number dx, Number dy, Number depth, float /*near*/) const {
-    return {exponent(dx, dy), depth};
+  // For a centre at this depth. On dual numbers, the ray may be dual or plain.
+  template <typename RayNumber>
+  JAXGS_INLINE HitOf<Number> hit(const RayOf<RayNumber>& ray, Number depth, float /*near*/) const {
+    return {exponent(ray.direction[0] - x, ray.direction[1] - y), depth};
   }
 
-  // A pixel's terms of the gradient, from the gradient of its hit. Here they are moments.
-  JAXGS_INLINE Vector<kColumns + 1> terms(const Hit& /*hit*/, Floats dx, Floats dy, Floats /*depth*/, Floats d_exponent,
-                                          Floats d_depth) const {
+  // A pixel's terms of the gradient, from the gradient of its hit. Here they are moments. `uses_depth` is false if
+  // `d_depth` is known to be 0.
+  JAXGS_INLINE Vector<kColumns + 1> terms(const Hit& /*hit*/, const Ray& ray, Floats /*depth*/, Floats d_exponent,
+                                          Floats d_depth, bool /*uses_depth*/) const {
+    const Floats dx = ray.direction[0] - x, dy = ray.direction[1] - y;
     const Floats along_x = d_exponent * dx, along_y = d_exponent * dy;
     return {along_x, along_y, along_x * dx, along_x * dy, along_y * dy, d_exponent, d_depth};
   }
@@ -53,6 +57,11 @@ struct SplatOf {
     terms[0] = -((xx + xx) * along_x + xy * along_y);
     terms[1] = -(xy * along_x + (yy + yy) * along_y);
     return terms;
+  }
+
+  // The gradient of a pixel's ray, from that pixel's own `gradient`.
+  JAXGS_INLINE Ray ray_gradient(const Hit& /*hit*/, const Vector<kColumns + 1>& gradient, Floats /*d_depth*/) const {
+    return against_centre(gradient);
   }
 };
 using Splat = SplatOf<Floats>;

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxgs._common.columns import stage
+from jaxgs.scene.camera import Camera
 from jaxgs.splatting.compositing import STRIP, Thresholds
 from jaxgs.splatting.tiling import TileGrid
 
@@ -27,6 +28,7 @@ ALPHA_MAX = 0.999
 SPLAT = 6  # the numbers in a `Splat`, which are the first columns of a compositor's table
 LN2 = math.log(2)
 COLUMNS = SPLAT
+POSITION = 2
 HAS_BOUNDS = False
 
 # Culling must keep every pixel that a kernel's own rounding lets through.
@@ -87,9 +89,15 @@ def alpha_at(
     return alpha
 
 
-def hit(columns: Sequence[Array], dx: Array, dy: Array, depth: Array, near: float) -> tuple[Array, Array]:
-    """The exponent of 2 that gives alpha, and the depth, at pixel − centre = (dx, dy)."""
+def rays_at(camera: Camera, x: Array, y: Array) -> list[Array]:
+    """A primitive on the screen reads only a pixel's coordinates."""
+    return [x, y]
+
+
+def hit(columns: Sequence[Array], ray: Sequence[Array], depth: Array, near: float) -> tuple[Array, Array]:
+    """The exponent of 2 that gives alpha, and the depth, at the pixel (ray[0], ray[1])."""
     splat = Splat(*columns)
+    dx, dy = ray[0] - splat.x, ray[1] - splat.y
     return dx * (splat.xx * dx + splat.xy * dy) + (splat.yy * dy * dy + splat.log2_opacity), depth
 
 
@@ -138,21 +146,28 @@ def splat_gradient(splats: Float[Array, "n 6"], sums: Float[Array, "n columns"])
     return jnp.concatenate([jnp.stack(position, axis=1), LN2 * sums[:, 2:SPLAT]], axis=1)
 
 
-def tile_boxes(splats: Float[Array, "n 6"], grid: TileGrid, alpha_min: float) -> Int[Array, "n 4"]:
-    """First column, first row, columns and rows of the tiles where alpha may reach `alpha_min`."""
-    splat = Splat(*splats.T)
+def half_extents(splat: Splat, alpha_min: float) -> tuple[list[Array], Array]:
+    """How far from its centre alpha may reach `alpha_min`, along x and y, and whether it may anywhere."""
     room = _room(splat, alpha_min)
     determinant = splat.xx * splat.yy * (4 - 4 * _ROUNDING) - splat.xy * splat.xy
     bounded = (determinant > 0) & (splat.xx < 0)
-    lows, spans = [], []
-    for centre, other, size in ((splat.x, splat.yy, grid.width), (splat.y, splat.xx, grid.height)):
+    radii = []
+    for centre, other in ((splat.x, splat.yy), (splat.y, splat.xx)):
         radius = jnp.sqrt(-4 * other * room / determinant)
-        radius = jnp.where(bounded & (radius >= 0), radius + _ROUNDING * (radius + jnp.abs(centre)), jnp.inf)
+        radii.append(jnp.where(bounded & (radius >= 0), radius + _ROUNDING * (radius + jnp.abs(centre)), jnp.inf))
+    return radii, (splat.log2_opacity > -jnp.inf) & ((room > 0) | ~bounded)
+
+
+def tile_boxes(splats: Float[Array, "n 6"], grid: TileGrid, alpha_min: float) -> Int[Array, "n 4"]:
+    """First column, first row, columns and rows of the tiles where alpha may reach `alpha_min`."""
+    splat = Splat(*splats.T)
+    radii, shows = half_extents(splat, alpha_min)
+    lows, spans = [], []
+    for centre, radius, size in zip((splat.x, splat.y), radii, (grid.width, grid.height), strict=True):
         first = jnp.ceil(jnp.clip(centre - radius - 0.5, 0, size)).astype(jnp.int32)
         last = jnp.floor(jnp.clip(centre + radius - 0.5, -1, size - 1)).astype(jnp.int32)
-        seen = (first <= last) & (splat.log2_opacity > -jnp.inf) & ((room > 0) | ~bounded)
         lows.append(first // grid.tile_size)
-        spans.append(jnp.where(seen, last // grid.tile_size - lows[-1] + 1, 0))
+        spans.append(jnp.where(shows & (first <= last), last // grid.tile_size - lows[-1] + 1, 0))
     return jnp.stack(lows + spans, axis=1)
 
 

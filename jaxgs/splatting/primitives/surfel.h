@@ -9,7 +9,7 @@ namespace jaxgs {
 // One surfel on the screen in all lanes.
 template <typename Number>
 struct SurfelOf {
-  static constexpr int kColumns = 11;
+  static constexpr int kColumns = 11, kPosition = 2;
   static constexpr bool kHasBounds = true;
 
   template <typename Other>
@@ -29,7 +29,9 @@ struct SurfelOf {
   }
 
   // The backward pass must round as the forward pass did, so the order of operations is fixed.
-  JAXGS_INLINE DiscHit hit(Number dx, Number dy, Number depth, float near) const {
+  template <typename RayNumber>
+  JAXGS_INLINE DiscHit hit(const RayOf<RayNumber>& ray, Number depth, float near) const {
+    const Number dx = ray.direction[0] - x, dy = ray.direction[1] - y;
     const Number inverse_w = 1 / fma(wx, dx, fma(wy, dy, determinant));
     const Number u = fma(ux, dx, uy * dy) * inverse_w, v = fma(vx, dx, vy * dy) * inverse_w;
     const Number squared = fma(u, u, v * v), filtered = sharpness * fma(dx, dx, dy * dy);
@@ -40,8 +42,9 @@ struct SurfelOf {
         {exponent, select(on_disc, z, depth)}, on_disc, only(on_disc, u), only(on_disc, v), only(on_disc, inverse_w)};
   }
 
-  JAXGS_INLINE Vector<kColumns + 1> terms(const DiscHit& hit, Floats dx, Floats dy, Floats depth, Floats d_exponent,
-                                          Floats d_depth) const {
+  JAXGS_INLINE Vector<kColumns + 1> terms(const DiscHit& hit, const Ray& ray, Floats depth, Floats d_exponent,
+                                          Floats d_depth, bool /*uses_depth*/) const {
+    const Floats dx = ray.direction[0] - x, dy = ray.direction[1] - y;
     const Floats by_radius = -kLog2E * d_exponent, by_filter = hit.on_disc ? Floats{} : by_radius * sharpness;
     const Floats d_u = by_radius * hit.inverse_w * hit.u, d_v = by_radius * hit.inverse_w * hit.v;
     const Floats by_depth = d_depth * hit.inverse_w, d_w = -(d_u * hit.u + d_v * hit.v + by_depth * hit.depth);
@@ -60,6 +63,11 @@ struct SurfelOf {
   }
 
   JAXGS_INLINE Vector<kColumns + 1> gradient(const Vector<kColumns + 1>& terms) const { return terms; }
+
+  JAXGS_INLINE Ray ray_gradient(const DiscHit& /*hit*/, const Vector<kColumns + 1>& gradient,
+                                Floats /*d_depth*/) const {
+    return against_centre(gradient);
+  }
 };
 using Surfel = SurfelOf<Floats>;
 

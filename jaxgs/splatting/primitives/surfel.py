@@ -25,6 +25,7 @@ from jaxgs._common.culling import finite_rows, keep_rows
 from jaxgs._common.vectors import Vector, cross, dot
 from jaxgs.scene import intrinsics, rotations
 from jaxgs.scene.camera import Camera
+from jaxgs.splatting.primitives import gaussian
 from jaxgs.splatting.primitives.gaussian import LN2
 from jaxgs.splatting.projection import Columns, camera_space
 
@@ -51,8 +52,11 @@ class Surfel(NamedTuple):
 
 
 COLUMNS = len(Surfel._fields)
+POSITION = 2
 HAS_BOUNDS = True
 SCALES = 2
+
+rays_at = gaussian.rays_at
 
 
 def check_camera(camera: Camera) -> None:
@@ -67,9 +71,10 @@ def normal_axis(log_scales: Sequence[Array]) -> int:
     return 2
 
 
-def hit(columns: Sequence[Array], dx: Array, dy: Array, depth: Array, near: float) -> tuple[Array, Array]:
-    """The exponent of 2 that gives alpha, and the depth, at pixel − centre = (dx, dy)."""
+def hit(columns: Sequence[Array], ray: Sequence[Array], depth: Array, near: float) -> tuple[Array, Array]:
+    """The exponent of 2 that gives alpha, and the depth, at the pixel (ray[0], ray[1])."""
     surfel = Surfel(*columns)
+    dx, dy = ray[0] - surfel.x, ray[1] - surfel.y
     u, v = surfel.ux * dx + surfel.uy * dy, surfel.vx * dx + surfel.vy * dy
     w = surfel.wx * dx + (surfel.wy * dy + surfel.determinant)
     filtered = lax.stop_gradient(surfel.sharpness) * (dx * dx + dy * dy)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "gaussian.h"
+#include "ray_gaussian.h"
 #include "surfel.h"
 
 namespace jaxgs {
@@ -19,6 +20,6 @@ struct Nth<0, First, Others...> {
 };
 
 template <int kNumber>
-using PrimitiveOf = Nth<kNumber, Splat, Surfel>;
+using PrimitiveOf = Nth<kNumber, Splat, Surfel, RayGaussian>;
 
 }  // namespace jaxgs

@@ -163,8 +163,10 @@ void backward_strips(const Work& work, Index tile, Index length, const Canvas<kC
       const Ints number = all(static_cast<std::int32_t>(entry));
       layer.read(work.row(start + entry));
       sums.clear();
-      strips.each_vector(reach, layer.shape, [&](Index vector, Floats dx, Floats dy, Floats exponent) {
-        sums.unblend(layer, dx, dy, Hit{}, alpha_of(thresholds, exponent), number, canvas[vector]);
+      const Splat splat = layer.shape;
+      layer.shape.x = layer.shape.y = Floats{};  // the strips give each pixel from the centre
+      strips.each_vector(reach, splat, [&](Index vector, Floats dx, Floats dy, Floats exponent) {
+        sums.unblend(layer, through_pixel(dx, dy), Hit{}, alpha_of(thresholds, exponent), number, canvas[vector]);
       });
       sums.write(entry_sums + entry * Sums<SplatLayer<>, Summed::kColumns>::quads(canvas.channels()));
     }

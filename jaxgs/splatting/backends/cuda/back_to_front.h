@@ -122,9 +122,9 @@ class Pixels {
     for (int k = 0; k < kPixels; ++k) {
       if (weight[k] == 0) continue;
       counts = true;
-      const float dx = patch_.centre(k).x - layer.shape.x, dy = patch_.centre(k).y - layer.shape.y;
+      const Ray ray = through_pixel(patch_.centre(k).x, patch_.centre(k).y);
       const float d_depth = kUsesDepth ? depths_[k].d_depth(layer.hits[k].depth, weight[k], entry.position + 1) : 0;
-      const auto terms = layer.shape.terms(layer.hits[k], dx, dy, layer.depth, kLn2 * d_log_alpha[k], d_depth);
+      const auto terms = layer.shape.terms(layer.hits[k], ray, layer.depth, kLn2 * d_log_alpha[k], d_depth, kUsesDepth);
       const auto gradient = layer.shape.gradient(terms);
 #pragma unroll
       for (int i = 0; i <= kDepth; ++i) sums[i] += gradient[i];

@@ -45,7 +45,7 @@ __forceinline__ void run(int block, const Arrays& arrays) {
     });
     const Number depth =
         kSurfaces ? dual(arrays.depths[entry.id], [&](Index row) { return arrays.d_depths + row; }) : Number{};
-    const auto hit = shape.hit(patch.centre(k).x - shape.x, patch.centre(k).y - shape.y, depth, kNear);
+    const auto hit = shape.hit(through_pixel(patch.centre(k).x, patch.centre(k).y), depth, kNear);
     const Number alpha = dual_alpha(hit.exponent, step.alpha);
 
     dual_transmittance[k].value = step.transmittance;

@@ -54,7 +54,7 @@ struct Layer {
   Primitive shape{};
   float depth = 0;
   float exponents[kPixels];
-  decltype(shape.hit(0, 0, 0, 0)) hits[kPixels] = {};  // only for surfaces
+  decltype(shape.hit(Ray{}, 0, 0)) hits[kPixels] = {};  // only for surfaces
 
   template <typename Arrays>
   __forceinline__ Layer(const Entry& entry, const Patch& patch, const Arrays& arrays) {
@@ -64,7 +64,7 @@ struct Layer {
       depth = arrays.depths[id];
 #pragma unroll
       for (int k = 0; k < kPixels; ++k) {
-        hits[k] = shape.hit(patch.centre(k).x - shape.x, patch.centre(k).y - shape.y, depth, kNear);
+        hits[k] = shape.hit(through_pixel(patch.centre(k).x, patch.centre(k).y), depth, kNear);
         exponents[k] = entry.id < 0 ? -infinity() : hits[k].exponent;
       }
     } else {

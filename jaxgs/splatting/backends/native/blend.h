@@ -66,7 +66,7 @@ struct Layer {
   // The layout of its sums, in floats. The terms of the columns come first.
   static constexpr int kAbsoluteSums = kColumns, kDepthSum = kColumns + 2, kValueSums = kDepthSum + int{kDepth};
 
-  using Hit = decltype(Primitive{}.hit(Floats{}, Floats{}, Floats{}, 0));
+  using Hit = decltype(Primitive{}.hit(Ray{}, Floats{}, 0));
   using WithAnyChannels = Layer<Primitive, kDepth, kAnyChannels>;
 
   Primitive shape{};
@@ -172,7 +172,7 @@ class Sums {
 
   // One step back to front, for the primitive with this number. It returns the weight. `depths` is null if the loss
   // ignores depth, and `d_weight` is null unless the loss also depends on the weight through `Features`.
-  JAXGS_INLINE Floats unblend(const Layer& layer, Floats dx, Floats dy, const typename Layer::Hit& hit, Floats alpha,
+  JAXGS_INLINE Floats unblend(const Layer& layer, const Ray& ray, const typename Layer::Hit& hit, Floats alpha,
                               Ints number, Pixels& pixels, const DepthCotangents<Ints>* depths = nullptr,
                               const Floats* d_weight = nullptr) {
     alpha = only(number < pixels.taken, alpha);
@@ -190,7 +190,7 @@ class Sums {
     pixels.behind += alpha * contrast;
 
     const Floats d_log_alpha = only(bits(alpha) < bits(all(kAlphaMax)), weight * contrast);
-    const auto terms = layer.shape.terms(hit, dx, dy, layer.depth, d_log_alpha, d_depth);
+    const auto terms = layer.shape.terms(hit, ray, layer.depth, d_log_alpha, d_depth, depths != nullptr);
     for (int column = 0; column < Layer::kColumns; ++column) own_[column] += terms[column];
     if constexpr (Layer::kHasDepth) own_[Layer::kDepthSum] += terms[Layer::kColumns];
     if constexpr (kSummed == Summed::kAbsolute) {

@@ -109,10 +109,10 @@ void backward_tile(const Backward& job, Index number, PixelState* state, const P
       seen.find(thresholds, near, tile, layer, blocks);
       sums.clear();
       each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA {
-        const Floats dx = tile.x(block) - layer.shape.x, dy = tile.y(block) - layer.shape.y;
+        const Ray ray = through_pixel(tile.x(block), tile.y(block));
         // The step holds the features' share of the weight's cotangent, and then takes the weight.
         Floats* const step = has_features ? &steps->add(block, static_cast<std::int32_t>(begin + entry)) : nullptr;
-        const Floats weight = sums.unblend(layer, dx, dy, seen.hit(block), seen.alphas[block], rank, canvas[block],
+        const Floats weight = sums.unblend(layer, ray, seen.hit(block), seen.alphas[block], rank, canvas[block],
                                            uses_depth ? &depths[block] : nullptr, step);
         if (has_features) *step = weight;
       });

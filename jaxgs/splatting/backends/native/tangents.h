@@ -29,7 +29,7 @@ class Canvases {
     each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA {
       const Pixels& before = canvas[block];
       Pixels& d_pixels = canvas[tangent * kBlocks + block];
-      const auto hit = shape.hit(tile.x(block) - shape.x, tile.y(block) - shape.y, depth, near);
+      const auto hit = shape.hit(through_pixel(tile.x(block), tile.y(block)), depth, near);
       Number transmittance = dual(before.transmittance, d_pixels.transmittance);
       const Number weight = attenuate(thresholds, dual_alpha(hit.exponent, alphas[block]), transmittance);
       if constexpr (Layer::kHasDepth) {

@@ -12,7 +12,7 @@ namespace jaxgs {
 
 template <typename Layer>
 JAXGS_INLINE typename Layer::Hit hit_at(const Tile& tile, unsigned block, const Layer& layer, float near) {
-  return layer.shape.hit(tile.x(block) - layer.shape.x, tile.y(block) - layer.shape.y, layer.depth, near);
+  return layer.shape.hit(through_pixel(tile.x(block), tile.y(block)), layer.depth, near);
 }
 
 // What the blocks of a tile see of one layer. Derivatives find it for all blocks first. In one loop with theirs, the

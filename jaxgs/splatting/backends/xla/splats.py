@@ -28,14 +28,14 @@ class Splats:
 
     def sums(
         self, rows: Array, coords: Array, alpha: Array, before: Array, contrast: Array, d_depth: Array | None
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Array, None]:
         d_log_alpha = gaussian.d_log_alpha(alpha, alpha * before, contrast)
         splat, dx, dy = _offsets(rows, coords)
         terms = gaussian.moments(d_log_alpha, dx, dy)
         absolute = _summed(gaussian.absolute_gradients(splat, *terms[:2]))
         if self.thresholds.strip_alpha_min:  # tiles of any size and shape, in which shifting moments would cancel
-            return _summed(terms), absolute
-        return _shifted_moments(rows, coords, d_log_alpha), absolute
+            return _summed(terms), absolute, None
+        return _shifted_moments(rows, coords, d_log_alpha), absolute, None
 
 
 def _offsets(rows: Array, coords: Array) -> tuple[Splat, Array, Array]:
@@ -81,7 +81,7 @@ def _forward(
 def _backward(
     on_cpu: bool, thresholds: Thresholds, tiles: Tiles, table: Array, d_image: Array, after: PixelState, sums: Array
 ) -> tuple[PixelState, Array]:
-    return walk.back_to_front(on_cpu, Splats(thresholds), tiles, table, d_image, after, sums)
+    return walk.back_to_front(on_cpu, Splats(thresholds), tiles, table, d_image, after, sums)[:2]
 
 
 COMPOSITOR = Compositor(walk.TILE, _forward, _backward, sums_values_alone=True)

@@ -33,7 +33,7 @@ class _Surfaces:
     def __init__(self, options: RenderOptions) -> None:
         self.options = options
         self.thresholds = options.thresholds
-        self.first_column = gaussian.SPLAT if options.shape.HAS_BOUNDS else 0
+        self.first_column = gaussian.SPLAT if options.has_bounds else 0
         self.opacity_column = self.first_column + options.shape.COLUMNS - 1
         self.first_value = self.opacity_column + 2
 
@@ -42,21 +42,25 @@ class _Surfaces:
 
     def sums(
         self, rows: Array, coords: Array, alpha: Array, before: Array, contrast: Array, d_depth: Array | None
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Array, Array]:
         _, through_hit = jax.vjp(self._hit, *self._arguments(rows, coords))
         d_alpha = jnp.where(alpha > 0, before * contrast, 0.0)
-        d_columns, d_coords = through_hit((d_alpha, jnp.zeros_like(alpha) if d_depth is None else d_depth))
-        return d_columns, jnp.abs(d_coords).sum(axis=3)
+        d_centres, d_others, d_coords = through_hit((d_alpha, jnp.zeros_like(alpha) if d_depth is None else d_depth))
+        totals = [each.sum(axis=2, keepdims=True) for each in d_centres]
+        absolute = jnp.stack([jnp.abs(each).sum(axis=2) for each in d_centres], axis=2)
+        return jnp.concatenate([*totals, d_others], axis=2), absolute, d_coords
 
-    def _arguments(self, rows: Array, coords: Array) -> tuple[Array, Array]:
-        """Each entry gets coordinates of its own, whose gradient is then each pixel's for x and y."""
-        coords = jnp.broadcast_to(coords[:, None], (*rows.shape[:2], *coords.shape[1:]))
-        return vary_like((rows[..., self.first_column : self.first_value], coords))
+    def _arguments(self, rows: Array, coords: Array) -> tuple[list[Array], Array, Array]:
+        """Each pixel gets a copy of the centre's columns, so that their gradient is each pixel's own."""
+        past_centre = self.first_column + self.options.shape.POSITION
+        shape = *rows.shape[:2], coords.shape[2]
+        centres = [jnp.broadcast_to(rows[..., i, None], shape) for i in range(self.first_column, past_centre)]
+        return vary_like((centres, rows[..., past_centre : self.first_value], coords))
 
-    def _hit(self, own: Array, coords: Array) -> tuple[Array, Array]:
-        *columns, centre = (each[..., None] for each in jnp.unstack(own, axis=2))
-        dx, dy = coords[..., 0, :] - columns[0], coords[..., 1, :] - columns[1]
-        exponent, depth = self.options.shape.hit(columns, dx, dy, centre, self.options.near)
+    def _hit(self, centres: list[Array], others: Array, coords: Array) -> tuple[Array, Array]:
+        *columns, centre_depth = (each[..., None] for each in jnp.unstack(others, axis=2))
+        ray = jnp.split(coords, coords.shape[1], axis=1)
+        exponent, depth = self.options.shape.hit([*centres, *columns], ray, centre_depth, self.options.near)
         alpha = gaussian.capped_alpha(exponent)
         return jnp.where(alpha >= self.options.alpha_min, alpha, 0.0), jnp.broadcast_to(depth, alpha.shape)
 
@@ -88,7 +92,9 @@ def forward(on_cpu: bool, options: RenderOptions, layers: Layers) -> tuple[Pictu
     image = zeros.repeat(sum(part.shape[1] for part in layers.values), axis=1)
     blank = _Canvas(image, zeros, DepthStatistics(zeros, zeros, zeros), jnp.full(zeros.shape, -1, jnp.int32))
     capacity = in_passes.choose_capacity(on_cpu, options, grid, *table.shape)
-    canvas, saved = in_passes.front_to_back(options, grid, capacity, table, layers.depths, draw, blank, layers.entering)
+    canvas, saved = in_passes.front_to_back(
+        options, grid, capacity, table, layers.depths, draw, blank, layers.entering, layers.rays
+    )
     image, alpha, statistics, transmittance = jax.tree.map(grid.join, (*canvas[:3], saved.transmittance[:, None]))
     images = split_like(layers.values, image, axis=2)[:-1]
     return Pictures(images, alpha, transmittance, statistics), (saved, canvas.median_row)
@@ -105,17 +111,22 @@ def backward(
     if cotangents.d_statistics is not None:
         depths = jax.tree.map(grid.split, cotangents.d_statistics), median_row
 
-    def undo(tiles: Tiles, table: Array, d_image: Array, after: PixelState, sums: Array) -> tuple[PixelState, Array]:
-        return walk.back_to_front(on_cpu, primitive, tiles, table, d_image, after, sums, depths)
+    def undo(tiles: Tiles, table: Array, d_image: Array, after: PixelState, sums: Any) -> tuple[PixelState, Any]:
+        after, *sums = walk.back_to_front(on_cpu, primitive, tiles, table, d_image, after, sums[0], depths, sums[1])
+        return after, sums
 
+    width = table.shape[1] - (primitive.first_column if wanted.splats else primitive.first_value)
+    sums = jnp.zeros((table.shape[0], width + options.shape.POSITION * wanted.absolute), table.dtype)
+    d_rays = jnp.zeros((grid.tiles, len(layers.rays), grid.tile_size**2), table.dtype) if wanted.rays else None
+    sums, d_rays = in_passes.back_to_front(
+        options, grid, table, residuals, undo, cotangents, [sums, d_rays], layers.rays
+    )
+    sums = in_passes.by_id(residuals, sums)
     if not wanted.splats:
-        width = table.shape[1] - primitive.first_value
-        sums = in_passes.back_to_front(options, grid, table, residuals, undo, cotangents, width)
         return Gradients(None, split_like(layers.values, sums, axis=1)[:-1], None)
-    width = table.shape[1] - primitive.first_column + 2 * wanted.absolute
-    sums = in_passes.back_to_front(options, grid, table, residuals, undo, cotangents, width)
     d_splats, d_depths, *d_values, absolute_sums = split_like(_columns(layers), sums, axis=1)
-    return Gradients(d_splats, d_values, absolute_sums, d_depths[:, 0])
+    planes = None if d_rays is None else jnp.unstack(grid.join(d_rays), axis=2)
+    return Gradients(d_splats, d_values, absolute_sums, d_depths[:, 0], planes)
 
 
 def _columns(layers: Layers) -> list[Array]:

@@ -41,8 +41,8 @@ class Primitive(Protocol):
 
     def sums(
         self, rows: Array, coords: Array, alpha: Array, before: Array, contrast: Array, d_depth: Array | None
-    ) -> tuple[Array, Array]:
-        """The tiles' sums for its own columns, and for the two absolute gradients.
+    ) -> tuple[Array, Array, Array | None]:
+        """The tiles' sums for its own columns and for the absolute gradients, and any gradient of `coords`.
 
         The loss's derivative by alpha is `before`, the transmittance before the entry, times `contrast`.
         """
@@ -117,19 +117,23 @@ def back_to_front(
     after: PixelState,
     sums: Array,
     depths: tuple[DepthCotangents, Array] | None = None,
-) -> tuple[PixelState, Array]:
-    """A compositor's backward pass. If the loss uses depth, `depths` has its cotangents and each median's row."""
+    d_coords: Array | None = None,
+) -> tuple[PixelState, Array, Array | None]:
+    """A compositor's backward pass, which also adds to `d_coords` if it is given.
+
+    If the loss uses depth, `depths` has its cotangents and each median's row.
+    """
     lengths = after.taken.max(axis=1)
     members, needed = _make_batches(on_cpu, tiles, lengths)
     wants_absolute = compositing.wants_absolute(table[:, primitive.first_column :], sums)
     values_alone = sums.shape[1] == table.shape[1] - primitive.first_value
 
-    def run_batch(index: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def run_batch(index: Array, state: tuple[Any, Array]) -> tuple[Any, Array]:
         batch = _TileBatch(tiles, lengths, members[index])
         d_pixels, taken, own_depths = batch.read((d_image, after.taken, depths))
 
-        def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-            at, transmittance, behind, sums = carry
+        def step(carry: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
+            at, (transmittance, behind, d_coords), sums = carry
             ids, rows, _ = batch.entries(primitive, table, at)
             reached = (at + _positions())[..., None] < taken[:, None]
             alpha, depth = primitive.hit(rows, batch.coords)
@@ -148,20 +152,19 @@ def back_to_front(
 
             columns = [product("bkp,bcp->bkc", weights, d_pixels)]
             if not values_alone:
-                own, absolute = primitive.sums(rows, batch.coords, alpha, befores, d_weight - behinds, d_depth)
+                own, absolute, more = primitive.sums(rows, batch.coords, alpha, befores, d_weight - behinds, d_depth)
+                d_coords = None if d_coords is None else d_coords + more
                 columns = [own, *columns, *([absolute] if wants_absolute else [])]
             sums = sums.at[ids].add(jnp.concatenate(columns, axis=2), mode="drop")
-            return at - CHUNK, transmittance, behind, sums
+            return at - CHUNK, (transmittance, behind, d_coords), sums
 
         last = (batch.lengths.max() - 1) // CHUNK * CHUNK
-        start: tuple[Array, ...] = (last, *batch.read(state[:2]), state[2])
-        _, transmittance, behind, sums = lax.while_loop(lambda carry: carry[0] >= 0, step, start)
-        transmittance, behind = batch.write(state[:2], (transmittance, behind))
-        return transmittance, behind, sums
+        _, own, sums = lax.while_loop(lambda carry: carry[0] >= 0, step, (last, batch.read(state[0]), state[1]))
+        return batch.write(state[0], own), sums
 
-    state = vary_like((after.transmittance, after.behind, sums), table, d_image)
-    transmittance, behind, sums = lax.fori_loop(0, needed, run_batch, state)
-    return PixelState(transmittance, behind, after.taken), sums
+    state = vary_like(((after.transmittance, after.behind, d_coords), sums), table, d_image)
+    (transmittance, behind, d_coords), sums = lax.fori_loop(0, needed, run_batch, state)
+    return PixelState(transmittance, behind, after.taken), sums, d_coords
 
 
 def weights_of(thresholds: Thresholds, chunk: Chunk) -> tuple[Array, Array]:
