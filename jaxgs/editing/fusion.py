@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxgs.scene import Camera, Gaussians, depth_to_points, rays, rotations
+from jaxgs.scene import Camera, Gaussians, depth_images, rays, rotations
 from jaxgs.splatting import backends, screen
 from jaxgs.splatting.options import RenderOptions
 
@@ -39,7 +39,7 @@ class Surface(NamedTuple):
     def points(self) -> Array:
         """`[H,W,3]` points in the world, which are NaN where there is no surface."""
         depth = self.depth / _ray_lengths(self.camera) if self.by_range else self.depth
-        return depth_to_points(depth, self.camera)
+        return depth_images.in_world(depth, self.camera, self.by_range)
 
     def in_voxels(self, corner: np.ndarray, axes: np.ndarray, voxel: float) -> Surface:
         """The same in coordinates that count voxels from `corner`, along the world's `axes` in that order."""
@@ -83,9 +83,9 @@ def _is_wide(camera: Camera) -> bool:
 
 @jax.jit
 def _ray_lengths(camera: Camera) -> Array:
-    """Each pixel's range at a depth of 1. It is infinite where the lens has no ray."""
+    """Each pixel's range at a depth of 1, which for a fisheye is a range already. Without a ray it is infinite."""
     row, column = jnp.indices((camera.height, camera.width), camera.K.dtype)
-    point, has_ray = rays.unproject(camera, column + 0.5, row + 0.5, jnp.ones_like(row))
+    point, has_ray = rays.unproject(camera, column + 0.5, row + 0.5, jnp.ones_like(row), by_range=True)
     return jnp.where(has_ray, jnp.linalg.norm(jnp.stack(point), axis=0), jnp.inf)
 
 
@@ -98,8 +98,9 @@ def _drawn(gaussians: Gaussians, camera: Camera, by_range: bool) -> tuple[Array,
     options = options.drawing(gaussians.primitive, True, camera)
     plan = backends.choose(None, jnp.float32, options)
     projected, radii = screen.to_screen(plan, options, gaussians, camera, None, None)
-    if by_range and gaussians.primitive == "gaussian":
-        # A Gaussian has its centre's depth at every pixel. Far from the axis, that z lies far from the Gaussian.
+    has_one_depth = gaussians.primitive == "gaussian"
+    if by_range and has_one_depth:
+        # A plain Gaussian has its centre's depth at every pixel. Far from the axis, that z lies far from the Gaussian.
         ranges = jnp.linalg.norm(_in_camera(gaussians.means, camera), axis=1, keepdims=True)
         colors, _, *others = projected.values
         projected = projected._replace(values=[colors, jnp.where(radii[:, :1] > 0, ranges, 0), *others])
@@ -108,7 +109,7 @@ def _drawn(gaussians: Gaussians, camera: Camera, by_range: bool) -> tuple[Array,
     )
     assert drawn.median_depth is not None
     depth = drawn.median_depth
-    if by_range and gaussians.primitive == "surfel":  # its depth is that of the point where the pixel's ray meets it
+    if by_range and not has_one_depth:  # the others give the depth of a point on the pixel's ray
         depth *= _ray_lengths(camera)
     color = drawn.image / jnp.maximum(drawn.alpha, _SOLID)[..., None]
     return jnp.where(drawn.alpha > _SOLID, depth, 0), color
@@ -121,7 +122,7 @@ def _in_camera(points: Array, camera: Camera) -> Array:
 def _looked_up(points: Array, camera: Camera, depth: Array, by_range: bool) -> tuple[Array, tuple[Array, Array], Array]:
     """How far each point lies in front of the surface that its pixel shows, that pixel, and whether there is one."""
     local = _in_camera(points, camera)
-    pixels, own_depth, seen = rays.locate(camera, local)
+    pixels, own_depth, seen = rays.locate(camera, local, by_range)
     if by_range:
         own_depth = jnp.linalg.norm(local, axis=1)
     column, row = jnp.where(seen[:, None], pixels, 0).astype(jnp.int32).T

@@ -12,6 +12,7 @@ import numpy as np
 from jaxgs._common import checks
 from jaxgs.scene import framing, pinholes, rays, upright
 from jaxgs.scene.camera import Camera, checked_cameras
+from jaxgs.scene.depth_images import goes_by_range
 from jaxgs.scene.gaussians import Gaussians, check_gaussians, is_drawable
 from jaxgs.scene.upright import Up
 
@@ -298,7 +299,8 @@ def subject_distances(gaussians: Gaussians, cameras: Sequence[Camera]) -> np.nda
             distances[index] = np.quantile(local[seen, 2], 0.5, weights=weights, method="inverted_cdf")
         elif camera.model != "pinhole":  # it may see more than the pinhole does
             camera = jax.device_get(camera)
-            if (seen := rays.locate(camera, means @ camera.viewmat[:3, :3].T + camera.viewmat[:3, 3])[2]).any():
+            in_camera = means @ camera.viewmat[:3, :3].T + camera.viewmat[:3, 3]
+            if (seen := rays.locate(camera, in_camera, goes_by_range(gaussians.primitive))[2]).any():
                 distances[index] = np.median(np.linalg.norm(local[seen], axis=1))
     return distances
 

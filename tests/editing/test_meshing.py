@@ -41,6 +41,7 @@ def lens(focal):
                 ({"model": "equirect", "K": np.float32([[15.28, 0, 48], [0, 30.56, 48], [0, 0, 1]])}, "gaussian"),
                 ({"K": lens(14)}, "gaussian"),
                 ({"K": lens(14)}, "surfel"),
+                ({"K": lens(14)}, "ray_gaussian"),
             ]
         ),
     ],
