@@ -17,7 +17,12 @@ from jaxgs.scene.camera import DISTORTION_TERMS, Camera
 
 _ANGLES = np.linspace(0, math.pi, 2049)  # from the axis; where the fold is looked for
 _BETWEEN_ANGLES = 1.1  # a largest value over those angles is raised by this factor, for what lies between them
-_NEWTON_STEPS = 12
+# Steps of Newton's method: along the radius for a table, then for each point, and then in the plane for any tangential
+# terms. The table spares each pixel of an image most of them.
+_TABLE_SIZE = 2048
+_TABLE_STEPS = 12
+_RADIAL_STEPS = 2
+_TANGENTIAL_STEPS = 4
 SOLVED = 1e-4  # a tenth of a pixel at a focal length of 1,000
 
 
@@ -53,6 +58,11 @@ class Distortion(NamedTuple):
             return cls((k1, k2, k3, k4), (0.0, 0.0, 0.0), 0.0, 0.0)
         return cls((k1, k2, k3, 0.0), (k4, k5, k6), p1, p2)
 
+    @property
+    def is_tangential(self) -> bool:
+        """Whether p1 was given at all."""
+        return not isinstance(self.p1, float) or self.p1 != 0 or self.p2 != 0
+
     def apply(self, x: Any, y: Any) -> Distorted:
         squared = x * x + y * y
         p1 = self.p1
@@ -74,9 +84,7 @@ class Distortion(NamedTuple):
         """The r² up to which the image keeps moving outwards, to a tenth of a degree. Past it, the model folds back."""
         squared = _squared_radii(camera)
         xp = squared.__array_namespace__()
-        above, above_slope = _polynomial(self.numerator, squared)
-        below, below_slope = _polynomial(self.denominator, squared)
-        growth = above * below + 2 * squared * (above_slope * below - above * below_slope)  # times below²
+        _, below, growth = self._growth(squared)
         # In their worst direction, the tangential terms take this much from the growth.
         against = 6 * xp.sqrt((self.p1**2 + self.p2**2) * squared)
         grows = (below > 0) & (growth > against * below * below)
@@ -105,6 +113,9 @@ class Distortion(NamedTuple):
         """The point inside the fold that is distorted to (x, y), by Newton's method, and whether there is one."""
         xp = x.__array_namespace__()
 
+        def fixed(arrays: Any) -> Any:
+            return arrays if xp is np else lax.stop_gradient(arrays)
+
         def improved(point: tuple[Any, Any]) -> tuple[Any, Any]:
             (u, v) = point
             at = self.apply(*point)
@@ -117,15 +128,44 @@ class Distortion(NamedTuple):
             share = xp.where(crosses, room / xp.where(crosses, 4 * xp.sqrt(fold) * (abs(du) + abs(dv)), 1), 1)
             return u + share * du, v + share * dv
 
-        point = xp.zeros_like(x), xp.zeros_like(y)
-        if xp is np:
-            for _ in range(_NEWTON_STEPS):
-                point = improved(point)
-        else:  # at the solution, one step has the solution's own derivative
-            point = lax.fori_loop(0, _NEWTON_STEPS, lambda _, point: lax.stop_gradient(improved(point)), point)
-        u, v = improved(point)
+        share = fixed(self)._undo_radius(xp.sqrt(fixed(x * x + y * y)), fixed(fold))
+        point = fixed((share * x, share * y))
+        for _ in range(_TANGENTIAL_STEPS * self.is_tangential):
+            point = fixed(improved(point))
+        u, v = improved(point)  # at the solution, one step has the solution's own derivative
         at = self.apply(u, v)
         return u, v, abs(at.x - x) + abs(at.y - y) < SOLVED
+
+    def _undo_radius(self, distance: Any, fold: Any) -> Any:
+        """The factor that undoes the radial terms at these distances from the axis. No step crosses the fold."""
+        xp = distance.__array_namespace__()
+        limit = xp.sqrt(fold)
+
+        def improved(radius: Any, distance: Any) -> Any:
+            above, below, growth = self._growth(radius * radius)
+            step = (distance * below - radius * above) * below / xp.maximum(growth, 1e-6)
+            return xp.clip(radius + step, radius / 2, (radius + limit) / 2)
+
+        # The table's distances are evenly spaced in d / (1 + d), so it serves any field of view.
+        places = (xp.arange(_TABLE_SIZE, dtype=distance.dtype) + 0.5) / _TABLE_SIZE
+        listed = places / (1 - places)
+        radii = xp.minimum(listed, limit / 2)
+        if xp is np:
+            for _ in range(_TABLE_STEPS):
+                radii = improved(radii, listed)
+        else:
+            radii = lax.fori_loop(0, _TABLE_STEPS, lambda _, radii: improved(radii, listed), radii)
+        place = xp.nan_to_num(distance / (1 + distance) * _TABLE_SIZE).astype(xp.int32)
+        radius = xp.minimum(xp.take(radii / listed, place, mode="clip") * distance, limit)
+        for _ in range(_RADIAL_STEPS):
+            radius = improved(radius, distance)
+        return radius / xp.maximum(distance, 1e-30)
+
+    def _growth(self, squared: Any) -> tuple[Any, Any, Any]:
+        """The radial factor's numerator and denominator, and how fast the radius grows, times the latter's square."""
+        above, above_slope = _polynomial(self.numerator, squared)
+        below, below_slope = _polynomial(self.denominator, squared)
+        return above, below, above * below + 2 * squared * (above_slope * below - above * below_slope)
 
 
 def _squared_radii(camera: Camera) -> Any:

@@ -127,7 +127,7 @@ def is_doubled(options: RenderOptions, camera: Camera) -> bool:
 
 def rays_of(options: RenderOptions, camera: Camera, top: Array | None = None) -> tuple[Array, ...]:
     """`Layers.rays` for the camera's image, or for its band of rows from `top` on."""
-    y, x = jnp.indices((options.height, options.width), camera.K.dtype) + 0.5
+    y, x = (lax.broadcasted_iota(camera.K.dtype, (options.height, options.width), axis) + 0.5 for axis in (0, 1))
     planes = options.shape.rays_at(camera, x, y if top is None else y + top.astype(y.dtype))
     return () if top is None and len(planes) == 2 else tuple(stage(planes))
 

@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation, Slerp
 import jaxgs
 from jaxgs.io.captures import colmap_library
 from jaxgs.scene import lenses, rays
+from jaxgs.scene.distortion import Distortion
 from tests.splatting.scenes import COMPILED, assert_close, augmented, odd_camera, psnr, random_gaussians, weighted_sum
 
 TERMS = {
@@ -307,3 +308,19 @@ def test_cameras_stack_only_with_the_same_leaves_and_retract_moves_both_poses():
         jaxgs.Camera.stack([camera, camera.replace(viewmat_end=None)])
     moved = camera.retract(np.float32([1, 0, 0, 0, 0, 0]))
     np.testing.assert_allclose(moved.viewmat_end[:3, 3] - camera.viewmat_end[:3, 3], [1, 0, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("model", ["pinhole", "fisheye"])
+def test_distortion_is_undone_almost_up_to_its_fold(model):
+    random = np.random.default_rng(0)
+    sizes = [0.25, 0.1, 0.005, 0.005, 0.03, 0.2, 0.05, 0.01] if model == "pinhole" else [0.05, 0.02, 0.005, 0.001]
+    for _ in range(40):
+        camera = jaxgs.Camera(np.eye(4), np.eye(3), 9, 9, model, distortion=random.normal(0, sizes))
+        distortion = Distortion.of(camera)
+        radii = min(np.sqrt(distortion.fold(camera)), 2.5) * random.uniform(0, 0.97, 500)
+        points = radii * np.exp(2j * np.pi * random.uniform(size=500))
+        image = distortion.apply(points.real, points.imag)
+        x, y, exists = distortion.undo(image.x, image.y, distortion.fold(camera))
+        shown = np.hypot(image.x, image.y) < 4
+        assert exists[shown].all()
+        np.testing.assert_allclose((x + 1j * y)[shown], points[shown], atol=1e-4)

@@ -41,12 +41,19 @@ def with_gradients(draw):
 
 
 @pytest.mark.parametrize(
-    ("devices", "views", "implementation"),
-    [(4, 2, None), slow(4, 1, None), slow(4, 8, None), slow(3, 2, "xla"), slow(4, 2, GPU_KERNEL)],
+    ("devices", "views", "options"),
+    [
+        (4, 2, {}),
+        slow(4, 1, {}),
+        slow(4, 8, {}),
+        slow(3, 2, {"implementation": "xla"}),
+        slow(4, 2, {"implementation": GPU_KERNEL}),
+        slow(4, 6, {"primitive": "ray_gaussian", "antialias": False}),
+    ],
 )
-def test_values_and_gradients_equal_those_of_one_device(devices, views, implementation):
+def test_values_and_gradients_equal_those_of_one_device(devices, views, options):
     mesh, active = make_mesh(jax.devices("cpu")[:devices], views), np.arange(COUNT) % 7 > 0
-    options = {"active": active, "implementation": implementation, "antialias": True}
+    options = {"active": active, "antialias": True} | options
 
     def plain(scene, cameras, extra):
         def one(camera, own):

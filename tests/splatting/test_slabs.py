@@ -78,6 +78,7 @@ def with_gradients(draw):
         (4, 2, "pinhole", {"transmittance_min": 0.05, "geometry": True}),
         slow(3, 6, "equirect", {}),
         slow(4, 1, "pinhole", {"primitive": "surfel", "geometry": True}),
+        slow(4, 2, "equirect", {"primitive": "ray_gaussian"}),
     ],
 )
 def test_values_and_gradients_equal_those_of_one_device(devices, views, model, options):
