@@ -21,6 +21,7 @@ nav:
   - The library:
       - api.md
       - rendering.md
+      - rays.md
       - extending.md
       - scaling.md
       - tiles.md
