@@ -24,11 +24,10 @@ def test_a_constant_range_is_a_sphere_whose_normals_point_at_the_camera():
     camera = lens_rays.CAMERAS["fisheye"]
     directions = lens_rays.world_rays(camera, lens_rays.centres(camera))[1] @ camera.viewmat[:3, :3].T
     normals = np.asarray(jaxgs.depth_to_normals(np.full(directions.shape[:2], 2.0), camera, primitive="ray_gaussian"))
-    known = normals.any(axis=2)
+    # Around the point behind the camera, rows of pixels bend too sharply for central differences.
+    known = normals.any(axis=2) & (directions[..., 2] > -0.93)
     assert directions[known][:, 2].min() < -0.9
-    np.testing.assert_allclose(
-        normals[known], -directions[known], atol=12**-2
-    )  # central differences, 1/12 radian apart
+    np.testing.assert_allclose(normals[known], -directions[known], atol=2e-3)
 
 
 def test_an_unknown_primitive_is_refused():
