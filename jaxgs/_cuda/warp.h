@@ -29,4 +29,25 @@ __forceinline__ T sum_lanes(T term) {
   return term;
 }
 
+// Totals kCount sums over the lanes that lie a multiple of kStride apart. The i-th of those lanes gets total i, and
+// any further lanes get 0. Each exchange halves the sums that a lane is left with, so this takes about one shuffle
+// for each sum, where `sum_lanes` takes five.
+template <int kCount, int kStride = 1>
+__forceinline__ float deal_totals(const float* sums) {
+  static_assert(kCount * kStride <= kWarp);
+  if constexpr (kStride == kWarp) {
+    return sums[0];
+  } else {
+    constexpr int kPairs = divide_up(kCount, 2);
+    const bool takes_odd = lane() & kStride;
+    float kept[kPairs];
+#pragma unroll
+    for (int i = 0; i < kPairs; ++i) {
+      const float even = sums[2 * i], odd = 2 * i + 1 < kCount ? sums[2 * i + 1] : 0;
+      kept[i] = (takes_odd ? odd : even) + __shfl_xor_sync(kAllLanes, takes_odd ? even : odd, kStride);
+    }
+    return deal_totals<kPairs, 2 * kStride>(kept);
+  }
+}
+
 }  // namespace jaxgs

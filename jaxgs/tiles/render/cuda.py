@@ -31,7 +31,8 @@ def forward(on_cpu: bool, thresholds: Thresholds, tiles: Tiles, table: Array) ->
 def backward(
     on_cpu: bool, thresholds: Thresholds, tiles: Tiles, table: Array, transmittance: Array, taken: Array, d_image: Array
 ) -> Array:
-    sums = {"sums_columns": True, "summed_channels": table.shape[1] - SPLAT, "absolute": False, "uses_depth": False}
+    sums = {"sums_columns": True, "summed_channels": table.shape[1] - SPLAT}
+    sums |= {"absolute": False, "sums_rays": False, "uses_depth": False}
     kernel = _kernel("strips_backward.cu", thresholds, tiles, table, pixel_stop=0.0, **sums)
     inputs = _inputs(tiles, table) | {
         "d_images": d_image.swapaxes(1, 2),
@@ -74,7 +75,7 @@ def _kernel(file: str, thresholds: Thresholds, tiles: Tiles, table: Array, **mor
     warps = min(strips, _WARPS)
     layout = {"pixels": STRIP // 32, "batch": _BATCH, "warps": warps, "strips": strips, "groups": 1}
     channels = {"channels0": table.shape[1] - SPLAT, "channels1": 0, "channels2": 0}
-    plain = {"primitive": 0, "surfaces": False, "near": 0.0}
+    plain = {"primitive": 0, "surfaces": False, "near": 0.0, "ray_planes": 0}
     constants = {**layout, **channels, **plain, **more, "exponent_min": math.log2(thresholds.strip_alpha_min)}
     return Kernel(
         Path(__file__).with_name(file), len(tiles.coords) * strips // warps, 32 * warps, constants, _REGISTERS

@@ -7,7 +7,8 @@
 //
 // Constants: those of the headers; kSumsColumns, which asks for the gradient of the primitive's own columns;
 // kSummedChannels, the number of leading channels whose values get one; kAbsolute, which asks for the sums of each
-// pixel's |gradient of x and y|; and kUsesDepth, which says that the loss depends on the statistics of depth.
+// pixel's |gradient| of the centre's columns; kSumsRays, which asks for the gradient of the planes of rays; and
+// kUsesDepth, which says that the loss depends on the statistics of depth.
 #pragma once
 
 #include "walk.h"
@@ -18,13 +19,13 @@ struct Arrays {
   const int *ids, *boxes, *starts, *ends, *order;
   const float* coords;  // only `calc_render` has these, and only `render` has boxes
   const float *bounds, *values[3];
-  const float *splats, *depths;  // only surfaces have these
+  const float *splats, *depths, *rays[6];  // only surfaces have these
   const float* d_images[3];
   const float* d_transmittance;  // null if it is zero
   const float* d_statistics[4];  // the floats of `DepthCotangents`
   const float* transmittance;
   const int *taken, *at_median;
-  float *d_splats, *d_values[3], *absolute, *d_depths;  // they start as zeros
+  float *d_splats, *d_values[3], *absolute, *d_depths, *d_rays[6];  // they start as zeros
 };
 
 static_assert(Patch::kIsGrid || !kAbsolute);
@@ -42,7 +43,8 @@ struct Exchange {
 // The first step: a lane's pixels on their way back through the list.
 class Pixels {
  public:
-  __forceinline__ Pixels(const Patch& patch, const Arrays& arrays) : patch_(patch), arrays_(arrays) {
+  __forceinline__ Pixels(const Patch& patch, const Arrays& arrays)
+      : patch_(patch), arrays_(arrays), rays_(patch, arrays) {
 #pragma unroll
     for (int k = 0; k < kPixels; ++k) {
       taken_[k] = patch.has_pixel(k) ? arrays.taken[patch.pixel(k)] : 0;
@@ -86,7 +88,7 @@ class Pixels {
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       const Entry entry = batch[i];
-      const Layer layer(entry, patch_, arrays_);
+      const Layer layer(entry, patch_, rays_, arrays_);
       const float least = patch_.least_exponent(layer.exponents);
       float weight[kPixels], d_log_alpha[kPixels];
 #pragma unroll
@@ -110,38 +112,49 @@ class Pixels {
     }
   }
 
+  // Only the leading group of one patch has a share in a pixel's ray, so this needs no atomics.
+  __forceinline__ void write_ray_gradients() const {
+#pragma unroll
+    for (int k = 0; k < kPixels; ++k) {
+      if (!patch_.has_pixel(k)) continue;
+#pragma unroll
+      for (int i = 0; i < kRayPlanes; ++i) {
+        arrays_.d_rays[i][patch_.pixel(k)] = i < 3 ? d_rays_[k].direction[i] : d_rays_[k].origin[i - 3];
+      }
+    }
+  }
+
  private:
-  // Adds the patch's share to the gradient of a surface's columns and depth. Lane i adds the total of sum i, so that
-  // the atomic additions travel to memory together.
+  // Adds the patch's share to the gradient of a surface's columns and depth, and its share to those of the rays.
+  // Lane i adds the total of sum i, so that the atomic additions travel to memory together.
   __forceinline__ void add_to_shape(const Entry& entry, const Layer& layer, const float (&weight)[kPixels],
-                                    const float (&d_log_alpha)[kPixels]) const {
-    constexpr int kDepth = Primitive::kColumns, kCount = kDepth + 1 + 2 * kAbsolute;
-    float sums[kDepth + 3] = {};  // the columns, the depth and the two absolute gradients
+                                    const float (&d_log_alpha)[kPixels]) {
+    constexpr int kDepth = Primitive::kColumns, kPosition = Primitive::kPosition;
+    float sums[kDepth + 1 + kPosition] = {};  // the columns, the depth and the absolute gradients
     bool counts = false;
 #pragma unroll
     for (int k = 0; k < kPixels; ++k) {
       if (weight[k] == 0) continue;
       counts = true;
-      const Ray ray = through_pixel(patch_.centre(k).x, patch_.centre(k).y);
-      const float d_depth = kUsesDepth ? depths_[k].d_depth(layer.hits[k].depth, weight[k], entry.position + 1) : 0;
-      const auto terms = layer.shape.terms(layer.hits[k], ray, layer.depth, kLn2 * d_log_alpha[k], d_depth, kUsesDepth);
+      const auto& hit = layer.hits[k];
+      const float d_depth = kUsesDepth ? depths_[k].d_depth(hit.depth, weight[k], entry.position + 1) : 0;
+      const auto terms = layer.shape.terms(hit, rays_.of[k], layer.depth, kLn2 * d_log_alpha[k], d_depth, kUsesDepth);
       const auto gradient = layer.shape.gradient(terms);
 #pragma unroll
       for (int i = 0; i <= kDepth; ++i) sums[i] += gradient[i];
-      for (int i = 0; i < 2; ++i) sums[kDepth + 1 + i] += abs(gradient[i]);
+      for (int i = 0; i < kPosition; ++i) sums[kDepth + 1 + i] += abs(gradient[i]);
+      if (!kSumsRays) continue;
+      const Ray d_ray = layer.shape.ray_gradient(hit, gradient, d_depth);
+      d_rays_[k].direction += d_ray.direction;
+      d_rays_[k].origin += d_ray.origin;
     }
     if (ballot(counts) == 0) return;
-    float own = 0;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const float total = sum_lanes(sums[i]);
-      own = lane() == i ? total : own;
-    }
+    const float own = deal_totals<kDepth + 1 + kPosition * kAbsolute>(sums);
     if (own == 0) return;
     const Index id = entry.id;
     float* const address = lane() < kDepth    ? arrays_.d_splats + id * kDepth + lane()
                            : lane() == kDepth ? arrays_.d_depths + id
-                                              : arrays_.absolute + id * 2 + (lane() - kDepth - 1);
+                                              : arrays_.absolute + id * kPosition + (lane() - kDepth - 1);
     atomicAdd(address, own);
   }
 
@@ -163,6 +176,8 @@ class Pixels {
 
   const Patch& patch_;
   const Arrays& arrays_;
+  const Rays rays_;
+  Ray d_rays_[kPixels] = {};
   int taken_[kPixels];
   DepthCotangents<int> depths_[kPixels] = {};
   float transmittance_[kPixels] = {}, behind_[kPixels] = {}, cotangent_[kPixels][4 * kHeldQuads] = {};
@@ -235,27 +250,15 @@ class Sums {
   }
 
  private:
-  // Totals the parts' sums and adds them, times `factor`, at address(column). Each exchange between two parts halves
-  // the columns that a lane is left with. The parts end up with neighbouring columns, so their atomic additions
-  // travel to memory together. Zeros are not sent, and those include all of padding and of missing channels.
-  template <int kCount, typename Address>
+  // Totals the parts' sums and adds them, times `factor`, at address(column). The parts take neighbouring columns, so
+  // their atomic additions travel to memory together. Zeros are not sent, and those include all of padding and of
+  // missing channels.
+  template <int kCount, int kFirst = 0, typename Address>
   __forceinline__ void add(const float* sums, float factor, const Address& address) const {
-    const int part = lane() / kBatch;
-#pragma unroll
-    for (int first = 0; first < kCount; first += kParts) {
-      float held[kParts];
-#pragma unroll
-      for (int i = 0; i < kParts; ++i) held[i] = first + i < kCount ? sums[first + i] : 0;
-#pragma unroll
-      for (int half = kParts / 2; half > 0; half /= 2) {
-        const bool upper = part & half;
-#pragma unroll
-        for (int i = 0; i < half; ++i) {
-          const float kept = upper ? held[half + i] : held[i], sent = upper ? held[i] : held[half + i];
-          held[i] = kept + __shfl_xor_sync(kAllLanes, sent, half * kBatch);
-        }
-      }
-      if (held[0] != 0 && id_ >= 0) atomicAdd(address(first + part), factor * held[0]);
+    if constexpr (kFirst < kCount) {
+      const float own = deal_totals < kCount - kFirst<kParts ? kCount - kFirst : kParts, kBatch>(sums + kFirst);
+      if (own != 0 && id_ >= 0) atomicAdd(address(kFirst + lane() / kBatch), factor * own);
+      add<kCount, kFirst + kParts>(sums, factor, address);
     }
   }
 
@@ -279,6 +282,7 @@ __forceinline__ void run(int block, const Arrays& arrays) {
     __syncwarp();  // the terms are no longer read
     return true;
   });
+  if (kSumsRays && patch.leads()) pixels.write_ray_gradients();
 }
 
 }  // namespace jaxgs

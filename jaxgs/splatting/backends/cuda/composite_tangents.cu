@@ -1,7 +1,7 @@
 // The forward compositor on dual numbers, which gives the pictures and their tangents in one walk.
 //
 // Constants: those of the headers; kCount, the number of primitives; kTangents, the length of the tangents' leading
-// axis; and kHeldTangents, how many of them one warp takes.
+// axis; kHeldTangents, how many of them one warp takes; and kMovesRays, which says that the rays have tangents.
 #include "patch.h"
 // It needs `Patch`.
 #include "splatting/dual_alpha.h"
@@ -11,9 +11,9 @@ namespace jaxgs {
 
 struct Arrays {
   const int *ids, *boxes, *starts, *ends, *order;
-  const float *bounds, *values[3], *splats, *depths;  // only surfaces have the last two
-  const float* entering;                              // as in front_to_back.h
-  const float *d_splats, *d_values[3], *d_depths;
+  const float *bounds, *values[3], *splats, *depths, *rays[6];  // only surfaces have the last three
+  const float* entering;                                        // as in front_to_back.h
+  const float *d_splats, *d_values[3], *d_depths, *d_rays[6];
   float *images[3], *alpha, *transmittance, *statistics[3];
   float *d_images[3], *d_alpha, *d_transmittance, *d_statistics[3];
 };
@@ -27,13 +27,25 @@ __forceinline__ void run(int block, const Arrays& arrays) {
   const int first_tangent = block % kTangentGroups * kHeldTangents;
   // The last group may have too few tangents. It then takes the last one again.
   const auto tangent = [&](int i) -> Index { return min(first_tangent + i, kTangents - 1); };
+  // The tangents of a ray are read anew for each entry, as there are too few registers to keep them.
+  const auto ray_of = [&](const Step& step) {
+    if constexpr (kMovesRays) {
+      const Index pixel = patch.pixel(step.pixel);
+      return ray_at<Number>(patch, step.pixel, [&](int plane) {
+        const auto by = [&](int i) { return arrays.d_rays[plane][tangent(i) * kWidth * kHeight + pixel]; };
+        return make_dual<kHeldTangents>(arrays.rays[plane][pixel], by);
+      });
+    } else {
+      return step.ray;
+    }
+  };
 
   float transmittance[kPixels];
   Number dual_transmittance[kPixels] = {}, alpha_sum[kPixels] = {}, image[kPixels][4 * kHeldQuads] = {};
   DepthStatistics<int, Number> depths[kPixels] = {};
   const auto blend = [&](const Entry& entry, const Step& step) {
-    if (!step.counts) return;
     const int k = step.pixel;
+    if (!step.counts || (kMovesRays && !patch.has_pixel(k))) return;
     // A number of the entry, with the tangents that place(row) points to in the rows of all tangents.
     const auto dual = [&](float value, const auto& place) {
       return make_dual<kHeldTangents>(value, [&](int i) { return *place(tangent(i) * kCount + entry.id); });
@@ -45,7 +57,7 @@ __forceinline__ void run(int block, const Arrays& arrays) {
     });
     const Number depth =
         kSurfaces ? dual(arrays.depths[entry.id], [&](Index row) { return arrays.d_depths + row; }) : Number{};
-    const auto hit = shape.hit(through_pixel(patch.centre(k).x, patch.centre(k).y), depth, kNear);
+    const auto hit = shape.hit(ray_of(step), depth, kNear);
     const Number alpha = dual_alpha(hit.exponent, step.alpha);
 
     dual_transmittance[k].value = step.transmittance;

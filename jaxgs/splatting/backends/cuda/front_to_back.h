@@ -9,8 +9,8 @@ struct Arrays {
   const int *ids, *boxes, *starts, *ends, *order;
   const float* coords;  // only `calc_render` has these, and only `render` has boxes
   const float *bounds, *values[3];
-  const float *splats, *depths;  // only surfaces have these
-  const float* entering;         // the transmittance with which pixels start, or null for 1
+  const float *splats, *depths, *rays[6];  // only surfaces have these
+  const float* entering;                   // the transmittance with which pixels start, or null for 1
   float *images[3], *alpha, *transmittance;
   float* statistics[3];  // of depth: the mean, the spread and the median. Only surfaces have these and `at_median`
   int* taken;            // one more than the position of each pixel's last contributor; 0 if it has none

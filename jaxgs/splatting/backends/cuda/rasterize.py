@@ -68,7 +68,7 @@ def make_lists(tuning: Tuning, on_cpu: bool, options: RenderOptions, splats: Arr
 
 def forward(tuning: Tuning, on_cpu: bool, options: RenderOptions, layers: Layers) -> tuple[Pictures, Residuals]:
     lists = make_lists(tuning, on_cpu, options, layers.binned, layers.depths)
-    kernel = _kernel("composite_forward.cu", tuning.forward, options, layers.values, _FORWARD_CHANNELS)
+    kernel = _kernel("composite_forward.cu", tuning.forward, options, layers, _FORWARD_CHANNELS)
     held = tuning.forward.pixels * sum(part.shape[1] for part in layers.values)
     wide = options.has_surfaces or held > 8  # more than colour and depth of two pixels
     kernel = kernel._replace(registers=_WIDE_REGISTERS if wide else _FORWARD_REGISTERS)
@@ -87,11 +87,13 @@ def forward_with_tangents(
     count = len(tangents.splats)
     groups = -(-count // (_SURFACE_TANGENTS if options.has_surfaces else _TANGENTS))
     more = {"count": len(layers.depths), "tangents": count, "held_tangents": -(-count // groups)}
-    kernel = _kernel("composite_tangents.cu", tuning.tangents, options, layers.values, _TANGENT_CHANNELS, **more)
+    more["moves_rays"] = bool(tangents.rays)
+    kernel = _kernel("composite_tangents.cu", tuning.tangents, options, layers, _TANGENT_CHANNELS, **more)
     kernel = kernel._replace(blocks=groups * kernel.blocks, registers=_TANGENT_REGISTERS)
     inputs = _inputs(options, make_lists(tuning, on_cpu, options, layers.binned, layers.depths), layers)
     inputs |= {"entering": layers.entering, "d_splats": tangents.splats, "d_values": tangents.values}
     inputs["d_depths"] = tangents.depths if options.has_surfaces else None
+    inputs["d_rays"] = tangents.rays
     results = launch(kernel, inputs, dual_picture_shapes(options, layers, count), emulate=on_cpu)
     return pictures_in(results), pictures_in(results, prefix="d_")
 
@@ -114,37 +116,45 @@ def backward(
         "sums_columns": wanted.splats,
         "summed_channels": sum(part.shape[1] for part in summed),
         "absolute": wanted.absolute,
+        "sums_rays": wanted.rays,
         "uses_depth": cotangents.d_statistics is not None,
     }
-    kernel = _kernel("composite_backward.cu", tuning.backward, options, layers.values, _BACKWARD_CHANNELS, **more)
+    kernel = _kernel("composite_backward.cu", tuning.backward, options, layers, _BACKWARD_CHANNELS, **more)
     kernel = kernel._replace(registers=_WIDE_REGISTERS if options.has_surfaces else _BACKWARD_REGISTERS)
     inputs = _inputs(options, saved.lists, layers) | cotangents._asdict()
     inputs |= {"transmittance": saved.transmittance, "taken": saved.taken, "at_median": saved.at_median}
     outputs: dict[str, Any] = {
         "d_splats": floats(*layers.splats.shape) if wanted.splats else None,
         "d_values": [floats(*part.shape) for part in summed],
-        "absolute": floats(len(layers.depths), 2) if wanted.absolute else None,
+        "absolute": floats(len(layers.depths), options.shape.POSITION) if wanted.absolute else None,
         "d_depths": floats(len(layers.depths)) if wanted.splats and options.has_surfaces else None,
+        "d_rays": [floats(*plane.shape) for plane in layers.rays] if wanted.rays else None,
     }
     found = Gradients(**launch(kernel, inputs, outputs, emulate=on_cpu, accumulate=True))
     return found._replace(d_values=at_positions(order[: len(summed)], found.d_values, len(order)))
 
 
 def _inputs(options: RenderOptions, lists: bins.Lists, layers: Layers) -> dict[str, Any]:
-    own = {"splats": layers.splats, "depths": layers.depths} if options.has_surfaces else {}
+    own = {"splats": layers.splats, "depths": layers.depths, "rays": layers.rays} if options.has_surfaces else {}
     return lists._asdict() | {"bounds": layers.binned, "values": layers.values} | own
 
 
 def _kernel(
-    file: str, shape: Shape, options: RenderOptions, values: Sequence[Array], most_channels: int, **more: float
+    file: str, shape: Shape, options: RenderOptions, layers: Layers, most_channels: int, **more: float
 ) -> Kernel:
-    widths = [part.shape[1] for part in values]
+    widths = [part.shape[1] for part in layers.values]
     groups = max(1, -(-sum(widths) // most_channels))
-    return on_patches(Path(__file__).with_name(file), shape, options, widths, groups, **more)
+    return on_patches(Path(__file__).with_name(file), shape, options, widths, groups, len(layers.rays), **more)
 
 
 def on_patches(
-    file: Path, shape: Shape, options: RenderOptions, widths: Sequence[int], groups: int, **more: float
+    file: Path,
+    shape: Shape,
+    options: RenderOptions,
+    widths: Sequence[int],
+    groups: int,
+    ray_planes: int = 0,
+    **more: float,
 ) -> Kernel:
     """A kernel that includes patch.h, for arrays of values of these `widths`. Each patch has `groups` warps."""
     constants = {
@@ -152,6 +162,7 @@ def on_patches(
         **{f"channels{i}": width for i, width in enumerate([*widths, *[0] * (_ARRAYS - len(widths))])},
         **blend_settings(options),
         "groups": groups,
+        "ray_planes": ray_planes,
         "width": options.width,
         "height": options.height,
         "exponent_min": bin_steps.exponent_min(options.alpha_min),

@@ -5,7 +5,8 @@
 //   3. It hands those on in batches of kBatch, in the order of the list.
 //
 // A `Patch` must be defined first. Constants: those of its header; kBatch; kPixelStop, the transmittance under which
-// a pixel stops; kSurfaces, which asks for the statistics of depth; kPrimitive, its number; and kNear of the camera.
+// a pixel stops; kSurfaces, which asks for the primitive's `hit` and the statistics of depth; kPrimitive, its number;
+// kNear of the camera; and kRayPlanes, the number of planes in `Layers.rays`.
 #pragma once
 
 #include "share.h"
@@ -48,6 +49,36 @@ struct alignas(16) Entry {
   }
 };
 
+// The ray of a lane's pixel k. Its first kRayPlanes numbers are plane(i).
+template <typename Number, typename Plane>
+__forceinline__ RayOf<Number> ray_at(const Patch& patch, int k, const Plane& plane) {
+  const Ray usual = through_pixel(patch.centre(k).x, patch.centre(k).y);
+  RayOf<Number> ray{{}, {}, kRayPlanes > 3};
+#pragma unroll
+  for (int i = 0; i < 3; ++i) {
+    ray.direction[i] = i < kRayPlanes ? plane(i) : as<Number>(usual.direction[i]);
+    if (3 + i < kRayPlanes) ray.origin[i] = plane(3 + i);
+  }
+  return ray;
+}
+
+// The rays of all of a lane's pixels, which it reads once and keeps in registers.
+struct Rays {
+  Ray of[kPixels];
+
+  template <typename Arrays>
+  __forceinline__ Rays(const Patch& patch, const Arrays& arrays) {
+#pragma unroll
+    for (int k = 0; k < kPixels; ++k) {
+      if constexpr (kRayPlanes > 0) {
+        of[k] = ray_at<float>(patch, k, [&](int i) { return patch.has_pixel(k) ? arrays.rays[i][patch.pixel(k)] : 0; });
+      } else {
+        of[k] = through_pixel(patch.centre(k).x, patch.centre(k).y);
+      }
+    }
+  }
+};
+
 // What a lane's pixels see of an entry. Plain Gaussians need only the entry itself. For surfaces, all lanes also read
 // the primitive's row and depth.
 struct Layer {
@@ -57,14 +88,14 @@ struct Layer {
   decltype(shape.hit(Ray{}, 0, 0)) hits[kPixels] = {};  // only for surfaces
 
   template <typename Arrays>
-  __forceinline__ Layer(const Entry& entry, const Patch& patch, const Arrays& arrays) {
+  __forceinline__ Layer(const Entry& entry, const Patch& patch, const Rays& rays, const Arrays& arrays) {
     if constexpr (kSurfaces) {
       const Index id = max(entry.id, 0);
       shape = Primitive::from([&](int column) { return arrays.splats[id * Primitive::kColumns + column]; });
       depth = arrays.depths[id];
 #pragma unroll
       for (int k = 0; k < kPixels; ++k) {
-        hits[k] = shape.hit(through_pixel(patch.centre(k).x, patch.centre(k).y), depth, kNear);
+        hits[k] = shape.hit(rays.of[k], depth, kNear);
         exponents[k] = entry.id < 0 ? -infinity() : hits[k].exponent;
       }
     } else {
@@ -142,6 +173,7 @@ struct Step {
   int slot, pixel;                            // in the batch, and among the lane's pixels
   bool counts;                                // otherwise the weight is 0
   float transmittance, alpha, weight, depth;  // the first is that before the entry
+  Ray ray;
 };
 
 // Calls blend(entry, step) for each entry and pixel, and finish(batch) after each batch, until the patch is opaque.
@@ -154,13 +186,14 @@ __forceinline__ void front_to_back(const Patch& patch, const Arrays& arrays, flo
     transmittance[k] = patch.has_pixel(k) ? 1 : 0;
     if (entering != nullptr && patch.has_pixel(k)) transmittance[k] = entering[patch.pixel(k)];
   }
+  const Rays rays(patch, arrays);
   walk<false>(patch, patch.end, arrays, [&](const Entry* batch) {
   // Unrolled, a batch of surfaces would take nearly twice the registers.
 #pragma unroll(kSurfaces ? 1 : kBatch)
     for (int i = 0; i < kBatch; ++i) {
       const Entry entry = batch[i];
       if (kSurfaces && entry.id < 0) break;
-      const Layer layer(entry, patch, arrays);
+      const Layer layer(entry, patch, rays, arrays);
       const float least = patch.least_exponent(layer.exponents);
 #pragma unroll
       for (int k = 0; k < kPixels; ++k) {
@@ -168,7 +201,7 @@ __forceinline__ void front_to_back(const Patch& patch, const Arrays& arrays, flo
         const bool counts = (layer.exponents[k] >= least) & (before >= kPixelStop);
         const float alpha = only(counts, min(exp2f(layer.exponents[k]), kAlphaMax));
         transmittance[k] = fmaf(-alpha, before, before);
-        blend(entry, Step{i, k, counts, before, alpha, alpha * before, layer.hits[k].depth});
+        blend(entry, Step{i, k, counts, before, alpha, alpha * before, layer.hits[k].depth, rays.of[k]});
       }
     }
     finish(batch);
