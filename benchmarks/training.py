@@ -105,7 +105,7 @@ def photograph(scene, size):
 
 
 def fitted(dataset, options):
-    config = options.config(train.default_budget(dataset, options.steps))
+    config = options.config(training=dataset)
     state = train.init(config, train.initial_gaussians(dataset, config.strategy.budget), len(dataset.views))
     for state, _ in train.fit(config, state, dataset.views):  # noqa: B007, B020
         pass

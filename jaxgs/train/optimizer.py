@@ -168,9 +168,9 @@ def _typical(nu: Array, count: Array, decay_2: float) -> Array:
     return jnp.sqrt(nu / (1 - decay_2 ** count.astype(nu.dtype))) + _EPSILON
 
 
-def shares_moments(gaussians: Gaussians, state: Any) -> bool:
+def shares_moments(gaussians: Gaussians, adam_state: Any) -> bool:
     """Whether several harmonics share their moments. A run of format version 1 or 2 goes on with moments for each."""
-    return state[0].nu.sh.shape[1] < gaussians.sh.shape[1]
+    return adam_state.nu.sh.shape[1] < gaussians.sh.shape[1]
 
 
 def _init_adam(gaussians: Gaussians) -> Any:
@@ -194,7 +194,7 @@ def _scale_by_adam(
     """
     count = state.count + 1
     sh = gradients.sh
-    harmonics_share = sh.shape[1] > state.nu.sh.shape[1]
+    harmonics_share = shares_moments(gradients, state)
     kept = gradients.replace(sh=sh[:, :1]) if harmonics_share else gradients
     squares = jax.tree.map(jnp.square, kept)
     if state.nu.means.shape[1] == 1:

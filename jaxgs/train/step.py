@@ -144,7 +144,7 @@ def train_step(config: Config, state: State, batch: Batch) -> tuple[State, Array
     is_single_view = len(views) == 1 and config.mesh is None
     if (
         is_single_view
-        and shares_moments(model.gaussians, model.optimizer)
+        and shares_moments(model.gaussians, model.optimizer[0])
         and objective.only_render_reads_sh(config, variables, model)
     ):
         variables = variables._replace(color_probe=jnp.zeros_like(model.gaussians.means))

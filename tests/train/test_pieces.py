@@ -124,6 +124,14 @@ def test_more_points_than_the_budget_are_sampled_with_a_warning():
         train.init(train.Config(train.Classic(10, 19)), gaussians, 1)
 
 
+def test_options_without_data_need_a_budget():
+    assert train.Options(steps=50, max_gaussians=9, strategy="classic").config().strategy == train.Classic.original(
+        50, 9
+    )
+    with pytest.raises(ValueError, match="give `training`, or else `budget` or `max_gaussians`"):
+        train.Options(steps=50).config()
+
+
 @pytest.mark.parametrize("primitive", ["gaussian", "surfel"])
 def test_the_defaults_are_those_of_a_run(tmp_path, primitive):
     run = train.Run(scenes.dataset(), tmp_path, primitive=primitive)
@@ -131,7 +139,8 @@ def test_the_defaults_are_those_of_a_run(tmp_path, primitive):
     budget = train.default_budget(training, run.options.steps)
     terms = [train.NormalConsistency(), train.DepthDistortion()] if primitive == "surfel" else []
     config = train.Config(train.Classic(run.options.steps, budget), terms=terms)
-    assert config == run.config
+    assert config == run.config == train.Options(primitive=primitive).config(training=training)
+    assert config.steps == train.default_steps(training)
     scene = train.initial_gaussians(training, budget, primitive=primitive)
     chex.assert_trees_all_equal(train.init(config, scene, len(training.views)), run.state)
 

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, get_args
 
 import jax
 import numpy as np
 
 from jaxgs._common import checks
+from jaxgs.io.datasets import Dataset
 from jaxgs.scene import harmonics
 from jaxgs.scene.gaussians import Primitive
 from jaxgs.splatting import make_mesh
 from jaxgs.train.config import Config
+from jaxgs.train.data import start
 from jaxgs.train.strategies.classic import Classic
 from jaxgs.train.strategies.interface import MAX_GAUSSIANS, Strategy
 from jaxgs.train.strategies.mcmc import MCMC
@@ -28,6 +30,8 @@ Exposure = Literal["gain", "grid"]
 DepthSource = Literal["metric", "relative", "inverse", "points"]
 
 MAX_STEPS = 10_000_000
+_STEPS_WITHOUT_DATA = 7000
+_STRATEGIES: dict[str, Callable[[int, int], Strategy]] = {"absgrad": Classic, "classic": Classic.original, "mcmc": MCMC}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Options:
     """The options of `jaxgs train` that change its result. `Run` takes them as keywords.
 
     Attributes:
-        steps: Gradient steps. Every schedule scales with them. A `Run` that is given none takes `default_steps`.
+        steps: Gradient steps. Every schedule scales with them. By default it is `default_steps`.
         downscale: Divides the photos' sides.
         test_every: Holds out photos 0, N, 2N, ... in name order, or none if 0. By default the data's own split, or 8.
         max_gaussians: The most Gaussians at any time. By default it is `default_budget`.
@@ -61,7 +65,7 @@ class Options:
         coarse: The share of the run, from its start, whose steps see only some rows and columns of large photos.
     """
 
-    steps: int = 7000
+    steps: int | None = None
     downscale: float = 1.0
     test_every: int | None = None
     max_gaussians: int | None = None
@@ -86,7 +90,8 @@ class Options:
     coarse: float = Config.coarse
 
     def __post_init__(self) -> None:
-        checks.static_int("steps", self.steps, 1, MAX_STEPS)
+        if self.steps is not None:
+            checks.static_int("steps", self.steps, 1, MAX_STEPS)
         object.__setattr__(self, "downscale", checks.static_float("downscale", self.downscale))
         if self.strategy != "custom":
             checks.one_of("strategy", self.strategy, get_args(StrategyName))
@@ -120,28 +125,34 @@ class Options:
 
     def config(
         self,
-        budget: int,
+        budget: int | None = None,
         devices: Sequence[jax.Device] | None = None,
         terms: Sequence[Term] = (),
         points: np.ndarray | None = None,
         strategy: Strategy | None = None,
+        *,
+        training: Dataset | None = None,
     ) -> Config:
-        """The `Config` with which a `Run` of these options trains.
+        """The `Config` with which a `Run` of these options trains, as in `Options().config(training=training)`.
 
         Args:
-            budget: The most Gaussians at any time.
+            budget: The most Gaussians at any time. By default it is `max_gaussians`, or else it follows `training`.
             devices: Those to split the run over.
             terms: Further terms, which come before those that the options ask for.
-            points: The data's points in the normalized frame, for `depth="points"`.
+            points: The data's points in the normalized frame, for `depth="points"`. By default those of `training`.
             strategy: Takes the place of the one that the options name.
+            training: The training views and the points, in the normalized frame. They set the run's length
+                unless `steps` does. With neither, it is 7,000 steps.
         """
+        if points is None:
+            points = np.zeros((0, 3)) if training is None else training.points
         terms = list(checked_terms(terms))
         if self.exposure == "grid":
             terms.append(BilateralGrid())
         if self.exposure:
             terms.append(Gain())
         if self.depth == "points":
-            terms.append(PointDepth(np.zeros((0, 3)) if points is None else points))
+            terms.append(PointDepth(points))
         elif self.depth:
             terms.append(Depth(self.depth))
         if self.primitive == "surfel":  # terms of these names, with other weights, take their place
@@ -150,7 +161,7 @@ class Options:
             ]
         views_at_once = 1 if any(term.moves_scene for term in terms) else self.batch
         return Config(
-            strategy or self._named_strategy(budget),
+            strategy or self._named_strategy(budget, training),
             ssim_weight=self.ssim_weight,
             refine_poses=self.refine_poses,
             background=self.background,
@@ -161,29 +172,22 @@ class Options:
             terms=tuple(terms),
         )
 
-    def _named_strategy(self, budget: int) -> Strategy:
-        if self.strategy == "mcmc":
-            return MCMC(self.steps, budget)
-        if self.strategy == "classic":
-            return Classic(
-                self.steps,
-                budget,
-                stop=0.6,
-                absolute=False,
-                reset_every=None,
-                long_axis=False,
-                coverage=0,
-                opacity_decay=0,
-                min_opacity=0.005,
-            )
+    def _named_strategy(self, budget: int | None, training: Dataset | None) -> Strategy:
         checks.one_of("strategy", self.strategy, get_args(StrategyName))
-        return Classic(self.steps, budget)
+        steps = self.steps or (_STEPS_WITHOUT_DATA if training is None else start.default_steps(training))
+        budget = self.max_gaussians if budget is None else budget
+        if budget is None:
+            if training is None:
+                raise ValueError("the budget follows the data, so give `training`, or else `budget` or `max_gaussians`")
+            budget = start.default_budget(training, steps * self.batch)
+        return _STRATEGIES[self.strategy](steps, budget)
 
 
 def with_strategy(given: Mapping[str, Any], strategy: StrategyName | Strategy | None) -> dict[str, Any]:
     """The `given` fields of `Options`, and those that follow from the `strategy` of a `Run`."""
+    given = {name: value for name, value in given.items() if name != "steps" or value is not None}
     if strategy is None:
-        return dict(given)
+        return given
     if isinstance(strategy, str):
         checks.one_of("strategy", strategy, get_args(StrategyName))
         return {**given, "strategy": strategy}

@@ -79,7 +79,7 @@ class Record:
         )
         return reading._replace(**migration.READING) if self.first_version < VERSION else reading
 
-    def with_steps(self, steps: int) -> Record:
+    def with_steps(self, steps: int | None) -> Record:
         """The record of the same run with another length."""
         return dataclasses.replace(self, options=dataclasses.replace(self.options, steps=steps))
 
@@ -98,7 +98,7 @@ class Record:
         for name in given:
             old = getattr(self.options, name)
             new = getattr(wanted, name)
-            if old != new and not (name == "steps" and new > old):
+            if old != new and not (name == "steps" and new > (old or 0)):
                 before = f"without `{name}`" if old is None or old is False else f"with `{name}={old!r}`"
                 after = type(strategy).__name__ if name == "strategy" and strategy else new
                 raise ValueError(f"the run was started {before}, so it cannot resume with {after}")

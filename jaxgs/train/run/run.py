@@ -147,7 +147,7 @@ class Run:
         if self.options.remove_background:
             dataset = starting_scene.without_background_points(dataset)
         self._enter(dataset, Frame.of(dataset))
-        if is_new and "steps" not in given:
+        if self.options.steps is None:
             self._record = self._record.with_steps(start.default_steps(self.training))
         if self.options.depth not in (None, "points") and latest is None:
             depth_checks.check(label, self.training, self.options)
@@ -301,15 +301,16 @@ class Run:
     def _configure(self, fewest: int, recorded: int | None = None) -> None:
         """Sets the config. Its budget is the one `recorded`, or the one asked for, or by default at least `fewest`."""
         options = self.options
+        assert options.steps is not None
         usual = start.default_budget(self.training, options.steps * options.batch)
         budget = recorded or options.max_gaussians or max(usual, fewest)
-        self.config = options.config(budget, self.devices, self._terms, self.training.points, self._strategy)
+        self.config = options.config(budget, self.devices, self._terms, strategy=self._strategy, training=self.training)
         if (first_version := self._record.first_version) < records.VERSION:
             self.config = migration.config(self.config, options.strategy, first_version, len(self.training.views))
 
     def _restore(self, label: str, dataset: Dataset) -> None:
         snapshot = resuming.restore(self._checkpoints, self.config, self._record, label, dataset, self._fingerprint)
-        added_steps = self.options.steps - len(snapshot.history.losses)
+        added_steps = self.config.steps - len(snapshot.history.losses)
         self.state = snapshot.state
         self.saved = self._checkpoints.latest
         self.scores = snapshot.scores

@@ -48,8 +48,7 @@ class Classic(Strategy):
     """Doubles the Gaussians with the largest screen gradients, and prunes faint and huge ones.
 
     The defaults are those of `jaxgs train`. The budget is handed out over all updates, largest gradient first, as in
-    Taming 3DGS (Mallick et al. 2024). For the method of Kerbl et al. 2023, give
-    `absolute=False, long_axis=False, coverage=0, reset_every=None, stop=0.6, opacity_decay=0, min_opacity=0.005`.
+    Taming 3DGS (Mallick et al. 2024). `Classic.original` gives the method of Kerbl et al. 2023.
 
     Attributes:
         absolute: Sums the size of each pixel's gradient, so that opposite ones do not cancel.
@@ -87,6 +86,30 @@ class Classic(Strategy):
             raise ValueError(f"opacity_decay must be finite and at least 0, got {self.opacity_decay}")
         if not 0 < self.min_opacity < 0.5:
             raise ValueError(f"min_opacity must be above 0 and under 0.5, got {self.min_opacity}")
+
+    @classmethod
+    def original(cls, steps: int, budget: int) -> Classic:
+        """The method of Kerbl et al. 2023, which is `jaxgs train --strategy classic`.
+
+        Args:
+            steps: The length of the run.
+            budget: The most Gaussians that may be alive.
+
+        Returns:
+            A strategy that sums signed gradients, clones small Gaussians, splits large ones at random,
+            and resets the opacities.
+        """
+        return cls(
+            steps,
+            budget,
+            stop=0.6,
+            absolute=False,
+            reset_every=None,
+            long_axis=False,
+            coverage=0,
+            opacity_decay=0,
+            min_opacity=0.005,
+        )
 
     def init(self, slots: int) -> ScreenGradients:
         return ScreenGradients(
