@@ -12,6 +12,8 @@ from jaxgs.cli.options import SCENE_OUTPUT_HELP, ScenePath, SpzAxes, UpText, par
 from jaxgs.io.files import replacing
 from jaxgs.io.ledger import Ledger
 from jaxgs.io.scenes import formats
+from jaxgs.io.scenes.api import overridden
+from jaxgs.scene.gaussians import Primitive
 from jaxgs.viewer import standalone
 from jaxgs.viewer.stage import Content, Stage
 
@@ -21,6 +23,7 @@ _OUTPUT = tyro.conf.arg(
     help=f"{SCENE_OUTPUT_HELP} Or an .html file: a web page that shows the scene, and needs no network.",
     help_behavior_hint="",
 )
+_PRIMITIVE = tyro.conf.arg(metavar="{gaussian,surfel,ray_gaussian}", help_behavior_hint="")
 
 
 def convert(
@@ -33,6 +36,7 @@ def convert(
     ignore_cameras: bool = False,
     up: UpText = None,
     plain: bool = False,
+    primitive: Annotated[Primitive | None, _PRIMITIVE] = None,
 ) -> None:
     """Convert a scene to another format, and say what that loses.
 
@@ -42,12 +46,15 @@ def convert(
         overwrite: Replace the output even if this command did not write it, or it has changed since.
         ignore_cameras: Do not take the source's cameras along.
         up: The direction that points up, to record in the output (default: what the source records).
-        plain: Write plain Gaussians, even if the scene needs antialiasing or is made of surfels.
+        plain: Write plain Gaussians, even if the scene needs antialiasing or has another primitive.
+        primitive: What the scene was trained as, if its file does not say so. A scene from 3DGUT needs ray_gaussian.
     """
     if target and output:
         raise ValueError(f"give one output, not both {target} and {output}")
     if not (target := output or target):
         raise ValueError("give the file to write, such as -o scene.spz")
+    if plain and primitive:
+        raise ValueError("give --plain or --primitive, not both")
     given_up = parse_up(up)
     if is_page := target.suffix.lower() in (".html", ".htm"):
         extras.require("viser", "viewer")
@@ -60,8 +67,8 @@ def convert(
     scene = scenes.open_scene(source, spz_axes, ignore_cameras=ignore_cameras)
     if given_up is not None:
         scene = dataclasses.replace(scene, recorded_up=given_up)
-    if plain:
-        scene = dataclasses.replace(scene, gaussians=scene.gaussians.replace(primitive="gaussian", antialias=False))
+    drawn = overridden(scene.gaussians, False, "gaussian") if plain else overridden(scene.gaussians, None, primitive)
+    scene = dataclasses.replace(scene, gaussians=drawn)
     if is_page:
         _write_page(target, scene, ledger)
     else:

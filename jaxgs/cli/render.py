@@ -59,7 +59,7 @@ def render(
         azimuth: Degrees around the up axis, from the central photo if there are cameras (default: 0).
         elevation: Degrees above the horizon (default: the photos' own, or else 20).
         zoom: Above 1 moves closer (default: 1).
-        fov: The given_up field of view in degrees (default: the photos' own, or else 40).
+        fov: The vertical field of view in degrees (default: the photos' own, or else 40).
         background: A colour's name or hex code.
         antialias: For a scene that was trained with antialiasing, if its file does not say so.
         spz_axes: The axes of an SPZ file. Try RDF if it comes out upside down.
@@ -68,7 +68,8 @@ def render(
             a transforms.json or a cameras.json.
         frames: How many a built-in path has (default: 200 for an orbit, and by its length for a tour).
         fps: Frames a second (default: 25, or the camera path's own).
-        depth: Also write depth: in colours as the output may be, or as floats to .npy.
+        depth: Also write depth: in colours as the output may be, or as floats to .npy. It is z, but the range
+            for a panorama, and for ray Gaussians through a fisheye.
         cameras: The scene's cameras.json (default: the one beside it).
         ignore_cameras: Frame the scene from outside, though it has cameras.
     """
@@ -181,7 +182,7 @@ def _in_scene(path: NamedPath, scene: scenes.Scene) -> list[Camera]:
 
 
 def _resized(camera: Camera, width: int, height: int) -> Camera:
-    """With the same given_up field of view and the same middle. A panorama keeps its horizontal one too."""
+    """With the same vertical field of view and the same middle. A panorama keeps its horizontal one too."""
     scale_y = height / camera.height
     scale_x = width / camera.width if camera.model == "equirect" else scale_y
     to_new_pixels = np.array([[scale_x, 0, (width - scale_x * camera.width) / 2], [0, scale_y, 0], [0, 0, 1]])

@@ -16,7 +16,7 @@ from jaxgs.cli import belonging
 from jaxgs.io import FormatWarning, NamedCamera, cameras
 from jaxgs.io.ledger import Ledger
 from jaxgs.io.scenes import formats, origins, up_sidecar
-from jaxgs.io.scenes.api import check_recordable, load_with_settings
+from jaxgs.io.scenes.api import PLURALS, check_recordable, load_with_settings
 from jaxgs.io.scenes.positions import NeedsOrigin
 from jaxgs.scene import Camera, Gaussians, framing, ground, upright, viewpoints
 from jaxgs.train.run import outputs
@@ -109,9 +109,10 @@ def open_scene(
 
 
 def drawn_as(file: Path, gaussians: Gaussians, antialias: bool) -> Gaussians:
-    """The scene as a command draws it, given the value of `--antialias`. Surfels take no antialiasing."""
-    if antialias and gaussians.primitive == "surfel":
-        warnings.warn(f"{file}: with --antialias its surfels are drawn as flat Gaussians", FormatWarning, stacklevel=2)
+    """The scene as a command draws it, given the value of `--antialias`. Only plain Gaussians take antialiasing."""
+    if antialias and gaussians.primitive != "gaussian":
+        message = f"{file}: with --antialias its {PLURALS[gaussians.primitive]} are drawn as plain Gaussians"
+        warnings.warn(message, FormatWarning, stacklevel=2)
     return gaussians.replace(primitive="gaussian", antialias=True) if antialias else gaussians
 
 

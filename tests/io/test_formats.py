@@ -11,7 +11,7 @@ from jaxgs.io.scenes.comments import Contents
 from jaxgs.io.scenes.formats import FORMATS, WRITABLE, Format
 from tests.io.scenes import in_order_of, random_scene
 
-FIELDS = [{}, {"antialias": True}, {"primitive": "surfel"}]
+FIELDS = [{}, {"antialias": True}, {"primitive": "surfel"}, {"primitive": "ray_gaussian"}]
 
 
 @pytest.mark.parametrize("fields", FIELDS, ids=str)
@@ -20,7 +20,9 @@ def test_a_scene_comes_back_as_it_is_drawn_or_is_refused(tmp_path, extension, fi
     scene = random_scene(degree=0).replace(**fields)
     file = tmp_path / f"a{extension}"
     if fields and not FORMATS[extension].has_comments:
-        with pytest.raises(ValueError, match=r"cannot record that the scene (needs antialiasing|is made of surfels)"):
+        with pytest.raises(
+            ValueError, match=r"cannot record that the scene (needs antialiasing|is made of \w+).* \.ply"
+        ):
             jaxgs.save(file, scene)
         assert not file.exists()
         return
@@ -58,7 +60,31 @@ def test_keywords_override_the_fields(tmp_path):
     assert saved({}, antialias=True) == ("gaussian", True)
     assert saved({"antialias": True}, antialias=False) == ("gaussian", False)
     assert saved({"antialias": True}, primitive="surfel") == ("surfel", False)
+    assert saved({"antialias": True}, primitive="ray_gaussian") == ("ray_gaussian", False)
     assert saved({"primitive": "surfel"}, primitive="gaussian") == ("gaussian", False)
+
+
+def test_an_unknown_way_to_draw_gets_a_note(tmp_path):
+    file = tmp_path / "a.ply"
+    jaxgs.save(file, random_scene().replace(primitive="ray_gaussian"))
+    content = file.read_bytes()
+    file.write_bytes(content.replace(b"SplatRenderMode: 3dgut", b"SplatRenderMode: default"))
+    assert jaxgs.load(file).primitive == "gaussian"
+    file.write_bytes(content.replace(b"SplatRenderMode: 3dgut", b"SplatRenderMode: beta"))
+    with pytest.warns(jaxgs.io.FormatWarning, match="beta', which names an unknown way to draw"):
+        assert jaxgs.load(file).primitive == "gaussian"
+
+
+def test_convert_records_the_primitive_that_a_file_does_not_name(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    scene = random_scene(degree=0).replace(antialias=True)
+    jaxgs.save("a.ply", scene)
+    assert cli.main(["convert", "a.ply", "b.ply", "--primitive", "ray_gaussian"]) == 0
+    loaded = jaxgs.load("b.ply")
+    assert (loaded.primitive, loaded.antialias) == ("ray_gaussian", False)
+    np.testing.assert_array_equal(loaded.log_scales, scene.log_scales)
+    assert cli.main(["convert", "a.ply", "c.ply", "--primitive", "surfel", "--plain"]) == 1
+    assert "not both" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("fields", FIELDS[1:], ids=str)

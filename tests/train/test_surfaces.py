@@ -96,7 +96,7 @@ def test_surfels_learn_a_known_ring_and_every_command_knows_them(tmp_path, capsy
     assert cli.main(["convert", str(folder), str(tmp_path / "copy.ply")]) == 0
     assert load_with_settings(tmp_path / "copy.ply").gaussians.primitive == "surfel"
     assert cli.main(["render", str(folder), "-o", str(tmp_path / "a.png"), "--antialias"]) == 0
-    assert "drawn as flat Gaussians" in capsys.readouterr().err
+    assert "drawn as plain Gaussians" in capsys.readouterr().err
     assert cli.main(["mesh", str(folder), "-o", str(folder / "scene.ply")]) == 1
     assert "an input of the command" in capsys.readouterr().err
 

@@ -19,6 +19,8 @@ from jaxgs.scene import upright
 from jaxgs.scene.gaussians import Gaussians, Primitive, check_gaussians
 from jaxgs.scene.upright import Up
 
+PLURALS = {"gaussian": "Gaussians", "surfel": "surfels", "ray_gaussian": "ray Gaussians"}  # for messages
+
 _LEVEL = 0.9999  # the cosine of a tilt that nobody sees
 _LOAD_ADVICE = "to keep them in place, give jaxgs.load origin={}"
 _SAVE_ADVICE = "to keep them in place, subtract {} first"
@@ -111,7 +113,7 @@ def save(
 
     Raises:
         ValueError: The format would blur the scene, as it lies far from zero or has a distant floater.
-            Or the scene needs antialiasing or is made of surfels, which a `.splat` file cannot record.
+            Or the scene needs antialiasing or is not made of plain Gaussians, which a `.splat` file cannot record.
 
     Example:
         >>> import jaxgs, numpy as np, os, tempfile
@@ -124,7 +126,7 @@ def save(
     """
     check_gaussians(gaussians)
     row = formats.for_writing(path)
-    drawn = _overridden(gaussians, antialias, primitive)
+    drawn = overridden(gaussians, antialias, primitive)
     check_recordable(path, drawn, 'save it with antialias=False and primitive="gaussian"')
     notes: list[str] = []
     up = None if up is None else upright.vector(up)
@@ -140,18 +142,19 @@ def save(
         _warn(path, notes)  # before the old file goes, for those who turn warnings into errors
 
 
-def _overridden(scene: Gaussians, antialias: bool | None, primitive: Primitive | None) -> Gaussians:
+def overridden(scene: Gaussians, antialias: bool | None, primitive: Primitive | None) -> Gaussians:
+    """The scene with those of the two fields that are not None."""
     primitive = scene.primitive if primitive is None else primitive
     if antialias is None:
-        antialias = scene.antialias and primitive != "surfel"
+        antialias = scene.antialias and primitive == "gaussian"
     return scene.replace(antialias=antialias, primitive=primitive)
 
 
 def check_recordable(path: str | os.PathLike[str], scene: Gaussians, advice: str) -> None:
     """Raises if the format of `path` would forget how the scene is drawn. `advice` says how to accept that loss."""
-    if formats.for_writing(path).has_comments or not (scene.antialias or scene.primitive == "surfel"):
+    if formats.for_writing(path).has_comments or not (scene.antialias or scene.primitive != "gaussian"):
         return
-    fact = "needs antialiasing" if scene.antialias else "is made of surfels"
+    fact = "needs antialiasing" if scene.antialias else f"is made of {PLURALS[scene.primitive]}"
     others = ", ".join(extension for extension in formats.WRITABLE if formats.FORMATS[extension].has_comments)
     raise ValueError(
         f"{path}: this format cannot record that the scene {fact}, so it would be drawn differently: "

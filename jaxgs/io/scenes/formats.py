@@ -19,7 +19,7 @@ class Format(NamedTuple):
     write: Callable[[BinaryIO, Contents, list[str]], None] | None = None
     rounding: str | None = None  # completes "This format ...". None says that writing keeps every value
     signatures: tuple[bytes, ...] = ()  # how such a file starts; a file with another extension must not
-    has_comments: bool = True  # without them it records neither antialiasing, nor surfels, nor the up direction
+    has_comments: bool = True  # without them it records neither antialiasing, nor the primitive, nor the up direction
     is_generic: bool = False  # whether most files with this extension are no scenes
 
 

@@ -26,7 +26,7 @@ def _comments(meta: dict[str, Any], notes: list[str]) -> list[str]:
     if meta.get("antialias") is True or model == "antialiased":
         texts.append(comments.ANTIALIASED)
     if model == "2dgs":
-        texts.append(comments.SURFELS)
+        texts.append(comments.PRIMITIVES["surfel"])
     elif model not in ("default", "antialiased"):
         notes.append(f"ignored its unknown model {model!r:.40}")
     if meta.get("blind"):

@@ -64,7 +64,7 @@ def read(path: Path, notes: list[str], stored_axes: str | None = None) -> Conten
 
 
 def _gzip_comments(start: bytes) -> list[str]:
-    """The lines of the gzip header's comment. SPZ itself has no place for the up direction, or for surfels."""
+    """The lines of the gzip header's comment. SPZ itself has no place for the up direction, or the primitive."""
     if not start.startswith(_GZIP_WITH_COMMENT):
         return []
     return start.removeprefix(_GZIP_WITH_COMMENT).partition(b"\0")[0].decode("latin-1").splitlines()
