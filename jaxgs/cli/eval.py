@@ -103,10 +103,12 @@ def eval(
         perceptual.load("vgg")
         metrics["lpips"] = perceptual.lpips
     gaussians, origin, up = load_with_settings(scene, spz_axes=spz_axes)
-    reading = (run or Record(usual)).reading._replace(depth=False, depth_unit=None)
+    # Another program may have dropped the mark from the file of a run with antialiasing.
+    gaussians = drawn_as(scene, gaussians, antialias or (usual.antialias and gaussians.primitive == "gaussian"))
+    reading = (run or Record(usual)).reading._replace(depth=False, depth_unit=None, primitive=gaussians.primitive)
     chosen: dict[str, Any] = {name: given[name] for name in reading._fields if given.get(name) is not None}
     chosen["masks"] = not ignore_masks and (invert_masks or remove_background or reading.masks)
-    chosen["undistort"] = undistort or reading.undistort or gaussians.primitive == "surfel"
+    chosen["undistort"] = undistort or reading.undistort or usual.primitive == "surfel"
     dataset = datasets.read(data, reading._replace(**chosen))
     origin = origin + read_origin(scene)
     if (turn := levelling(scene, up, [NamedCamera(view.name, view.camera) for view in dataset.views])) is None:
@@ -133,8 +135,6 @@ def eval(
     inputs.check_not_data(written, data, dataset, ledgers)
     for path in written:
         ledgers[path.parent].check(path)
-    # Another program may have dropped the mark from the file of a run with antialiasing.
-    centred = drawn_as(scene, centred, antialias or (usual.antialias and gaussians.primitive != "surfel"))
     correct_colors = correct_colors or usual.exposure is not None
     scores = evaluate(centred, views, background=color, correct_colors=correct_colors, metrics=metrics)
     with ledgers[renders].guarding() if renders and pictures else contextlib.nullcontext():

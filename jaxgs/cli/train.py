@@ -68,7 +68,9 @@ def train(
     init: Annotated[Path | None, tyro.conf.arg(metavar="PATH", help_behavior_hint="")] = None,
     score_every: Count = None,
     tensorboard: bool = False,
-    primitive: Annotated[Primitive | None, tyro.conf.arg(metavar="{gaussian,surfel}", help_behavior_hint="")] = None,
+    primitive: Annotated[
+        Primitive | None, tyro.conf.arg(metavar="{gaussian,surfel,ray_gaussian}", help_behavior_hint="")
+    ] = None,
     undistort: bool = False,
     invert_masks: bool = False,
     remove_background: bool = False,
@@ -115,7 +117,8 @@ def train(
         init: Start from this scene, run's folder or point cloud, in the data's coordinates.
         score_every: Steps between held-out scores; 0 for none (default: a fifth of the run).
         tensorboard: Log the loss and the scores to the folder `tensorboard` in the output.
-        primitive: Train surfels, the flat discs of 2D Gaussian splatting (default: gaussian).
+        primitive: Train surfels, the flat discs of 2D Gaussian splatting; or ray Gaussians, which are exact through
+            wide lenses and use the whole of a fisheye's photo (default: gaussian).
         undistort: Cut the photos of wide fisheyes down to a pinhole's.
         invert_masks: Swap black and white in the masks, for masks in which white marks what to leave out.
         remove_background: Train masked pixels as empty space, so that the scene holds the object alone.

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import jax
 import numpy as np
@@ -31,6 +31,8 @@ from jaxgs.io.captures import (
 from jaxgs.io.captures.capture import Capture, Reading, Shot
 from jaxgs.io.files import FormatWarning, prefixed
 from jaxgs.scene import Camera
+from jaxgs.scene.depth_images import goes_by_range
+from jaxgs.scene.gaussians import Primitive
 
 DEFAULT_TEST_EVERY = 8
 MAX_COORDINATE = 1e15  # scanners mark an invalid point by the largest float, whose distances would overflow
@@ -56,6 +58,7 @@ class View(_ViewFields):
         photo: uint8 `[H,W,3]`, or `[H,W,4]` if any of it is transparent.
         targets: Further arrays to train on, by name; by default none. `load_dataset` may give `"mask"`, which is bool
             `[H,W]` and false where the photo is ignored, and `"depth"`, which is float32 `[H,W]` and NaN where unknown.
+            That is compared with the depth that `render` gives, times `"z_per_range"` if the view has such a map.
     """
 
     __slots__ = ()
@@ -80,6 +83,8 @@ class Dataset:
         colors: The points' colours as uint8 `[P,3]`, or None.
         test_names: The names of the views that the capture itself holds out.
         files: The photos that were read.
+        primitive: The primitive that the views are meant for, or None for any. It matters only for fisheyes:
+            ray Gaussians see their whole field, and go by range.
     """
 
     views: tuple[View, ...]
@@ -87,6 +92,7 @@ class Dataset:
     colors: np.ndarray | None = None
     test_names: frozenset[str] = frozenset()
     files: tuple[Path, ...] = ()
+    primitive: Primitive | None = None
 
     def replace(self, **fields: Any) -> Dataset:
         """Returns a copy in which the given fields have new values, as in `dataset.replace(colors=None)`."""
@@ -114,6 +120,18 @@ class Dataset:
         return self.replace(views=kept), self.replace(views=out)
 
 
+def for_primitive(dataset: Dataset, primitive: Primitive) -> Dataset:
+    """The data set, marked as meant for `primitive`. Raises if its fisheyes' masks and depths are for another."""
+    checks.one_of("primitive", primitive, get_args(Primitive))
+    differs = dataset.primitive is not None and goes_by_range(dataset.primitive) != goes_by_range(primitive)
+    if differs and any(view.camera.model == "fisheye" for view in dataset.views):
+        raise ValueError(
+            f"the data set's fisheyes were read for the primitive {dataset.primitive}, which sees other pixels and "
+            f"depths than {primitive}: give load_dataset and the trainer the same primitive"
+        )
+    return dataset.replace(primitive=primitive)
+
+
 def has_poses(path: str | os.PathLike[str]) -> bool:
     """Tells whether a capture is ready for `load_dataset`, or needs `reconstruct` first.
 
@@ -138,6 +156,7 @@ def load_dataset(
     invert_masks: bool = False,
     remove_background: bool = False,
     depth_unit: float | None = None,
+    primitive: Primitive = "gaussian",
 ) -> Dataset:
     """Reads posed photos, just as `jaxgs train` does.
 
@@ -154,6 +173,8 @@ def load_dataset(
         invert_masks: Swaps black and white in the masks.
         remove_background: Makes masked pixels transparent, so that they train as empty space.
         depth_unit: The depth that a 1 in a depth map stands for, whatever the capture says.
+        primitive: What will be trained. `"ray_gaussian"` keeps a wide fisheye's pixels past 90° from its axis, which
+            are masked for `"gaussian"`. `"surfel"` implies `undistort`.
 
     Returns:
         The views and the points, in the capture's own coordinates.
@@ -161,9 +182,8 @@ def load_dataset(
     Raises:
         ValueError: The capture cannot be read. The message names the file and the cause.
     """
-    return read(
-        path, Reading(downscale, max_size, masks, depth, undistort, invert_masks, remove_background, depth_unit)
-    )
+    choices = downscale, max_size, masks, depth, undistort, invert_masks, remove_background, depth_unit, primitive
+    return read(path, Reading(*choices))
 
 
 def read(path: str | os.PathLike[str], reading: Reading) -> Dataset:
@@ -180,7 +200,7 @@ def read(path: str | os.PathLike[str], reading: Reading) -> Dataset:
         notes[-1] += ", ..." * (len(capture.missing) > 1)
     capture.shots.sort(key=lambda shot: shot.name)
     for shot in capture.shots:
-        shot.keeps_lens = wide.keeps_lens(shot.lens, reading.undistort)
+        shot.keeps_lens = wide.keeps_lens(shot.lens, reading)
     if reading.invert_masks and not any("mask" in shot.maps for shot in capture.shots):
         raise ValueError(f"{path}: `invert_masks` needs masks, {_MASK_PLACES}")
     notes += photos.lens_notes(capture.shots)
@@ -189,12 +209,12 @@ def read(path: str | os.PathLike[str], reading: Reading) -> Dataset:
     views = {shot: view for shot, view in zip(capture.shots, _decode(capture.shots, reading), strict=True) if view}
     with prefixed(path):
         notes += _left_out_notes([shot for shot in capture.shots if shot not in views], len(views), reading)
-    notes += _rayless_notes(views)
+    notes += _rayless_notes(views, goes_by_range(reading.primitive))
     for note in notes:
         warnings.warn(f"{path}: {note}", FormatWarning, stacklevel=3)
     files = tuple(shot.path for shot in views)
     dataset = Dataset(tuple(views.values()), capture.points, capture.colors, frozenset(capture.test_names), files)
-    return without_broken_points(dataset, path)
+    return without_broken_points(dataset.replace(primitive=reading.primitive), path)
 
 
 def without_broken_points(dataset: Dataset, source: str | os.PathLike[str]) -> Dataset:
@@ -210,6 +230,7 @@ def without_broken_points(dataset: Dataset, source: str | os.PathLike[str]) -> D
 def _check(reading: Reading) -> None:
     if not 1 <= checks.static_float("downscale", reading.downscale) < np.inf:
         raise ValueError(f"downscale must be at least 1, got {reading.downscale}")
+    checks.one_of("primitive", reading.primitive, get_args(Primitive))
     if reading.max_size is not None:
         checks.static_int("max_size", reading.max_size, 1)
     if not reading.masks and (reading.invert_masks or reading.remove_background):
@@ -237,16 +258,19 @@ def _left_out_notes(left_out: list[Shot], kept: int, reading: Reading) -> list[s
     ]
 
 
-def _rayless_notes(views: dict[Shot, View]) -> list[str]:
+def _rayless_notes(views: dict[Shot, View], by_range: bool) -> list[str]:
     """Tells of the photo with the largest share of pixels that have no ray."""
     blind = [
         (1 - drawn.mean(), shot.name)
         for shot, view in views.items()
         if shot.keeps_lens
-        and (drawn := wide.pixels_with_rays(shot.lens, view.camera.width, view.camera.height)) is not None
+        and (drawn := wide.pixels_with_rays(shot.lens, view.camera.width, view.camera.height, by_range)) is not None
     ]
+    degrees = 180 if by_range else 90
+    advice = "" if by_range else ". The primitive ray_gaussian sees past 90 degrees"
     return [
-        f"gave masks to photos that see over 90 degrees from a fisheye's axis, or past its fold: {share:.0%} of {name}"
+        f"gave masks to photos that see over {degrees} degrees from a fisheye's axis, or past its fold: "
+        f"{share:.0%} of {name}{advice}"
         for share, name in sorted(blind)[-1:]
     ]
 
@@ -318,16 +342,19 @@ def _view(shot: Shot, upright: bool, readers: Mapping[str, maps.Reader], reading
         camera = wide.with_lens(camera, shot.lens)
 
     targets = {kind: maps.resampled(kind, each, shot, (width, height)) for kind, each in found.items()}
-    if "depth" in targets and shot.depth_scale.is_range:
-        targets["depth"] = depths.from_ranges(targets["depth"], camera)
-    if (seen := _seen_pixels(shot, width, height)) is not None:
+    by_range = goes_by_range(reading.primitive) and camera.model == "fisheye"
+    if (seen := _seen_pixels(shot, width, height, by_range)) is not None:
         targets["mask"] = seen & targets["mask"] if "mask" in targets else seen
+    if "depth" in targets and shot.depth_scale.is_range and not by_range:
+        targets["depth"] = depths.from_ranges(targets["depth"], camera)
+    elif "depth" in targets and by_range and not shot.depth_scale.is_range:
+        targets |= depths.for_ranges(targets["depth"], wide.axis_cosines(shot.lens, width, height), targets.get("mask"))
     return View(shot.name, camera, photo, targets) if np.any(targets.get("mask", True)) else None
 
 
-def _seen_pixels(shot: Shot, width: int, height: int) -> np.ndarray | None:
+def _seen_pixels(shot: Shot, width: int, height: int, by_range: bool) -> np.ndarray | None:
     """Those that have a ray and lie in the lens's image circle, or None if all do."""
-    drawn = wide.pixels_with_rays(shot.lens, width, height) if shot.keeps_lens else None
+    drawn = wide.pixels_with_rays(shot.lens, width, height, by_range) if shot.keeps_lens else None
     if shot.image_circle is None:
         return drawn
     circle = maps.resampled("mask", image_circles.mask(shot), shot, (width, height))

@@ -154,4 +154,5 @@ def _view_loss(
     if not config.refine_poses:
         return loss, None
     depth = rendering.depth if mask is None else jnp.where(mask, rendering.depth, 0)  # as if nothing were drawn there
-    return loss, Alignment.of(view.camera, dataclasses.replace(rendering, image=image, depth=depth), photo, view.stride)
+    rendering = dataclasses.replace(rendering, image=image, depth=depth)
+    return loss, Alignment.of(view.camera, rendering, photo, view.stride, view.primitive)

@@ -17,6 +17,7 @@ from jax import Array, lax
 
 from jaxgs._common.vectors import cross
 from jaxgs.scene import Camera, depth_images, intrinsics, lenses
+from jaxgs.scene.gaussians import Primitive
 from jaxgs.splatting import Rendering
 from jaxgs.train.optimizer import rate_scale
 
@@ -56,7 +57,12 @@ class Alignment(NamedTuple):
 
     @classmethod
     def of(
-        cls, camera: Camera, rendering: Rendering, photo: Float[Array, "h w 3"], stride: Array | None = None
+        cls,
+        camera: Camera,
+        rendering: Rendering,
+        photo: Float[Array, "h w 3"],
+        stride: Array | None = None,
+        primitive: Primitive = "gaussian",
     ) -> Alignment:
         """Sums JᵀJ / |residual| over the pixels, which is the Gauss-Newton matrix of an L1 loss.
 
@@ -75,7 +81,7 @@ class Alignment(NamedTuple):
             (weights * (first * second).mean(axis=2)).reshape(1, -1)
             for first, second in ((across, across), (across, down), (down, down))
         )
-        u, v = _flow(camera, depth)
+        u, v = _flow(camera, depth, primitive)
         left = (u * xx + v * xy, u * xy + v * yy)
         right = (u, v)
         # Parallax is a small difference of large terms, which an accelerator's default precision would lose.
@@ -83,16 +89,17 @@ class Alignment(NamedTuple):
         return cls((first + second) * (1 if stride is None else stride), residuals.mean())
 
 
-def _flow(camera: Camera, depth: Float[Array, "h w"]) -> list[Float[Array, "6 hw"]]:
+def _flow(camera: Camera, depth: Float[Array, "h w"], primitive: Primitive) -> list[Float[Array, "6 hw"]]:
     """The optical flow in x and in y, for a unit translation along each axis and a unit rotation about each."""
     camera = lax.stop_gradient(jax.tree.map(jnp.asarray, camera))
-    flow = _pinhole_flow if camera.model == "pinhole" and camera.is_simple else _lens_flow
-    return intrinsics.times_focal(camera.K, [jnp.stack(parts).reshape(6, -1) for parts in flow(camera, depth)])
+    is_plain = camera.model == "pinhole" and camera.is_simple
+    flow = _pinhole_flow(camera, depth) if is_plain else _lens_flow(camera, depth, primitive)
+    return intrinsics.times_focal(camera.K, [jnp.stack(parts).reshape(6, -1) for parts in flow])
 
 
-def _lens_flow(camera: Camera, depth: Float[Array, "h w"]) -> list[list[Array]]:
+def _lens_flow(camera: Camera, depth: Float[Array, "h w"], primitive: Primitive) -> list[list[Array]]:
     """At a focal length of 1. A point p moves by t + ω × p, and its image by the lens's Jacobian times that."""
-    point, known = depth_images.in_camera(depth, camera)
+    point, known = depth_images.in_camera(depth, camera, depth_images.goes_by_range(primitive))
     point = [jnp.where(known, each, 1.0).ravel() for each in point]
     return [[*row, *cross(point, row)] for row in lenses.through_lens(point, camera).jacobian]
 

@@ -16,7 +16,7 @@ from jaxgs.scene.gaussians import check_gaussians, drawn_as
 from jaxgs.splatting.sharded import ROWS
 from jaxgs.train import harmonic_gradients, objective, sharding, term_optimizer
 from jaxgs.train.config import Config
-from jaxgs.train.data.batches import Batch
+from jaxgs.train.data.batches import Batch, with_primitive
 from jaxgs.train.optimizer import make_optimizer, shares_moments
 from jaxgs.train.poses import Alignment, PoseRefinement, Poses
 from jaxgs.train.state import State, ViewCount
@@ -122,6 +122,7 @@ def train_step(config: Config, state: State, batch: Batch) -> tuple[State, Array
     if batch.photo.ndim == 3:
         batch = jax.tree.map(lambda array: jnp.asarray(array)[None], batch)
     model = state.model
+    batch = with_primitive(batch, model.gaussians.primitive)
     strategy = config.strategy
     step = state.step + 1
     views = jnp.asarray(batch.view)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxgs.scene.gaussians import Primitive
+
 PANORAMA = "EQUIRECTANGULAR"  # its focal lengths are in pixels per radian
 
 
@@ -78,7 +80,7 @@ class Capture:
 
 
 class Reading(NamedTuple):
-    """How a capture is read. The first eight fields are the keywords of `load_dataset`."""
+    """How a capture is read. The first nine fields are the keywords of `load_dataset`."""
 
     downscale: float = 1
     max_size: int | None = None
@@ -88,6 +90,7 @@ class Reading(NamedTuple):
     invert_masks: bool = False
     remove_background: bool = False
     depth_unit: float | None = None
+    primitive: Primitive = "gaussian"
     depth_params: bool = True  # whether a depth_params.json turns inverse depths into depths
     color_profiles: bool = True  # whether photos are converted from their own colour spaces to sRGB
     alpha_files: bool = True  # whether a file such as a.jpg.alpha.jpg gives its photo's transparency

@@ -16,6 +16,7 @@ PARAMS_FILE = "depth_params.json"
 _MILLIMETRES = 1e-3  # the unit of integers, unless the data states another; it is nerfstudio's
 _LEVELS = 2**16  # the original 3DGS code divides a PNG by this, even one of 8 bits
 _ODD_SCALE = 5  # it distrusts a map whose scale is off from the median by this factor
+_SIDEWAYS = 0.05  # a ray with a smaller cosine to the axis has a z that tells too little of its range
 
 
 def read(path: Path, scale: DepthScale, detect_integers: bool) -> np.ndarray:
@@ -49,6 +50,19 @@ def from_ranges(ranges: np.ndarray, camera: Camera) -> np.ndarray:
     x, y = np.meshgrid(np.arange(camera.width) + 0.5, np.arange(camera.height) + 0.5)
     at_depth_one, _ = rays.unproject(camera, x, y, np.ones(()))
     return (ranges / np.linalg.norm(at_depth_one, axis=0)).astype(np.float32)
+
+
+def for_ranges(depths: np.ndarray, cosines: np.ndarray, mask: np.ndarray | None) -> dict[str, np.ndarray]:
+    """The targets for a fisheye's map that is not said to hold ranges, in a scene whose depth is the range.
+
+    A map of z is not converted, since it may be known only up to a shift, or be an inverse.
+    It comes with the factor that converts the scene's depth instead.
+    """
+    behind = np.isfinite(depths) & (cosines < 0) & (True if mask is None else mask)
+    if 2 * np.sum(depths[behind] > 0) > np.sum(behind):  # behind the camera no z is positive, so these are ranges
+        return {"depth": depths}
+    is_ahead = cosines > _SIDEWAYS
+    return {"depth": np.where(is_ahead, depths, np.float32(np.nan)), "z_per_range": np.maximum(cosines, _SIDEWAYS)}
 
 
 def apply_params(capture: Capture, file: Path) -> None:

@@ -58,8 +58,12 @@ def distort(lens: Lens, rays: np.ndarray) -> np.ndarray:
 
 
 def _degrees(lens: Lens) -> float:
-    """The wider field of view of a pinhole with this focal length. No fisheye has a focal length that gives 150."""
-    return 2 * math.degrees(math.atan(max(lens.width / lens.params[0], lens.height / lens.params[1]) / 2))
+    """The wider field of view of a pinhole with this focal length.
+
+    A fisheye's image circle may leave much of the longer side black, so there it is the narrower one.
+    """
+    sides = lens.width / lens.params[0], lens.height / lens.params[1]
+    return 2 * math.degrees(math.atan((min(sides) if "FISHEYE" in lens.model else max(sides)) / 2))
 
 
 def _too_wide(lens: Lens) -> str:

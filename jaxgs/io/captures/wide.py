@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxgs.io.captures import undistortion
-from jaxgs.io.captures.capture import PANORAMA, Lens
+from jaxgs.io.captures.capture import PANORAMA, Lens, Reading
 from jaxgs.scene import Camera, rays
 
 # Their terms are the first of OpenCV's four.
@@ -40,8 +40,9 @@ def looks_like_panorama(photo: Any) -> bool:
     return difference(0) < _SEAM_SHARE * difference(int(_SEAM_GAP * photo.width))
 
 
-def keeps_lens(lens: Lens, undistort: bool) -> bool:
+def keeps_lens(lens: Lens, reading: Reading) -> bool:
     """Whether the lens's photos are trained on as they are. Otherwise they are undistorted."""
+    undistort = reading.undistort or reading.primitive == "surfel"  # surfels need pinhole cameras
     return lens.model == PANORAMA or (
         not undistort and lens.model in _FISHEYES and undistortion.pinhole(lens).coverage < USUAL_COVERAGE
     )
@@ -55,12 +56,23 @@ def with_lens(camera: Camera, lens: Lens) -> Camera:
 
 
 @functools.lru_cache(maxsize=8)
-def pixels_with_rays(lens: Lens, width: int, height: int) -> np.ndarray | None:
-    """Which pixels of a photo of that size have a ray, or None if all do."""
+def pixels_with_rays(lens: Lens, width: int, height: int, by_range: bool) -> np.ndarray | None:
+    """Which pixels of a photo of that size have a ray, or None if all do. `by_range` is as in `rays.py`."""
     if lens.model == PANORAMA:
         return None
+    _, exists = _rays(lens, width, height, by_range)
+    return None if exists.all() else exists
+
+
+@functools.lru_cache(maxsize=8)
+def axis_cosines(lens: Lens, width: int, height: int) -> np.ndarray:
+    """For each pixel of a photo of that size, the cosine of its ray's angle to the lens's axis."""
+    (_, _, z), _ = _rays(lens, width, height, by_range=True)
+    return z.astype(np.float32)
+
+
+def _rays(lens: Lens, width: int, height: int, by_range: bool) -> tuple[list[np.ndarray], np.ndarray]:
     viewmat: Any = np.eye(4)
     camera = with_lens(Camera(viewmat, lens.K, *lens.size), lens)
     x, y = np.meshgrid((np.arange(width) + 0.5) * lens.width / width, (np.arange(height) + 0.5) * lens.height / height)
-    exists = rays.unproject(camera, x, y, np.ones(()))[1]
-    return None if exists.all() else exists
+    return rays.unproject(camera, x, y, np.ones(()), by_range)

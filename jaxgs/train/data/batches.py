@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+import jax
 import numpy as np
 from jax import Array
 
 from jaxgs.io.datasets import View
 from jaxgs.losses.similarity.window import WINDOW
 from jaxgs.scene import Camera
+from jaxgs.scene.gaussians import Primitive
 from jaxgs.train.data.targets import check_maps
 
 Size = tuple[int, int]
 
 MAX_SIZES = 4  # each compiles the step anew
+
+
+@jax.tree_util.register_static
+class _StaticText(str):
+    """Text that is part of a pytree's structure, so that it can pass through `jit`."""
 
 
 class Batch(NamedTuple):
@@ -29,6 +36,8 @@ class Batch(NamedTuple):
         background: The colour behind the scene, and behind a transparent photo.
         targets: The view's own arrays and the terms', by name. Where `"mask"` is false, the photo is ignored.
         stride: How far apart its pixels lie in the whole photo. None stands for 1.
+        primitive: That of the scene, which the trainer fills in for `Term.loss`. Through a fisheye it tells whether
+            the rendering's depth is z or the range.
     """
 
     view: Array | int
@@ -37,6 +46,12 @@ class Batch(NamedTuple):
     background: Array
     targets: Mapping[str, Array] = {}
     stride: Array | None = None
+    primitive: Primitive = cast(Primitive, _StaticText("gaussian"))
+
+
+def with_primitive(batch: Batch, primitive: Primitive) -> Batch:
+    """The batch as it is shown to a scene of that primitive."""
+    return batch._replace(primitive=cast(Primitive, _StaticText(primitive)))
 
 
 def check_sizes(views: Sequence[View]) -> None:

@@ -19,6 +19,8 @@ from jaxgs.io.datasets import Dataset, View
 from jaxgs.io.files import FormatWarning
 from jaxgs.scene import Camera, Gaussians, rays
 from jaxgs.scene.camera import with_poses, without_scale
+from jaxgs.scene.depth_images import goes_by_range
+from jaxgs.scene.gaussians import Primitive
 
 T = TypeVar("T", bound=Sequence[Any] | np.ndarray)
 
@@ -179,10 +181,16 @@ def position(camera: Camera) -> np.ndarray:
     return -np.linalg.solve(viewmat[:3, :3], viewmat[:3, 3])
 
 
-def locate(camera: Camera, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The pixel coordinates and depths of `[..., 3]` points in a camera, and which of them it sees."""
+def locate(
+    camera: Camera, points: np.ndarray, primitive: Primitive | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pixel coordinates and depths of `[..., 3]` points in a camera, and which of them it sees.
+
+    Through a fisheye the last two depend on the scene's `primitive`, which by default is plain Gaussians.
+    """
     camera = jax.tree.map(lambda array: np.asarray(array, points.dtype), camera)
-    return rays.locate(camera, points @ camera.viewmat[:3, :3].T + camera.viewmat[:3, 3])
+    local = points @ camera.viewmat[:3, :3].T + camera.viewmat[:3, 3]
+    return rays.locate(camera, local, goes_by_range(primitive or "gaussian"))
 
 
 def thinned(items: T, most: int) -> T:
@@ -194,7 +202,7 @@ def _depth_of_points(dataset: Dataset) -> float | None:
     points = thinned(np.asarray(dataset.points, np.float64), 20_000)
     medians = []
     for view in thinned(dataset.views, 50):
-        _, depths, seen = locate(without_scale(view.camera), points)
+        _, depths, seen = locate(without_scale(view.camera), points, dataset.primitive)
         if seen.any():
             medians.append(np.median(depths[seen]))
     return float(np.median(medians)) if medians else None

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from jaxgs._common import checks, extras
 from jaxgs.io import spill
-from jaxgs.io.datasets import Dataset, View
+from jaxgs.io.datasets import Dataset, View, for_primitive
 from jaxgs.scene import Camera, Gaussians
+from jaxgs.scene.depth_images import goes_by_range
 from jaxgs.scene.gaussians import Primitive
 from jaxgs.scene.rays import unproject
 from jaxgs.train.data.frames import is_stray, locate, position, thinned
@@ -79,7 +80,7 @@ def initial_gaussians(
     sh_degree: int = 3,
     background: ArrayLike = (0.0, 0.0, 0.0),
     seed: int = 0,
-    primitive: Primitive = "gaussian",
+    primitive: Primitive | None = None,
 ) -> Gaussians:
     """The scene that `jaxgs train` starts from: Gaussians at the points, and on what the photos show between them.
 
@@ -89,17 +90,19 @@ def initial_gaussians(
         sh_degree: The degree of the spherical harmonics, from 0 to 4.
         background: Pixels of exactly this colour count as empty space.
         seed: Of the random choices.
-        primitive: Surfels start by facing their nearest camera.
+        primitive: By default it is the data set's, or else `"gaussian"`. Surfels start by facing their nearest camera.
 
     Returns:
         Round, faint Gaussians. To train with antialiasing, give `init` their `.replace(antialias=True)`.
     """
     budget = checks.static_int("budget", budget, 1)
+    primitive = primitive or dataset.primitive or "gaussian"
+    dataset = for_primitive(dataset, primitive)
     random = np.random.default_rng(seed)
     points, colors = dataset.points, dataset.colors
     views = _without_strays(dataset.views)
     if not len(points):
-        points, colors = _sweep(views, min(_SWEPT_POINTS, max(1, budget // 4)), np.array(background), random)
+        points, colors = _sweep(views, min(_SWEPT_POINTS, max(1, budget // 4)), np.array(background), random, primitive)
     elif len(points) > budget:
         message = f"starting from a random {budget:,} of the {len(points):,} points, as the budget allows no more"
         warnings.warn(message, stacklevel=2)
@@ -108,7 +111,7 @@ def initial_gaussians(
         colors = None if colors is None else colors[chosen]
     elif views:
         count = min(_SWEPT_POINTS, (budget - len(points)) // 4)
-        more_points, more_colors = _fill(views, points, count, np.array(background), random)
+        more_points, more_colors = _fill(views, points, count, np.array(background), random, primitive)
         colors = np.full(points.shape, 0.5) if colors is None else checks.colors("colors", colors)
         points, colors = np.concatenate([points, more_points]), np.concatenate([colors, more_colors])
     points = points.astype(np.float32)
@@ -127,7 +130,7 @@ def _without_strays(views: Sequence[View]) -> list[View]:
 
 
 def _sweep(
-    views: Sequence[View], count: int, background: np.ndarray, random: np.random.Generator
+    views: Sequence[View], count: int, background: np.ndarray, random: np.random.Generator, primitive: Primitive
 ) -> tuple[np.ndarray, np.ndarray]:
     """Points on the rays of random pixels, each at the depth where the nearest other views best match its colour.
 
@@ -142,12 +145,12 @@ def _sweep(
         pixels = random.random((16 * rays, 2)) * (camera.width, camera.height)
         seen = _sample(views[index].photo, pixels, background)
         chosen = np.argsort((seen[:, 3] == 0) | ~_counts(views[index], pixels), kind="stable")[:rays]
-        candidates = _along(camera, pixels[chosen], _DEPTHS)
+        candidates = _along(camera, pixels[chosen], _DEPTHS, primitive)
 
         # Where nothing tells the depths apart, this picks one near the subject.
         cost = 0.02 * abs(np.log(_DEPTHS) - random.normal(0, 0.2, (rays, 1)))
         for other in np.argsort(np.linalg.norm(positions - positions[index], axis=1))[1 : 1 + _NEIGHBOURS]:
-            mismatch, visible = _mismatch(views[other], candidates, seen[chosen], background)
+            mismatch, visible = _mismatch(views[other], candidates, seen[chosen], background, primitive)
             cost += np.where(visible, mismatch, _MISMATCH)
         points.append(candidates[np.arange(rays), cost.argmin(axis=1)])
         colors.append(seen[chosen, :3])
@@ -155,7 +158,12 @@ def _sweep(
 
 
 def _fill(
-    views: Sequence[View], known: np.ndarray, count: int, background: np.ndarray, random: np.random.Generator
+    views: Sequence[View],
+    known: np.ndarray,
+    count: int,
+    background: np.ndarray,
+    random: np.random.Generator,
+    primitive: Primitive,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Up to `count` points for the parts of the photos that no known point covers, such as a plain wall or the sky.
 
@@ -172,16 +180,16 @@ def _fill(
         seen = _sample(view.photo, pixels, background)
         counts = _counts(view, pixels)
         isolated = np.count_nonzero(seen[counts, 3] == 0) > _ISOLATED * counts.sum()
-        there, _, visible = locate(camera, known)
+        there, _, visible = locate(camera, known, primitive)
         side = max(camera.width, camera.height) / _CELLS
         covered, cells = (xy // side @ (1, _CELLS) for xy in (there[visible], pixels))
         bare = ~np.isin(cells, covered) & (seen[:, 3] > 0) & counts
 
-        candidates = _along(camera, pixels[bare], np.append(_DEPTHS[::2], backdrop))
+        candidates = _along(camera, pixels[bare], np.append(_DEPTHS[::2], backdrop), primitive)
         votes: np.ndarray = np.zeros(candidates.shape[:2])
         for other in sources:
             if other is not view:
-                mismatch, visible = _mismatch(other, candidates, seen[bare], background)
+                mismatch, visible = _mismatch(other, candidates, seen[bare], background, primitive)
                 votes += np.where(visible, 1 - 2 * mismatch / _MISMATCH, 0)
         votes[:, -1] = _QUORUM
         best = votes.argmax(axis=1)
@@ -191,18 +199,18 @@ def _fill(
     return np.concatenate(points), np.concatenate(colors)
 
 
-def _along(camera: Camera, pixels: np.ndarray, depths: np.ndarray) -> np.ndarray:
+def _along(camera: Camera, pixels: np.ndarray, depths: np.ndarray, primitive: Primitive = "gaussian") -> np.ndarray:
     """The `[pixels, depths, 3]` points on the rays of those pixels."""
-    local, _ = unproject(jax.device_get(camera), pixels[:, :1], pixels[:, 1:], depths[None])
+    local, _ = unproject(jax.device_get(camera), pixels[:, :1], pixels[:, 1:], depths[None], goes_by_range(primitive))
     to_world = np.linalg.inv(np.asarray(camera.viewmat, np.float64)[:3, :3])
     return (position(camera) + np.stack(local, axis=2) @ to_world.T).astype(np.float32)
 
 
 def _mismatch(
-    view: View, candidates: np.ndarray, colors: np.ndarray, background: np.ndarray
+    view: View, candidates: np.ndarray, colors: np.ndarray, background: np.ndarray, primitive: Primitive
 ) -> tuple[np.ndarray, np.ndarray]:
     """What a view holds against each ray's candidates having that ray's colour, and which of them it sees."""
-    there, _, visible = locate(view.camera, candidates)
+    there, _, visible = locate(view.camera, candidates, primitive)
     found = _sample(view.photo, there * visible[..., None], background)
     mismatch = np.minimum(abs(found - colors[:, None]).sum(axis=2), _MISMATCH)
     return np.where(found[..., 3] == 0, _HOLE, mismatch), visible & _counts(view, there * visible[..., None])

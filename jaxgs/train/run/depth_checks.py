@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxgs.io.datasets import Dataset, View
 from jaxgs.io.files import FormatWarning
+from jaxgs.scene.gaussians import Primitive
 from jaxgs.train.data.frames import locate, position, thinned
 from jaxgs.train.run.options import Options
 from jaxgs.train.terms.depth import in_front
@@ -24,7 +25,7 @@ _REVERSED = -0.5  # a correlation with the points' depths under this is no accid
 def check(name: str, dataset: Dataset, options: Options) -> None:
     """Raises if the maps cannot be what `options.depth` says. The data set is in its normalized frame."""
     views = thinned([view for view in dataset.views if "depth" in view.targets], _VIEWS)
-    pairs = [_at_points(view, thinned(dataset.points, _POINTS)) for view in views]
+    pairs = [_at_points(view, thinned(dataset.points, _POINTS), options.primitive) for view in views]
     _check_order(name, pairs, is_inverse=options.depth == "inverse")
     if options.depth != "metric":
         return
@@ -51,12 +52,13 @@ def check(name: str, dataset: Dataset, options: Options) -> None:
     warnings.warn(f"{problem}: `depth_unit={options.depth_unit / ratio:.3g}` would fit", FormatWarning, stacklevel=3)
 
 
-def _at_points(view: View, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _at_points(view: View, points: np.ndarray, primitive: Primitive) -> tuple[np.ndarray, np.ndarray]:
     """What the view's map holds at the points in front, where it holds anything, and those points' own depths."""
-    pixels, depths, seen = locate(view.camera, in_front(view.camera, points))
+    pixels, depths, seen = locate(view.camera, in_front(view.camera, points, primitive), primitive)
     x, y = pixels[seen].astype(int).T
     mapped = np.asarray(view.targets["depth"])[y, x]
-    return mapped[np.isfinite(mapped)], depths[seen][np.isfinite(mapped)]
+    true = depths[seen] * (view.targets["z_per_range"][y, x] if "z_per_range" in view.targets else 1)
+    return mapped[np.isfinite(mapped)], true[np.isfinite(mapped)]
 
 
 def _check_order(name: str, pairs: list[tuple[np.ndarray, np.ndarray]], is_inverse: bool) -> None:

@@ -56,7 +56,7 @@ class Options:
         ignore_masks: Reads none of the data's masks.
         init: A scene, a run's folder or a point cloud to start from, in the data's coordinates. A scene
             keeps its `primitive` and `antialias`, unless those options are given.
-        primitive: `"surfel"` trains flat discs.
+        primitive: `"surfel"` trains flat discs. `"ray_gaussian"` is exact through wide lenses, and sees past 90°.
         undistort: Cuts the photos of wide fisheyes down to a pinhole's.
         invert_masks: Swaps black and white in the masks.
         remove_background: Trains masked pixels as empty space, and does not ignore them.
@@ -110,8 +110,10 @@ class Options:
         checks.one_of("exposure", self.exposure, (None, *get_args(Exposure)))
         checks.one_of("depth", self.depth, (None, *get_args(DepthSource)))
         checks.one_of("primitive", self.primitive, get_args(Primitive))
-        if self.primitive == "surfel" and self.antialias:
-            raise ValueError('primitive "surfel" has a filter of its own, so it takes no antialias')
+        if self.primitive != "gaussian" and self.antialias:
+            raise ValueError(
+                f'only plain Gaussians have antialiasing, so primitive "{self.primitive}" takes no antialias'
+            )
         for name in ("refine_poses", "antialias", "ignore_masks", "undistort", "invert_masks", "remove_background"):
             checks.one_of(name, getattr(self, name), (False, True))
         if self.ignore_masks and (self.invert_masks or self.remove_background):
@@ -152,7 +154,7 @@ class Options:
         if self.exposure:
             terms.append(Gain())
         if self.depth == "points":
-            terms.append(PointDepth(points))
+            terms.append(PointDepth(points, primitive=self.primitive))
         elif self.depth:
             terms.append(Depth(self.depth))
         if self.primitive == "surfel":  # terms of these names, with other weights, take their place

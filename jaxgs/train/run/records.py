@@ -71,10 +71,11 @@ class Record:
             max_size=options.max_size,
             masks=not options.ignore_masks,
             depth=options.depth not in (None, "points"),
-            undistort=options.undistort or options.primitive == "surfel",  # surfels need pinhole cameras
+            undistort=options.undistort,
             invert_masks=options.invert_masks,
             remove_background=options.remove_background,
             depth_unit=options.depth_unit if options.depth == "metric" else None,
+            primitive=options.primitive,
             depth_params=options.depth != "inverse",  # that loss takes the inverse depths as they are stored
         )
         return reading._replace(**migration.READING) if self.first_version < VERSION else reading

@@ -17,7 +17,7 @@ from jaxgs._common import checks, extras
 from jaxgs.io import NamedCamera
 from jaxgs.io.cameras import true_up
 from jaxgs.io.captures import clouds
-from jaxgs.io.datasets import Dataset
+from jaxgs.io.datasets import Dataset, for_primitive
 from jaxgs.io.scenes.api import load_with_settings
 from jaxgs.train import loop, term_optimizer
 from jaxgs.train.data import frames, start
@@ -139,6 +139,7 @@ class Run:
 
         label = "the data set" if isinstance(data, Dataset) else str(data)
         dataset = data if isinstance(data, Dataset) else loading.load(data, self._record, report)
+        dataset = for_primitive(dataset, self.options.primitive)
         loading.check(label, dataset, self.options, report)
         self._fingerprint = fingerprints.of(dataset)
         latest = self._checkpoints.latest if resume else None

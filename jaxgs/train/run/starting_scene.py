@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxgs.io import spill
 from jaxgs.io.captures import clouds
-from jaxgs.io.datasets import Dataset, View, without_broken_points
+from jaxgs.io.datasets import Dataset, without_broken_points
 from jaxgs.io.files import FormatWarning
 from jaxgs.io.scenes import origins
 from jaxgs.io.scenes.api import Loaded
@@ -48,12 +48,12 @@ def for_training(scene: Gaussians | None, training: Dataset, options: Options, b
         scene = start.initial_gaussians(
             training, budget, sh_degree=options.sh_degree, background=options.background, seed=options.seed
         )
+    elif options.primitive == "surfel":
+        scene = start.as_discs(scene, training.views)
     if options.remove_background:
         # Training would never reach those that no photo sees, or that the object hides.
-        kept = _on_object(training.views, np.asarray(scene.means))
+        kept = _on_object(training, np.asarray(scene.means))
         scene = scene[kept] if kept.any() else scene
-    if options.primitive == "surfel":
-        scene = start.as_discs(scene, training.views)
     return scene.replace(primitive=options.primitive, antialias=options.antialias)
 
 
@@ -67,9 +67,9 @@ def with_cloud(dataset: Dataset, path: Path) -> Dataset:
 
 def drawing_options(scene: Gaussians, given: Mapping[str, Any]) -> dict[str, Any]:
     """The options with which a new run keeps how its starting scene is drawn, unless the `given` ones differ."""
-    if scene.primitive == "surfel":
-        return {} if given.get("antialias") else {"primitive": "surfel"}
-    return {} if given.get("primitive") == "surfel" else {"antialias": scene.antialias}
+    if scene.primitive != "gaussian":
+        return {} if given.get("antialias") else {"primitive": scene.primitive}
+    return {"antialias": scene.antialias} if given.get("primitive", "gaussian") == "gaussian" else {}
 
 
 def from_file(path: Path, loaded: Loaded, frame: Frame, entered: Dataset, options: Options) -> Gaussians:
@@ -105,16 +105,16 @@ def from_file(path: Path, loaded: Loaded, frame: Frame, entered: Dataset, option
 
 def without_background_points(dataset: Dataset) -> Dataset:
     """The data set with only the points on the object that its transparent photos show."""
-    kept = _on_object(dataset.views, dataset.points)
+    kept = _on_object(dataset, dataset.points)
     return dataset.replace(points=dataset.points[kept], colors=None if dataset.colors is None else dataset.colors[kept])
 
 
-def _on_object(views: Sequence[View], points: np.ndarray) -> np.ndarray:
+def _on_object(dataset: Dataset, points: np.ndarray) -> np.ndarray:
     """Which points lie within the object's outline in many of the photos, and in most of those that see them."""
-    views = thinned(views, _OUTLINES)
+    views = thinned(dataset.views, _OUTLINES)
     seen, inside = np.zeros((2, len(points)), int)
     for view in views:
-        pixels, _, visible = locate(view.camera, points)
+        pixels, _, visible = locate(view.camera, points, dataset.primitive)
         x, y = pixels[visible].astype(int).T
         seen += visible
         inside[visible] += spill.in_memory(view.photo)[y, x, 3] > 0 if view.photo.shape[2] == 4 else 1
@@ -123,7 +123,7 @@ def _on_object(views: Sequence[View], points: np.ndarray) -> np.ndarray:
 
 def _check_seen(path: Path, dataset: Dataset, points: np.ndarray) -> None:
     sample = thinned(points, 20_000)
-    if not any(locate(view.camera, sample)[2].any() for view in thinned(dataset.views, 50)):
+    if not any(locate(view.camera, sample, dataset.primitive)[2].any() for view in thinned(dataset.views, 50)):
         raise ValueError(
             f"{path}: the cameras see none of its {len(points):,} points: is it in the data's coordinates?"
         )

@@ -13,6 +13,8 @@ from jax import Array
 from jaxgs._common import checks
 from jaxgs.io.datasets import View
 from jaxgs.scene import Camera, rays
+from jaxgs.scene.depth_images import goes_by_range
+from jaxgs.scene.gaussians import Primitive
 from jaxgs.splatting import Rendering
 from jaxgs.train.data.batches import Batch
 from jaxgs.train.data.frames import locate, thinned
@@ -33,9 +35,9 @@ class Depth(Term):
     """Compares with each view's target `"depth"`, in which NaN is unknown.
 
     Attributes:
-        kind: A `"metric"` map has the camera's z, and the loss is the mean relative error. A `"relative"` one has it
-            up to a scale and a shift, and an `"inverse"` one has its inverse, as monocular networks give.
-            For those two the loss is 1 − correlation.
+        kind: A `"metric"` map has the depth that `render` gives, and the loss is the mean relative error.
+            A `"relative"` one has it up to a scale and a shift, and an `"inverse"` one has its inverse, as monocular
+            networks give. For those two the loss is 1 − correlation.
         weight: What the loss is multiplied by.
     """
 
@@ -50,7 +52,8 @@ class Depth(Term):
             raise ValueError("no view has a depth map: load the data set with depth=True")
         known = jnp.isfinite(batch.targets["depth"]) & (rendering.alpha > _SOLID) & batch.targets.get("mask", True)
         known &= batch.targets["depth"] > 0 if self.kind == "metric" else True
-        target, depth = (jnp.where(known, each, 1) for each in (batch.targets["depth"], rendering.depth))
+        depth = rendering.depth * batch.targets.get("z_per_range", 1)
+        target, depth = (jnp.where(known, each, 1) for each in (batch.targets["depth"], depth))
         if self.kind == "metric":
             return self.weight * _mean(abs(depth - target) / target, known)
         found, wanted = (
@@ -65,19 +68,21 @@ class PointDepth(Term):
     Args:
         points: `[P,3]`, in the normalized frame.
         weight: What the loss is multiplied by.
+        primitive: The scene's. With `"ray_gaussian"`, points over 90° from a fisheye's axis are used too.
     """
 
-    def __init__(self, points: np.ndarray, weight: float = 0.1) -> None:
+    def __init__(self, points: np.ndarray, weight: float = 0.1, primitive: Primitive = "gaussian") -> None:
         if not len(points):
             raise ValueError("the data set has no points to take depths from")
         self.weight = weight
+        self.primitive = primitive
         self._points = thinned(np.asarray(points, np.float32), _POINTS_TRIED)
         self._seen: dict[bytes, np.ndarray] = {}
 
     def targets(self, view: View) -> Mapping[str, np.ndarray]:
         key = np.asarray(view.camera.viewmat).tobytes() + np.asarray(view.camera.K).tobytes()
         if key not in self._seen:
-            front = thinned(in_front(view.camera, self._points), _POINTS_A_VIEW)
+            front = thinned(in_front(view.camera, self._points, self.primitive), _POINTS_A_VIEW)
             self._seen[key] = np.pad(front, ((0, _POINTS_A_VIEW - len(front)), (0, 0)), constant_values=np.nan)
         return {"points": self._seen[key]}
 
@@ -89,19 +94,19 @@ class PointDepth(Term):
             + camera.viewmat[None, :3, 3]
         )
         known = jnp.isfinite(points[:, 0])
-        pixels, z, seen = rays.locate(camera, jnp.where(known[:, None], local, 1))
+        pixels, depths, seen = rays.locate(camera, jnp.where(known[:, None], local, 1), goes_by_range(batch.primitive))
         known &= seen
-        z = jnp.where(known, z, 1)
+        depths = jnp.where(known, depths, 1)
         x, y = jnp.floor(pixels).astype(jnp.int32).T
         solid = (rendering.alpha > _SOLID) & batch.targets.get("mask", True)
         known &= solid.at[y, x].get(mode="fill", fill_value=False, wrap_negative_indices=False)
-        errors = abs(rendering.depth.at[y, x].get(mode="clip") - z) / z
+        errors = abs(rendering.depth.at[y, x].get(mode="clip") - depths) / depths
         return self.weight * _mean(_OUTLIER * jnp.log1p(errors / _OUTLIER), known)
 
 
-def in_front(camera: Camera, points: np.ndarray) -> np.ndarray:
+def in_front(camera: Camera, points: np.ndarray, primitive: Primitive) -> np.ndarray:
     """The points that the camera sees, and that no other seems to hide."""
-    pixels, depths, inside = locate(camera, points)
+    pixels, depths, inside = locate(camera, points, primitive)
     cells = (pixels[inside] * _CELLS / (camera.width, camera.height)).astype(int) @ (1, _CELLS + 1)
     nearest = np.full((_CELLS + 1) ** 2, np.inf)
     np.minimum.at(nearest, cells, depths[inside])

@@ -29,7 +29,8 @@ class NormalConsistency(Term):
     def loss(self, parameters: Parameters, rendering: Rendering, batch: Batch) -> Array:
         assert rendering.normals is not None
         alpha = lax.stop_gradient(rendering.alpha)
-        wanted = depth_to_normals(jnp.where(_counts(alpha, batch), rendering.depth, 0), batch.camera)
+        depth = jnp.where(_counts(alpha, batch), rendering.depth, 0)
+        wanted = depth_to_normals(depth, batch.camera, primitive=batch.primitive)
         # This is the sum of weight × (1 − cosine) over a pixel's contributors.
         apart = alpha - jnp.sum(rendering.normals * wanted, axis=2)
         return self.weight * jnp.mean(jnp.where(wanted.any(axis=2), apart, 0))

@@ -1,0 +1,137 @@
+"""Training ray Gaussians on whole fisheyes and on panoramas. The photos come from an independent ray tracer."""
+
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+import jaxgs
+from benchmarks import room
+from jaxgs import train
+from jaxgs.io import load_dataset
+from jaxgs.train import poses
+from jaxgs.train.data.batches import with_primitive
+from jaxgs.train.run import depth_checks
+from tests.io import captures
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxgs.io.FormatWarning")
+
+SIDE = 96
+RAYS, IS_LIT = room.rays("fisheye", SIDE)
+COSINES = RAYS[..., 2]
+ALONG_RAYS = {"primitive": "ray_gaussian"}
+
+
+@pytest.fixture(scope="module")
+def capture(tmp_path_factory):
+    return room.write(tmp_path_factory.mktemp("room"), 24, SIDE)
+
+
+@pytest.fixture(scope="module")
+def dataset(capture):
+    return load_dataset(capture, depth=True, **ALONG_RAYS)
+
+
+def rendering(depth):
+    return jaxgs.Rendering(np.zeros((SIDE, SIDE, 3), np.float32), np.ones_like(depth), depth, None, None)
+
+
+def loss_of(term, view, depth):
+    """A term's loss for a scene of ray Gaussians that shows that depth."""
+    batch = train.Batches([view], train.Config(train.Classic(1, 1), terms=[term]))[0]
+    return float(jax.jit(term.loss)(train.Parameters(), rendering(depth), with_primitive(batch, "ray_gaussian")))
+
+
+@pytest.mark.parametrize("source", ["json", "colmap"])
+def test_a_fisheye_counts_up_to_its_image_circle(capture, tmp_path, source):
+    if source == "colmap":
+        lens = f"RADIAL_FISHEYE {SIDE} {SIDE} {room.fisheye_focal(SIDE)} {SIDE / 2} {SIDE / 2} {room.K1} 0"
+        captures.write_colmap(tmp_path / "sparse/0", [lens], ["000.png", "001.png"])
+        capture = shutil.copytree(capture / "images", tmp_path / "images").parent
+    whole, plain = (load_dataset(capture, primitive=each).views[0].mask for each in ("ray_gaussian", "gaussian"))
+    assert not whole[~IS_LIT].any() and whole[COSINES > 0].all() and whole[COSINES < 0].sum() > 50
+    assert np.array_equal(plain, COSINES > 0)
+    assert load_dataset(capture, primitive="surfel").views[0].camera.model == "pinhole"
+
+
+def test_pixels_with_no_ray_are_masked_and_a_wide_frame_is_no_fault(tmp_path):
+    captures.save(tmp_path / "a.png", captures.noise(0, 96, 32))
+    frames = [captures.frame("a.png", np.eye(4))]
+    captures.write_transforms(tmp_path, frames, camera_model="OPENCV_FISHEYE", fl_x=12)
+    found, notes = captures.load_with_notes(tmp_path, **ALONG_RAYS)
+    y, x = np.indices((32, 96)) + 0.5
+    assert np.array_equal(found.views[0].mask, np.hypot(x - 48, y - 16) < 12 * np.pi)
+    assert len(notes) == 1 and "over 180 degrees" in notes[0]
+
+
+def test_a_data_set_that_was_read_for_another_primitive_is_refused(capture, dataset, tmp_path):
+    with pytest.raises(ValueError, match="were read for the primitive gaussian"):
+        train.Run(load_dataset(capture), tmp_path, **ALONG_RAYS)
+    with pytest.raises(ValueError, match="were read for the primitive ray_gaussian"):
+        train.initial_gaussians(dataset, 5000, primitive="gaussian")
+    with pytest.raises(ValueError, match="takes no antialias"):
+        train.Options(antialias=True, **ALONG_RAYS)
+
+
+@pytest.mark.parametrize(("kind", "held"), [("metric", "range"), ("metric", "z"), ("relative", "z"), ("inverse", "z")])
+def test_a_depth_map_may_hold_the_range_or_z(capture, dataset, tmp_path, kind, held):
+    content = json.loads((capture / "transforms.json").read_text())
+    del content["is_euclidean_depth"]
+    captures.write_transforms(tmp_path, **content | {"frames": content["frames"][:1]})
+    (tmp_path / "depths").mkdir()
+    captures.save(tmp_path / "images/000.png", dataset.views[0].photo)
+    shutil.copy(capture / "points.npy", tmp_path)
+    ranges = np.load(capture / "depths/000.npy")
+    z = ranges * COSINES
+    values = ranges if held == "range" else {"metric": z, "relative": 3 * z + 1, "inverse": 2 / z + 1}[kind]
+    np.save(tmp_path / "depths/000.npy", np.where((COSINES > 0) | (held == "range"), values, 0))
+
+    found = load_dataset(tmp_path, depth=True, **ALONG_RAYS)
+    assert loss_of(train.Depth(kind), found.views[0], ranges) < 1e-4
+    assert loss_of(train.Depth(kind), found.views[0], np.float32(ranges * (1.5 + RAYS[..., 0]))) > 0.005
+    np.testing.assert_array_equal(dataset.views[0].targets["depth"], ranges)
+    if kind == "metric":
+        mapped, true = depth_checks._at_points(found.views[0], found.points, "ray_gaussian")
+        assert np.median(mapped / true) == pytest.approx(1, abs=0.02)
+
+
+def test_points_give_their_range_over_the_whole_field(dataset):
+    view, term = dataset.views[0], train.PointDepth(dataset.points, weight=1, **ALONG_RAYS)
+    ranges = view.targets["depth"]
+    assert loss_of(term, view, ranges) < 0.03
+    assert loss_of(term, view, np.where(COSINES < 0, 2 * ranges, ranges)) > loss_of(term, view, ranges) + 0.002
+
+
+def test_the_frame_and_the_start_go_by_range(dataset):
+    frame = train.Frame.of(dataset)
+    ranges = [np.linalg.norm(dataset.points - np.asarray(view.camera.position)[None], axis=1) for view in dataset.views]
+    assert frame.unit == pytest.approx(np.median(ranges), rel=0.1)
+    start = train.initial_gaussians(frame.enter(dataset.replace(points=np.zeros((0, 3)), colors=None)), 2000)
+    from_walls = abs(abs(frame.leave_scene(start).means) - room.HALF_SIZE).min(axis=1)
+    assert start.primitive == "ray_gaussian" and np.median(from_walls) < 0.2
+
+
+def test_the_flow_of_a_moving_camera_is_right_past_90_degrees(dataset):
+    view = dataset.views[0]
+    camera = jax.tree.map(np.float32, view.camera)
+    flow = np.stack(jax.jit(poses._flow, static_argnums=2)(camera, view.targets["depth"], "ray_gaussian"), axis=2)
+
+    def pixels(points):
+        across = np.linalg.norm(points[:, :2], axis=1, keepdims=True)
+        angle = np.arctan2(across, points[:, 2:])
+        return room.fisheye_focal(SIDE) * angle * (1 + room.K1 * angle**2) * points[:, :2] / across
+
+    points = (RAYS * view.targets["depth"][..., None])[IS_LIT]
+    for twist, found in zip(1e-6 * np.eye(6), flow[:, IS_LIT.ravel()], strict=True):
+        moved = points + twist[None, :3] + np.cross(twist[None, 3:], points)
+        np.testing.assert_allclose(found, (pixels(moved) - pixels(points)) / 1e-6, atol=0.05)
+
+
+def test_a_run_keeps_the_primitive_of_the_scene_that_it_starts_from():
+    scene = jaxgs.Gaussians.from_points(np.eye(3)).replace(**ALONG_RAYS)
+    assert train.run.starting_scene.drawing_options(scene, {}) == ALONG_RAYS
+    assert (
+        train.run.starting_scene.drawing_options(scene.replace(primitive="gaussian", antialias=True), ALONG_RAYS) == {}
+    )
