@@ -89,7 +89,7 @@ class Alignment(NamedTuple):
         return cls((first + second) * (1 if stride is None else stride), residuals.mean())
 
 
-def _flow(camera: Camera, depth: Float[Array, "h w"], primitive: Primitive) -> list[Float[Array, "6 hw"]]:
+def _flow(camera: Camera, depth: Float[Array, "h w"], primitive: Primitive = "gaussian") -> list[Float[Array, "6 hw"]]:
     """The optical flow in x and in y, for a unit translation along each axis and a unit rotation about each."""
     camera = lax.stop_gradient(jax.tree.map(jnp.asarray, camera))
     is_plain = camera.model == "pinhole" and camera.is_simple
