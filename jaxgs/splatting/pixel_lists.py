@@ -107,7 +107,7 @@ def bounds_among(arrangement: Arrangement, bounds: Float[Array, "n 6"], alpha_mi
     (left, right, across), (top, bottom, down) = stage(
         [axis.span(centre, radius) for axis, centre, radius in zip(arrangement.axes, splat, radii, strict=False)]
     )
-    band_size = _BAND * arrangement.x.shape[1]
+    band_size = jnp.int32(_BAND * arrangement.x.shape[1])
     start, end = take(arrangement.above, top), take(arrangement.above, bottom + 1)
     shows &= across & down & (start < end)
     first_band, last_band = stage([jnp.where(shows, lax.div(each, band_size), 0) for each in (start, end - 1)])

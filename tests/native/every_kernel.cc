@@ -104,6 +104,7 @@ class Caller final : public jaxgs::Call {
                                              {"rolling", 0},
                                              {"primitive", 0},
                                              {"surfaces", 0},
+                                             {"has_bounds", 0},
                                              {"ssim_weight", -0.2},
                                              {"l1_weight", 0.8}};
   mutable std::vector<std::thread> helpers_;

@@ -222,7 +222,9 @@ Lists list_pass(const Call& call, const Screen& screen, const Thresholds& thresh
 // Going by id reads each of the caller's arrays in order, and leaves one scattered write for a row.
 Table::Table(const Call& call, const Visible* ranked, Index count, Array<const float> splats,
              const std::vector<Column<const float>>& values)
-    : width_(kSplat + static_cast<Index>(values.size())), rows_(count * width_) {
+    : width_(kSplat + static_cast<Index>(values.size())),
+      first_column_(call.integer("has_bounds") != 0 ? kSplat : 0),
+      rows_(count * width_) {
   constexpr Index kTask = 4096, kAhead = 16, kLine = 16;
   const Scratch<std::int32_t> rank_of(splats.shape[0]);
   parallel_fill(call, Array<std::int32_t>{rank_of.data(), nullptr, splats.shape[0]}, -1);

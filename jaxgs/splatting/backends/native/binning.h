@@ -27,8 +27,9 @@ class Table {
   Table(const Call& call, const Visible* ranked, Index count, Array<const float> splats,
         const std::vector<Column<const float>>& values);
 
-  Index channels() const { return width_ - kSplat; }
   JAXGS_INLINE const float* row(Index rank) const { return rows_.data() + rank * width_; }
+  // What a `Layer` reads: the row without its bounds, unless those are the primitive itself.
+  JAXGS_INLINE const float* layer(Index rank) const { return row(rank) + first_column_; }
 
   // Starts loading the rows of entries that come soon.
   JAXGS_INLINE void prefetch(const std::int32_t* begin, const std::int32_t* end) const {
@@ -38,7 +39,7 @@ class Table {
   }
 
  private:
-  Index width_;
+  Index width_, first_column_;
   Scratch<float> rows_;
 };
 

@@ -55,16 +55,16 @@ struct PerChannel<kAnyChannels> : std::vector<Floats> {
   explicit PerChannel(Index channels) : std::vector<Floats>(channels) {}
 };
 
-// One row of a table, in all lanes. A row has the primitive's bounds if it needs any, then its columns, then with
-// `kDepth` the depth of its centre, and then the values.
+// One row of a table, in all lanes. After any bounds, a row has the primitive's columns, then with `kDepth` the depth
+// of its centre, and then the values.
 template <typename Primitive, bool kDepth, int kValues>
 struct Layer {
   static constexpr bool kHasDepth = kDepth;
   static constexpr int kChannels = kValues, kColumns = Primitive::kColumns;
-  static constexpr int kFirstColumn = Primitive::kHasBounds ? kSplat : 0;
-  static constexpr int kFirstValue = kColumns + int{kDepth};  // counted from the first column
+  static constexpr int kPosition = Primitive::kPosition;
+  static constexpr int kFirstValue = kColumns + int{kDepth};
   // The layout of its sums, in floats. The terms of the columns come first.
-  static constexpr int kAbsoluteSums = kColumns, kDepthSum = kColumns + 2, kValueSums = kDepthSum + int{kDepth};
+  static constexpr int kAbsoluteSums = kColumns, kDepthSum = kColumns + kPosition, kValueSums = kDepthSum + int{kDepth};
 
   using Hit = decltype(Primitive{}.hit(Ray{}, Floats{}, 0));
   using WithAnyChannels = Layer<Primitive, kDepth, kAnyChannels>;
@@ -76,12 +76,12 @@ struct Layer {
   explicit Layer(Index channels) : values(channels) {}
 
   static JAXGS_INLINE Primitive shape_in(const float* row) {
-    return Primitive::from([row](int column) { return all(row[kFirstColumn + column]); });
+    return Primitive::from([row](int column) { return all(row[column]); });
   }
 
   JAXGS_INLINE void read(const float* row) {
     shape = shape_in(row);
-    const float* rest = row + kFirstColumn + kColumns;
+    const float* rest = row + kColumns;
     if constexpr (kDepth) depth = all(*rest++);
     for (std::size_t c = 0; c < values.size(); ++c) values[c] = all(rest[c]);
   }
@@ -171,10 +171,11 @@ class Sums {
   }
 
   // One step back to front, for the primitive with this number. It returns the weight. `depths` is null if the loss
-  // ignores depth, and `d_weight` is null unless the loss also depends on the weight through `Features`.
+  // ignores depth, and `d_weight` is null unless the loss also depends on the weight through `Features`. With absolute
+  // sums it also sets `d_ray`, unless that is null.
   JAXGS_INLINE Floats unblend(const Layer& layer, const Ray& ray, const typename Layer::Hit& hit, Floats alpha,
                               Ints number, Pixels& pixels, const DepthCotangents<Ints>* depths = nullptr,
-                              const Floats* d_weight = nullptr) {
+                              const Floats* d_weight = nullptr, Ray* d_ray = nullptr) {
     alpha = only(number < pixels.taken, alpha);
     pixels.transmittance /= 1 - alpha;
     const Floats weight = alpha * pixels.transmittance;
@@ -195,7 +196,8 @@ class Sums {
     if constexpr (Layer::kHasDepth) own_[Layer::kDepthSum] += terms[Layer::kColumns];
     if constexpr (kSummed == Summed::kAbsolute) {
       const auto gradient = layer.shape.gradient(terms);
-      for (int i = 0; i < 2; ++i) own_[Layer::kAbsoluteSums + i] += abs(gradient[i]);
+      for (int i = 0; i < Layer::kPosition; ++i) own_[Layer::kAbsoluteSums + i] += abs(gradient[i]);
+      if (d_ray != nullptr) *d_ray = layer.shape.ray_gradient(hit, gradient, d_depth);
     }
     return weight;
   }

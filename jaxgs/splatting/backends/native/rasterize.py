@@ -57,6 +57,7 @@ def _rasterize_tangents(
         "entering": layers.entering,
     }
     inputs["d_columns"] = [tangents.splats, *d_depths, *tangents.values]
+    inputs["d_rays"] = tangents.rays
     outputs = dual_picture_shapes(options, layers, len(tangents.splats)) | _residual_shapes(options, layers)
     results = _call_forward(options, inputs, outputs)
     return pictures_in(results), pictures_in(results, prefix="d_")
@@ -90,15 +91,16 @@ def _rasterize_backward(
     outputs: dict[str, Any] = {
         "d_splats": floats(count, columns) if wanted.splats else None,
         "d_depths": floats(count) if wanted.splats and options.has_surfaces else None,
-        "absolute": floats(count, 2) if wanted.absolute else None,
+        "absolute": floats(count, options.shape.POSITION) if wanted.absolute else None,
         "d_values": [floats(*layers.values[i].shape) for i in few if wanted.values[i]],
         "d_features": [floats(*layers.values[i].shape) for i in many if wanted.values[i]],
+        "d_rays": [floats(*plane.shape) for plane in layers.rays if wanted.rays],
     }
     pair_bytes = 16 + 4 * (columns + options.has_surfaces + sum(part.shape[1] for part in layers.values))
     results = library.call("rasterize_backward", inputs, outputs, **rasterizer_settings(options, pair_bytes))
     summed = [i for i in few + many if wanted.values[i]]
     d_values = at_positions(summed, results["d_values"] + results["d_features"], len(layers.values))
-    return Gradients(results["d_splats"], d_values, results["absolute"], results["d_depths"])
+    return Gradients(results["d_splats"], d_values, results["absolute"], results["d_depths"], results["d_rays"])
 
 
 def _by_width(values: list[Array]) -> tuple[list[int], list[int]]:
@@ -108,16 +110,18 @@ def _by_width(values: list[Array]) -> tuple[list[int], list[int]]:
 
 
 def _table(options: RenderOptions, layers: Layers, few: list[int], many: list[int]) -> dict[str, Any]:
-    """The arrays that make up the rows which a `Layer` in blend.h reads, and any `Features`."""
+    """The arrays that make up the rows which a `Layer` in blend.h reads, any `Features`, and the rays."""
     own = [] if layers.bounds is None else [layers.splats]
     depths = [layers.depths[:, None]] if options.has_surfaces else []
     columns = [*own, *depths, *(layers.values[i] for i in few)]
-    return {"bounds": layers.binned, "columns": columns, "features": [layers.values[i] for i in many]}
+    features = [layers.values[i] for i in many]
+    return {"bounds": layers.binned, "columns": columns, "features": features, "rays": layers.rays}
 
 
 def rasterizer_settings(options: RenderOptions, pair_bytes: int) -> dict[str, float]:
     capacity = options.capacity or _PASS_BYTES // pair_bytes
-    return blend_settings(options) | {"alpha_min": options.alpha_min, "capacity": capacity}
+    own = {"alpha_min": options.alpha_min, "capacity": capacity, "has_bounds": options.has_bounds}
+    return blend_settings(options) | own
 
 
 RASTERIZER = Rasterizer(_rasterize, _rasterize_backward, _rasterize_tangents, skips_culled=True)

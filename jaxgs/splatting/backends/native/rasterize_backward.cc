@@ -22,6 +22,7 @@ struct Backward {
   Features<const float> features;
   float *d_splats, *d_depths, *absolute, *d_features;  // each is null unless it is wanted
   std::vector<Column<float>> d_values;                 // of the first channels
+  std::vector<Column<float>> d_rays;                   // the planes, if they are wanted
 
   Index channels() const { return static_cast<Index>(d_image.size()); }
   Index summed_channels() const { return static_cast<Index>(d_values.size()); }
@@ -82,6 +83,12 @@ void backward_tile(const Backward& job, Index number, PixelState* state, const P
   if (has_features) steps.emplace(pairs.count);
   std::fill_n(pairs.feature_sums, pairs.count * job.summed_features(), 0.0F);
 
+  const RaysFor<Layer> rays(tile, job.walk.rays);
+  // Each pass adds to what the one before it wrote.
+  std::optional<TileRays> d_rays;
+  const bool turns = Layer::kHasDepth && kSummed == Summed::kAbsolute && !job.d_rays.empty();
+  if (turns) d_rays.emplace(tile, job.d_rays, true);
+
   Layer layer(canvas.channels());
   Seen<Layer> seen;
   Sums<Layer, kSummed> sums(job.summed_channels());
@@ -104,16 +111,17 @@ void backward_tile(const Backward& job, Index number, PixelState* state, const P
     }
     job.walk.back_to_front(tile, ranks, end - begin, taken, [&](Index entry, Bits blocks) JAXGS_LAMBDA {
       if (blocks == 0) return void(ranks[entry] = kUnused);
-      layer.read(job.walk.table.row(ranks[entry]));
+      layer.read(job.walk.table.layer(ranks[entry]));
       const Ints rank = all(ranks[entry]);
-      seen.find(thresholds, near, tile, layer, blocks);
+      seen.find(thresholds, near, rays, layer, blocks);
       sums.clear();
       each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA {
-        const Ray ray = through_pixel(tile.x(block), tile.y(block));
         // The step holds the features' share of the weight's cotangent, and then takes the weight.
         Floats* const step = has_features ? &steps->add(block, static_cast<std::int32_t>(begin + entry)) : nullptr;
-        const Floats weight = sums.unblend(layer, ray, seen.hit(block), seen.alphas[block], rank, canvas[block],
-                                           uses_depth ? &depths[block] : nullptr, step);
+        Ray d_ray{};
+        const Floats weight = sums.unblend(layer, rays[block], seen.hit(block), seen.alphas[block], rank, canvas[block],
+                                           uses_depth ? &depths[block] : nullptr, step, turns ? &d_ray : nullptr);
+        if (turns) d_rays->add(block, kLn2, d_ray);
         if (has_features) *step = weight;
       });
       sums.write(pair_sums + entry * quads);
@@ -123,6 +131,7 @@ void backward_tile(const Backward& job, Index number, PixelState* state, const P
     steps->clear();
   }
 
+  if (turns) d_rays->write(tile, job.d_rays);
   if (state == nullptr) return;
   state->begun = true;
   for (unsigned block = 0; block < kBlocks; ++block) {
@@ -139,25 +148,30 @@ void write_gradients(const Backward& job, Index rank, const float* sums) {
   Vector<kColumns + 1> terms{};
   for (int column = 0; column < kColumns; ++column) terms[column] = all(sums[column]);
   if constexpr (Layer::kHasDepth) terms[kColumns] = all(sums[Layer::kDepthSum]);
-  const Vector<kColumns + 1> gradient = Layer::shape_in(job.walk.table.row(rank)).gradient(terms);
+  const Vector<kColumns + 1> gradient = Layer::shape_in(job.walk.table.layer(rank)).gradient(terms);
   for (int column = 0; column < kColumns; ++column) job.d_splats[id * kColumns + column] = kLn2 * gradient[column][0];
   if constexpr (Layer::kHasDepth) job.d_depths[id] = kLn2 * gradient[kColumns][0];
   if (job.absolute == nullptr) return;
-  for (int i = 0; i < 2; ++i) job.absolute[2 * id + i] = kLn2 * sums[Layer::kAbsoluteSums + i];
+  for (int i = 0; i < Layer::kPosition; ++i)
+    job.absolute[Layer::kPosition * id + i] = kLn2 * sums[Layer::kAbsoluteSums + i];
 }
 
 // How one kind of layer goes back.
 struct Method {
   decltype(&backward_tile<Layer<Splat, false, 3>, Summed::kValues>) backward_tile;
   decltype(&write_gradients<Layer<Splat, false, 3>>) write_gradients;  // null if only the values have sums
-  Index columns, first_value, quads;                                   // the last two lay out a pair's sums
+  Index columns, position, first_value, quads;                         // the last two lay out a pair's sums
 };
 
 template <typename Layer, Summed kSummed>
 Method method_for(const Backward& job) {
   using Own = Sums<Layer, kSummed>;
-  return {backward_tile<Layer, kSummed>, kSummed == Summed::kValues ? nullptr : write_gradients<Layer>, Layer::kColumns,
-          Own::kOwn, Own::quads(job.summed_channels())};
+  return {backward_tile<Layer, kSummed>,
+          kSummed == Summed::kValues ? nullptr : write_gradients<Layer>,
+          Layer::kColumns,
+          Layer::kPosition,
+          Own::kOwn,
+          Own::quads(job.summed_channels())};
 }
 
 // Adds up the pairs' sums in the order of the tiles, and writes the gradients of each rank that has any.
@@ -200,7 +214,7 @@ void add_up_pairs(const Call& call, const Backward& job, const Method& method, c
       for (Index c = 0; c < job.summed_channels(); ++c) job.d_values[c][id] = sums[method.first_value + c];
       if (method.write_gradients == nullptr) continue;
       __builtin_prefetch(job.d_splats + later * method.columns);
-      if (job.absolute != nullptr) __builtin_prefetch(job.absolute + 2 * later);
+      if (job.absolute != nullptr) __builtin_prefetch(job.absolute + method.position * later);
       method.write_gradients(job, rank, sums);
     }
   });
@@ -238,15 +252,16 @@ JAXGS_KERNEL(rasterize_backward) {
                      call.optional_output<float>("d_depths").data,
                      call.optional_output<float>("absolute").data,
                      call.optional_output<float>("d_features").data,
-                     columns_of<float>(call.outputs, "d_values", 1)};
+                     columns_of<float>(call.outputs, "d_values", 1),
+                     planes_of<float>(call.outputs, "d_rays")};
   for (const Buffer& output : call.outputs) parallel_fill(call, output.as<float>(), 0.0F);
 
   Method method{};
   with_layer(call, job.features ? kAnyChannels : job.channels(), [&](auto* layer) {
     using Layer = std::remove_pointer_t<decltype(layer)>;
-    method = job.d_splats == nullptr   ? method_for<Layer, Summed::kValues>(job)
-             : job.absolute == nullptr ? method_for<Layer, Summed::kColumns>(job)
-                                       : method_for<Layer, Summed::kAbsolute>(job);
+    method = job.d_splats == nullptr                         ? method_for<Layer, Summed::kValues>(job)
+             : job.absolute == nullptr && job.d_rays.empty() ? method_for<Layer, Summed::kColumns>(job)
+                                                             : method_for<Layer, Summed::kAbsolute>(job);
   });
 
   const Walk& walk = job.walk;

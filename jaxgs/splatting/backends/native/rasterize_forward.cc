@@ -24,6 +24,7 @@ struct Forward {
   std::vector<Pictures> pictures;   // the outputs, and then each of their tangents
   std::int32_t *taken, *at_median;  // [tiles, blocks, lanes]
   Features<float> features;
+  std::vector<std::vector<Column<const float>>> d_rays;  // the planes of each tangent, or nothing if no ray moves
 
   Index tangents() const { return static_cast<Index>(pictures.size()) - 1; }
 };
@@ -39,6 +40,13 @@ std::vector<Pictures> pictures_of(const Call& call) {
         {columns("images"), columns("statistics"), columns("alpha").at(0), columns("transmittance").at(0)});
   }
   return pictures;
+}
+
+std::vector<std::vector<Column<const float>>> ray_tangents_of(const Call& call) {
+  std::vector<std::vector<Column<const float>>> tangents;
+  if (call.optional_input<float>("d_rays").shape == nullptr) return tangents;
+  for (Index i = 0; i < count_tangents(call); ++i) tangents.push_back(planes_of<const float>(call.inputs, "d_rays", i));
+  return tangents;
 }
 
 // Writes a tile's pixels to the outputs, or reads them back for another pass.
@@ -93,21 +101,26 @@ bool draw_tile(const Forward& job, Index number, bool fresh, const std::int32_t*
   const bool has_features = !kHasTangents && job.features;
   if (has_features) features.emplace(job.features, tile, length, fresh);
 
+  const RaysFor<Layer> rays(tile, job.walk.rays);
+  std::vector<TileRays> d_rays;
+  for (const auto& planes : job.d_rays) d_rays.emplace_back(tile, planes, true);
+
   Layer layer(canvas.channels());
   Seen<Layer> seen;
   const auto transmittance = [&](unsigned block) { return canvas[block].transmittance; };
   const bool open =
       job.walk.front_to_back(tile, ranks, length, transmittance, [&](Index entry, Bits blocks) JAXGS_LAMBDA {
-        const float* row = job.walk.table.row(ranks[entry]);
+        const float* row = job.walk.table.layer(ranks[entry]);
         layer.read(row);
-        if constexpr (kHasTangents) seen.find(thresholds, near, tile, layer, blocks);
+        if constexpr (kHasTangents) seen.find(thresholds, near, rays, layer, blocks);
         for (Index tangent = 1; tangent <= tangents; ++tangent) {
-          canvases.blend_tangent(thresholds, near, tile, layer, row, tangent, blocks, seen.alphas);
+          const TileRays* moved = d_rays.empty() ? nullptr : &d_rays[tangent - 1];
+          canvases.blend_tangent(thresholds, near, rays, moved, layer, row, tangent, blocks, seen.alphas);
         }
         const Ints next = all(ranks[entry] + 1);
         Floats weights[kBlocks];
         each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA {
-          const auto hit = kHasTangents ? seen.hit(block) : hit_at(tile, block, layer, near);
+          const auto hit = kHasTangents ? seen.hit(block) : layer.shape.hit(rays[block], layer.depth, near);
           const Floats alpha = kHasTangents ? seen.alphas[block] : alpha_of(thresholds, hit.exponent);
           const Pixels before = canvas[block];
           const Floats weight = blend(thresholds, alpha, layer.values, next, canvas[block]);
@@ -135,7 +148,8 @@ JAXGS_KERNEL(rasterize_forward) {
                     pictures_of(call),
                     call.output<std::int32_t>("taken").data,
                     call.output<std::int32_t>("at_median").data,
-                    features_of(call, call.optional_output<float>("feature_image").data)};
+                    features_of(call, call.optional_output<float>("feature_image").data),
+                    ray_tangents_of(call)};
   call.output<std::int32_t>("visible")[0] = static_cast<std::int32_t>(job.walk.count);
 
   decltype(&draw_tile<Layer<Splat, false, 3>, false>) draw = nullptr;

@@ -2,8 +2,8 @@
 // share the walk, and the alphas with their exponentials.
 #pragma once
 
-#include "screen.h"
 #include "splatting/dual_alpha.h"
+#include "walk.h"
 
 namespace jaxgs {
 
@@ -15,21 +15,34 @@ class Canvases {
       : canvas((1 + tangents) * kBlocks, channels), depths(Layer::kHasDepth ? (1 + tangents) * kBlocks : 0) {}
 
   // One tangent's part of a layer's steps, which comes before the values' own. Tangents count from 1. `row` has the
-  // layer's numbers, and then the tangents of those which are not bounds, one tangent after another.
-  JAXGS_INLINE void blend_tangent(const Thresholds& thresholds, float near, const Tile& tile, const Layer& layer,
-                                  const float* row, Index tangent, Bits blocks, const Floats* alphas) const {
+  // layer's numbers, and then their tangents, one tangent after another. `d_rays` is null if the rays do not move.
+  JAXGS_INLINE void blend_tangent(const Thresholds& thresholds, float near, const RaysFor<Layer>& rays,
+                                  const TileRays* d_rays, const Layer& layer, const float* row, Index tangent,
+                                  Bits blocks, const Floats* alphas) const {
     using Number = Dual<1>;
     using Shape = typename decltype(layer.shape)::template On<Number>;
     const auto dual = [](Floats value, Floats by) { return Number{value, {by}}; };
-    row += Layer::kFirstColumn;
     const float* d_row = row + tangent * (Layer::kFirstValue + canvas.channels());
     const Shape shape = Shape::from([&](int column) { return dual(all(row[column]), all(d_row[column])); });
     const Number depth = Layer::kHasDepth ? dual(layer.depth, all(d_row[Layer::kColumns])) : Number{};
+    const auto ray_at = [&](unsigned block) JAXGS_LAMBDA {
+      if constexpr (Layer::kHasDepth) {
+        const Ray ray = rays[block], by = d_rays == nullptr ? Ray{} : (*d_rays)[block];
+        RayOf<Number> both{{}, {}, ray.has_origin};
+        for (int k = 0; k < 3; ++k) {
+          both.direction[k] = dual(ray.direction[k], by.direction[k]);
+          both.origin[k] = dual(ray.origin[k], by.origin[k]);
+        }
+        return both;
+      } else {
+        return rays[block];
+      }
+    };
 
     each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA {
       const Pixels& before = canvas[block];
       Pixels& d_pixels = canvas[tangent * kBlocks + block];
-      const auto hit = shape.hit(through_pixel(tile.x(block), tile.y(block)), depth, near);
+      const auto hit = shape.hit(ray_at(block), depth, near);
       Number transmittance = dual(before.transmittance, d_pixels.transmittance);
       const Number weight = attenuate(thresholds, dual_alpha(hit.exponent, alphas[block]), transmittance);
       if constexpr (Layer::kHasDepth) {

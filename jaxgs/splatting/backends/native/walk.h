@@ -7,13 +7,23 @@
 #include "binning.h"
 #include "features.h"
 #include "project.h"
+#include "tile_rays.h"
 
 namespace jaxgs {
 
+// Stands in for `TileRays` where a call can have no planes.
+class PixelCentres {
+ public:
+  PixelCentres(const Tile& tile, const std::vector<Column<const float>>& /*planes*/) : tile_(tile) {}
+
+  JAXGS_INLINE Ray operator[](unsigned block) const { return through_pixel(tile_.x(block), tile_.y(block)); }
+
+ private:
+  const Tile& tile_;
+};
+
 template <typename Layer>
-JAXGS_INLINE typename Layer::Hit hit_at(const Tile& tile, unsigned block, const Layer& layer, float near) {
-  return layer.shape.hit(through_pixel(tile.x(block), tile.y(block)), layer.depth, near);
-}
+using RaysFor = std::conditional_t<Layer::kHasDepth, TileRays, PixelCentres>;
 
 // What the blocks of a tile see of one layer. Derivatives find it for all blocks first. In one loop with theirs, the
 // chain of dependent instructions would be too long for a processor to overlap with the next block's.
@@ -22,9 +32,10 @@ class Seen {
  public:
   Floats alphas[kBlocks];
 
-  JAXGS_INLINE void find(const Thresholds& thresholds, float near, const Tile& tile, const Layer& layer, Bits blocks) {
+  JAXGS_INLINE void find(const Thresholds& thresholds, float near, const RaysFor<Layer>& rays, const Layer& layer,
+                         Bits blocks) {
     each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA {
-      const auto hit = hit_at(tile, block, layer, near);
+      const auto hit = layer.shape.hit(rays[block], layer.depth, near);
       alphas[block] = alpha_of(thresholds, hit.exponent);
       if constexpr (Layer::kHasDepth) hits_[block] = hit;
     });
@@ -61,13 +72,15 @@ struct Walk {
   const Visible* ranked;
   Index count;  // of the ranks
   Table table;
+  std::vector<Column<const float>> rays;  // the planes
 
   Walk(const Call& call, const Screen& screen, const Visible* ranked, Index count)
       : thresholds(call),
         screen(screen),
         ranked(ranked),
         count(count),
-        table(call, ranked, count, call.input<float>("bounds"), table_columns(call)) {}
+        table(call, ranked, count, call.input<float>("bounds"), table_columns(call)),
+        rays(planes_of<const float>(call.inputs, "rays")) {}
 
   // Ranks all that may show, into `ranked`.
   Walk(const Call& call, const Screen& screen, Visible* ranked)
