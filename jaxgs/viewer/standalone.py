@@ -1,28 +1,26 @@
-"""A scene as one web page that needs no server and no network. viser's WebGL renderer draws it."""
+"""A scene as one web page that needs no server and no network. viser's WebGL renderer draws it, with our shaders."""
 
 from __future__ import annotations
 
 import math
-import warnings
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxgs.editing import lower_degree
-from jaxgs.io import FormatWarning, pictures
-from jaxgs.scene import Gaussians, harmonics, rotations
+from jaxgs.io import pictures
+from jaxgs.scene import Gaussians, harmonics
 from jaxgs.scene.gaussians import is_drawable
-from jaxgs.viewer import page, texts
+from jaxgs.viewer import page, shaders, texts
 from jaxgs.viewer.access import GuardedServer
 from jaxgs.viewer.stage import Pose, Stage
 
 LOSS = "keeps one colour for each Gaussian, rounds its values, and is only for looking at: jaxgs cannot read it back"
 
-# viser stores covariances as float16. With this many units to a viewing distance, that holds
-# standard deviations from a hundred-thousandth of the distance to two and a half times it.
+# Scales are stored as float16. With this many units to a viewing distance, that holds
+# those from a millionth of the distance to 600 times it.
 _UNITS = 100.0
-_LARGEST_DEVIATION = 255.0
+_LARGEST_SCALE = 60_000.0
 # viser sorts by depths of 16 bits, so a distant sky would leave few of them for the subject.
 _REACH = 10.0  # in radii of the subject or viewing distances, whichever is more
 _FITTING_VIEWS = 24  # the colours are fitted to so many views
@@ -49,7 +47,7 @@ try {{
   const address = new URL(location.href);
   const slope = {half_width} * innerHeight / innerWidth;
   address.searchParams.delete("initialCameraFov");
-  if (slope > {half_height}) address.searchParams.set("initialCameraFov", (2 * Math.atan(slope)).toFixed(3));
+  if (slope > {half_height}) address.searchParams.set("initialCameraFov", (2 * Math.atan(slope)).toFixed(5));
   history.replaceState(null, "", address);
 }} catch {{}}
 </script>
@@ -62,9 +60,6 @@ _CAPTION = """
 
 def as_html(stage: Stage) -> str:
     """The stage's latest state, which opens at its first view."""
-    if stage.content.gaussians.antialias:
-        message = "the scene was trained with antialiasing, but a web page draws it without, so thin parts look thicker"
-        warnings.warn(message, FormatWarning, stacklevel=3)
     splats = _splats(stage)
     server = GuardedServer("127.0.0.1", 0)  # viser writes a page only from a running server
     try:
@@ -82,7 +77,7 @@ def as_html(stage: Stage) -> str:
     lines = [texts.paragraph(stage.name, bold=True), texts.paragraph(texts.HINT)]
     if stage.up_is_guess:
         lines.append(texts.paragraph("Which way is up is a guess."))
-    head = _HEAD.format(half_width=half_width, half_height=half_height)
+    head = _HEAD.format(half_width=half_width, half_height=half_height) + shaders.script(stage.content.gaussians)
     return page.extended(html, stage.name, head, _CAPTION.format("".join(lines)))
 
 
@@ -91,7 +86,7 @@ def _height_seen(pose: Pose) -> float:
 
 
 def _splats(stage: Stage) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Centres, covariances, colours and opacities, in `_UNITS` to a unit of the browser."""
+    """Centres, shapes, colours and opacities, in `_UNITS` to a unit of the browser."""
     gaussians = _with_one_colour(stage)
     centres = stage.to_browser(np.asarray(gaussians.means, np.float64))
 
@@ -100,16 +95,13 @@ def _splats(stage: Stage) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarra
     nearness = reach / np.maximum(np.linalg.norm(centres, axis=1, keepdims=True), reach)
     factors = _UNITS * nearness * (2 - nearness)
 
-    deviations = np.minimum(
-        np.exp(np.asarray(gaussians.log_scales, np.float64)) * factors / stage.unit, _LARGEST_DEVIATION
-    )
+    scales = np.minimum(np.exp(np.asarray(gaussians.log_scales, np.float64)) * factors / stage.unit, _LARGEST_SCALE)
     if gaussians.primitive == "surfel":
-        deviations[:, 2] = 0
-    rows = rotations.rotation_rows(*jnp.asarray(gaussians.quats, jnp.float32).T)
-    axes = np.moveaxis(np.array(rows), 2, 0) * deviations[:, None]
+        scales[:, 2] = 0
+    shapes = shaders.packed_shapes(scales, np.asarray(gaussians.quats, np.float64))
     colors = pictures.to_uint8(0.5 + harmonics.Y00 * np.asarray(gaussians.sh[:, 0], np.float32))
     opacities = pictures.to_uint8(np.asarray(gaussians.opacities, np.float32)[:, None])
-    return centres * factors, axes @ axes.mT, colors, opacities
+    return centres * factors, shapes, colors, opacities
 
 
 def _with_one_colour(stage: Stage) -> Gaussians:

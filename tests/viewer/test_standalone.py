@@ -10,7 +10,8 @@ import jaxgs
 from jaxgs import cli
 from jaxgs.io import NamedCamera, save_cameras
 from jaxgs.scene.viewpoints import Viewpoints
-from jaxgs.viewer import Viewer
+from jaxgs.viewer import Viewer, standalone
+from jaxgs.viewer.stage import Content, Stage
 from tests.scene.rigs import CENTRE, UP, ball, camera, is_upright
 from tests.viewer.pages import NAME, drag, pixels_of, wait_for
 from tests.viewer.test_viewer import BLUE, GREEN, RED, three_balls
@@ -49,6 +50,37 @@ def test_the_page_shows_what_jaxgs_renders_and_orbits_with_the_network_off(tmp_p
     assert page.title() == NAME and page.get_by_text(NAME).is_visible() and not page.get_by_text("a guess").count()
     drag(page, 120, 0, start=(60, 240))  # a quarter of a turn
     wait_for(page, matches(-90), margin=0)
+
+
+@pytest.mark.slow
+def test_the_page_draws_each_primitive_as_jaxgs_does(tmp_path, open_tab):
+    random = np.random.default_rng(0)
+    photo = camera(0, distance=2, size=(48, 48))
+    scene = ball(400)
+    log_scales = np.full((400, 3), -5.8)  # most are under a pixel wide, so that blurs and filters show
+    log_scales[:30] = random.uniform(-4, -1, (30, 3))
+    log_scales[0] = [0, -0.7, -1]  # it reaches past the camera
+    means = np.array(scene.means)
+    means[0] = 0.5 * (CENTRE + photo.position) + 0.3 * UP
+    fields = means, random.normal(size=(400, 4)), np.exp(log_scales), random.uniform(0.3, 0.9, 400)
+    scene = jaxgs.Gaussians.from_activated(*map(np.float32, (*fields, random.uniform(0, 1, (400, 3)))))
+    kinds = [{}, {"antialias": True}, {"primitive": "surfel"}, {"primitive": "ray_gaussian"}]
+    view = Viewpoints(scene, [photo], UP).central((160, 160))
+    wanted = np.array([jaxgs.render(scene.replace(**kind), view).image for kind in kinds])
+
+    def matches(image):
+        """A browser rounds each quad's corners to a sixteenth of a pixel, which shows on the smallest Gaussians."""
+        error = abs(image[160:320] - own)
+        return error.max() < 0.08 and error.mean() < 0.003
+
+    for kind, own in zip(kinds[1:], wanted[1:], strict=True):  # the test above has the first kind
+        assert (abs(wanted - own).max(axis=(1, 2, 3)) > 0.2).sum() == len(kinds) - 1
+        content = Content(scene.replace(**kind), None)
+        stage = Stage(content, name="", up=UP, up_is_guess=False, views=[NamedCamera("", photo)])
+        (tmp_path / "scene.html").write_text(standalone.as_html(stage), "utf-8")
+        page = open_tab((tmp_path / "scene.html").as_uri(), 160, 480, offline=True)
+        wait_for(page, matches, margin=0)
+        page.close()
 
 
 @pytest.mark.slow
