@@ -9,9 +9,15 @@ import numpy as np
 import pytest
 from jax.experimental.pallas import tpu as pltpu
 
+from jaxgs.splatting.backends import mosaic_tpu
 from jaxgs.splatting.backends.pallas import tpu_chunks as chunks
+from jaxgs.splatting.backends.record import DepthCotangents
+from jaxgs.splatting.backends.surfaces import DepthLoss, DepthSums, Surfaces
+from jaxgs.splatting.backends.xla import surfaces as xla
 from jaxgs.splatting.compositing import PixelState, Thresholds
+from jaxgs.splatting.options import RenderOptions
 from tests.splatting.lists import make_work, there_and_back
+from tests.splatting.scenes import assert_close
 
 MODULES = ["triton", "mosaic_gpu", "mosaic_tpu"]
 RENDER = Thresholds(alpha_min=1 / 255, transmittance_min=1e-4)
@@ -52,6 +58,9 @@ def assert_matches_loop(implementation, interpret, thresholds, *shape):
     return taken.max(axis=1)
 
 
+assert_tpu_matches_loop = functools.partial(assert_matches_loop, "mosaic_tpu")
+
+
 def slow_except(names, *quick):
     return [name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in names]
 
@@ -67,15 +76,88 @@ def test_matches_a_plain_loop(implementation, case, monkeypatch):
     assert (taken < lengths).any() == bool(opaque)
 
 
+def make_surface_work(primitive, planes, *shape):
+    """`make_work` with its round Gaussians turned into this primitive, then the depths so far and their cotangents."""
+    tiles, table, *pixels = make_work(*shape)
+    rng, count = np.random.default_rng(0), len(table)
+    splats, values = table[:, :6], table[:, 6:]
+    x, y, *_, yy, level = splats.T
+    sharpness, depth = np.sqrt(-yy), rng.uniform(1, 2, count)
+    noise = functools.partial(rng.normal, 0, 0.01)
+    if primitive == "gaussian":
+        columns = [splats]
+    elif primitive == "surfel":
+        steps = sharpness[:, None] * (np.eye(2).ravel() + noise((count, 4)))
+        columns = [splats, x, y, steps, noise((count, 2)), np.ones(count), np.full(count, 2), level]
+    else:
+        matrix = (sharpness / depth)[:, None] * (np.diag([1, 1, 20]).ravel() + noise((count, 9)))
+        columns = [splats, x * depth, y * depth, depth, matrix, level]
+    one = tiles.coords[:, :1].shape
+    rays = np.concatenate([tiles.coords, 1 + noise(one), *noise((3, *one))], axis=1)[:, :planes]
+    depths = DepthSums(*np.float32(rng.uniform(0, 1, (4, *one))), np.full(one, -1, np.int32))
+    cotangents = DepthCotangents(*np.float32(rng.normal(size=(4, *one))))
+    table = np.float32(np.column_stack([*columns, depth, values]))
+    surfaces = Surfaces(RenderOptions(8, 8, primitive=primitive, geometry=True))
+    return surfaces, tiles._replace(coords=np.float32(rays)), table, *pixels, depths, cotangents
+
+
+def run_surfaces(functions, mode, surfaces, tiles, table, image, transmittance, d_image, behind, depths, cotangents):
+    """Without `cotangents`, it asks for no gradient that may be left out."""
+    forward, backward = (functools.partial(function, mode, surfaces, tiles, table) for function in functions)
+    image, after, taken, depths = forward(image, transmittance, depths)
+    columns, extras = table.shape[1] - surfaces.first_column, (None, None)
+    if cotangents is not None:
+        columns += surfaces.options.shape.POSITION
+        extras = DepthLoss(cotangents, depths.median_entry), jnp.ones_like(tiles.coords)
+    before, sums, d_rays = backward(d_image, PixelState(after, behind, taken), jnp.ones((len(table), columns)), *extras)
+    return (taken, depths.median_entry), (image, depths[:4], before[:2], list(sums.T), d_rays)
+
+
+TPU_SURFACES = mosaic_tpu.forward_surfaces, mosaic_tpu.backward_surfaces
+
+
+def assert_matches_xla(interpret, *case):
+    """That compositor shares only the elementwise steps, and is itself compared with rays in float64."""
+    surfaces, *work = make_surface_work(*case)
+    (got_counts, got), (counts, wanted) = (
+        jax.jit(functools.partial(run_surfaces, functions, mode, surfaces))(*work)
+        for functions, mode in ((TPU_SURFACES, interpret), (xla.COMPOSITOR[1:3], True))
+    )
+    np.testing.assert_array_equal(got_counts[0], counts[0])
+    np.testing.assert_array_equal(got_counts[1], counts[1])
+    assert_close(got, wanted)
+    return counts
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_the_tpu_draws_surfaces_across_chunks_and_groups_of_channels():
+    taken, median_entry = assert_matches_xla(True, "ray_gaussian", 6, LENGTHS, 16, 131, OPAQUE)
+    assert taken.max() == 300 and taken[6].max() < 290 and median_entry.max() > 128
+
+
+@pytest.mark.parametrize(
+    ("primitive", "planes", "channels", "with_extras"),
+    [("gaussian", 2, 3, False), ("surfel", 2, 3, True), ("ray_gaussian", 2, 131, True), ("ray_gaussian", 6, 3, True)],
+)
+@pytest.mark.slow_for("surfel", "ray_gaussian")
+def test_every_primitive_lowers_for_a_tpu(primitive, planes, channels, with_extras):
+    """This runs Mosaic's lowering rules, but not the TPU's compiler."""
+    surfaces, *work, cotangents = make_surface_work(primitive, planes, [3, 5], 32, channels)
+    program = jax.jit(functools.partial(run_surfaces, TPU_SURFACES, False, surfaces))
+    exported = jax.export.export(program, platforms=["tpu"])(*work, cotangents if with_extras else None)
+    assert exported.mlir_module().count("@tpu_custom_call") == 2
+
+
 @pytest.fixture
 def complaints(capfd, caplog):
     """Runs a case in the TPU's own interpreter, which only prints or logs a race or an undrained DMA."""
 
-    def run_case(dma, *case):
+    def run_case(dma, check, *case):
         pltpu.reset_tpu_interpret_mode_state()
         options = {"on_race": "warn"} if hasattr(pltpu.InterpretParams, "on_race") else {}
         interpret = pltpu.InterpretParams(detect_races=True, dma_execution_mode=dma, **options)
-        assert_matches_loop("mosaic_tpu", interpret, *case)
+        check(interpret, *case)
         jax.effects_barrier()
         return capfd.readouterr().out + caplog.text
 
@@ -93,13 +175,19 @@ STRICT_CASES = {
 @pytest.mark.parametrize("case", slow_except(STRICT_CASES, "early-exit"))
 @pytest.mark.slow
 def test_the_tpu_kernels_have_no_race_and_drain_their_copies(complaints, dma, case):
-    assert not complaints(dma, *STRICT_CASES[case])
+    assert not complaints(dma, assert_tpu_matches_loop, *STRICT_CASES[case])
+
+
+@pytest.mark.slow
+def test_the_tpu_kernels_for_surfaces_have_no_race_either(complaints):
+    """This interpreter also fills fresh memory with NaN, which must reach no result."""
+    assert not complaints("on_wait", assert_matches_xla, "ray_gaussian", 3, [0, 125, 20], 8, 3, {1: 0, 2: 0})
 
 
 @pytest.mark.slow
 def test_a_missing_wait_is_noticed(complaints, monkeypatch):
     monkeypatch.setattr(chunks.Stream, "wait", lambda self, chunk: None)
-    printed = complaints("eager", RENDER, [3], 8, 1)
+    printed = complaints("eager", assert_tpu_matches_loop, RENDER, [3], 8, 1)
     assert "RACE" in printed
     assert "non-zero count" in printed
 

@@ -4,14 +4,14 @@ from jax.typing import DTypeLike
 
 from jaxgs._dispatch.registry import DENSE_REFERENCE, Backend, Plan, Registry
 from jaxgs._dispatch.support import MOSAIC_GPU, MOSAIC_TPU, TRITON, XLA
-from jaxgs.splatting.backends import cuda, in_passes, native, plain_projector, xla
-from jaxgs.splatting.backends.pallas import compositors, in_one_pass
+from jaxgs.splatting.backends import cuda, native, plain_projector, xla
+from jaxgs.splatting.backends.pallas import compositors, in_one_pass, tpu
 from jaxgs.splatting.backends.record import Renderer
 from jaxgs.splatting.options import RenderOptions
 
 # No GPU has timed them yet. Until one has, Pallas comes before "cuda" wherever JAX supports it.
 BACKENDS: Registry[Renderer] = Registry(
-    Backend(MOSAIC_TPU, Renderer(plain_projector.PROJECTOR, in_passes.rasterizer(compositors.MOSAIC_TPU.compositor))),
+    Backend(MOSAIC_TPU, Renderer(plain_projector.PROJECTOR, tpu.RASTERIZER)),
     Backend(TRITON, in_one_pass.renderer(compositors.TRITON), batches_at_once=True),
     Backend(MOSAIC_GPU, in_one_pass.renderer(compositors.MOSAIC_GPU), batches_at_once=True),
     cuda.backend(),
@@ -24,7 +24,7 @@ _COMPLETE = [BACKENDS[name] for name in ("cuda", "native", "xla", "reference")]
 # Those that serve `autodiff="forward"`. They pass a trial of their own for that.
 FOR_TANGENTS: Registry[Renderer] = Registry(*_COMPLETE)
 # Those that also draw with `geometry=True`, and every primitive. They pass a trial of their own for that.
-FOR_SURFACES: Registry[Renderer] = Registry(*_COMPLETE)
+FOR_SURFACES: Registry[Renderer] = Registry(BACKENDS["mosaic_tpu"], *_COMPLETE)
 
 
 def choose(implementation: str | None, dtype: DTypeLike, options: RenderOptions) -> Plan[Renderer]:

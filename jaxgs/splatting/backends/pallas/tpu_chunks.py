@@ -14,7 +14,6 @@ State = TypeVar("State")
 
 LANES = 128  # the entries of a chunk, and the pixels of a row
 SUBLANES = 8
-HEAD = 8  # rows before an entry's values: its splat, or its six moments and two absolute gradients
 _UNROLL = 8  # enough independent work to hide the latency of loads and divisions
 
 
@@ -24,16 +23,17 @@ def block(index: Any, size: int, offset: int = 0) -> Any:
 
 
 class Stream(NamedTuple):
-    """Double-buffered copies of the splats and one group of values, from `[HEAD + channels, entries]`."""
+    """Double-buffered copies of the primitives and one group of values, from `[head + channels, entries]`."""
 
     entries: Any
+    head: int  # the rows before the values
     group: Any
     buffers: Any
     semaphores: Any
 
     @staticmethod
-    def scratch(width: int) -> list[Any]:
-        return [pltpu.VMEM((2, HEAD + width, LANES), jnp.float32), pltpu.SemaphoreType.DMA((2, 2))]
+    def scratch(head: int, width: int) -> list[Any]:
+        return [pltpu.VMEM((2, head + width, LANES), jnp.float32), pltpu.SemaphoreType.DMA((2, 2))]
 
     def start(self, chunk: Array, wanted: Array) -> None:
         @pl.when(wanted)
@@ -46,13 +46,14 @@ class Stream(NamedTuple):
             copy.wait()
 
     def read(self, chunk: Array) -> tuple[Array, Array]:
-        """The splats and the values, with entries along the lanes."""
-        return self.buffers[chunk & 1, :HEAD], self.buffers[chunk & 1, HEAD:]
+        """The primitives' columns and the values, with entries along the lanes."""
+        return self.buffers[chunk & 1, : self.head], self.buffers[chunk & 1, self.head :]
 
     def _copies(self, chunk: Array) -> list[Any]:
         slot = chunk & 1
-        width = self.buffers.shape[1] - HEAD
-        parts = (pl.ds(0, HEAD), pl.ds(0, HEAD)), (block(self.group, width, HEAD), pl.ds(HEAD, width))
+        head = self.head
+        width = self.buffers.shape[1] - head
+        parts = (pl.ds(0, head), pl.ds(0, head)), (block(self.group, width, head), pl.ds(head, width))
         return [
             pltpu.make_async_copy(
                 self.entries.at[source, block(chunk, LANES)], self.buffers.at[slot, target], self.semaphores.at[slot, i]

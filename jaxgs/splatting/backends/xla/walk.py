@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxgs._dispatch.varying import vary_like
 from jaxgs.splatting import compositing
-from jaxgs.splatting.backends.record import DepthCotangents
+from jaxgs.splatting.backends.surfaces import DepthLoss
 from jaxgs.splatting.compositing import GROUP, PixelState, Thresholds, Tiles
 
 T = TypeVar("T")
@@ -56,6 +56,7 @@ class Chunk(NamedTuple):
     alpha: Array
     depth: Any  # None unless the primitive gives it
     transmittance: Array  # before the first entry
+    first: Array  # the place of that entry in its list
 
 
 def front_to_back(
@@ -90,7 +91,7 @@ def front_to_back(
             if thresholds.tile_transmittance_min:
                 inside &= _before_tile_stop(thresholds, alpha, transmittance, at, batch.lengths)
                 alpha = lax.optimization_barrier(jnp.where(inside[..., None], alpha, 0.0))
-            chunk = Chunk(ids, rows[..., primitive.first_value :], alpha, depth, transmittance)
+            chunk = Chunk(ids, rows[..., primitive.first_value :], alpha, depth, transmittance, at)
             pixels, totals = add(chunk, pixels, totals)
             steps = jnp.zeros_like(taken)
             for k in range(CHUNK):
@@ -116,13 +117,10 @@ def back_to_front(
     d_image: Array,
     after: PixelState,
     sums: Array,
-    depths: tuple[DepthCotangents, Array] | None = None,
+    depth_loss: DepthLoss | None = None,
     d_coords: Array | None = None,
 ) -> tuple[PixelState, Array, Array | None]:
-    """A compositor's backward pass, which also adds to `d_coords` if it is given.
-
-    If the loss uses depth, `depths` has its cotangents and each median's row.
-    """
+    """A compositor's backward pass, which also adds to `d_coords` if it is given."""
     lengths = after.taken.max(axis=1)
     members, needed = _make_batches(on_cpu, tiles, lengths)
     wants_absolute = compositing.wants_absolute(table[:, primitive.first_column :], sums)
@@ -130,25 +128,22 @@ def back_to_front(
 
     def run_batch(index: Array, state: tuple[Any, Array]) -> tuple[Any, Array]:
         batch = _TileBatch(tiles, lengths, members[index])
-        d_pixels, taken, own_depths = batch.read((d_image, after.taken, depths))
+        d_pixels, taken, own_loss = batch.read((d_image, after.taken, depth_loss))
 
         def step(carry: tuple[Array, Any, Array]) -> tuple[Array, Any, Array]:
             at, (transmittance, behind, d_coords), sums = carry
             ids, rows, _ = batch.entries(primitive, table, at)
-            reached = (at + _positions())[..., None] < taken[:, None]
+            entries = (at + _positions())[..., None]
+            reached = entries < taken[:, None]
             alpha, depth = primitive.hit(rows, batch.coords)
             alpha, depth = lax.optimization_barrier((jnp.where(reached, alpha, 0.0), depth))
             values = rows[..., primitive.first_value :]
             d_weight = jnp.zeros_like(alpha) if values_alone else _d_weights(values, d_pixels)
-            d_depth = None
-            if own_depths is not None:
-                d, median_row = own_depths
-                d_weight += (depth - d.mean) * (d.by_mean + (depth - d.mean) * d.d_spread)
+            if own_loss is not None:
+                d_weight += own_loss.d_weight(depth)
             transmittance, behind, befores, behinds = _unblended(alpha, d_weight, transmittance, behind)
             weights = alpha * befores
-            if own_depths is not None:
-                d_depth = weights * (d.by_mean + 2 * (depth - d.mean) * d.d_spread)
-                d_depth += jnp.where(reached & (ids[..., None] == median_row), d.d_median, 0.0)
+            d_depth = None if own_loss is None else own_loss.d_depth(entries, reached, weights, depth)
 
             columns = [product("bkp,bcp->bkc", weights, d_pixels)]
             if not values_alone:
