@@ -130,7 +130,6 @@ def assert_matches_xla(interpret, *case):
 
 
 @pytest.mark.slow
-@pytest.mark.optimized
 def test_the_tpu_draws_surfaces_across_chunks_and_groups_of_channels():
     taken, median_entry = assert_matches_xla(True, "ray_gaussian", 6, LENGTHS, 16, 131, OPAQUE)
     assert taken.max() == 300 and taken[6].max() < 290 and median_entry.max() > 128
@@ -140,7 +139,6 @@ def test_the_tpu_draws_surfaces_across_chunks_and_groups_of_channels():
     ("primitive", "planes", "channels", "with_extras"),
     [("gaussian", 2, 3, False), ("surfel", 2, 3, True), ("ray_gaussian", 2, 131, True), ("ray_gaussian", 6, 3, True)],
 )
-@pytest.mark.slow_for("surfel", "ray_gaussian")
 def test_every_primitive_lowers_for_a_tpu(primitive, planes, channels, with_extras):
     """This runs Mosaic's lowering rules, but not the TPU's compiler."""
     surfaces, *work, cotangents = make_surface_work(primitive, planes, [3, 5], 32, channels)

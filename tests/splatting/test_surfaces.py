@@ -1,6 +1,7 @@
 """Surfels and `geometry=True`."""
 
 import functools
+import os
 
 import jax
 import numpy as np
@@ -11,7 +12,6 @@ from scipy.spatial.transform import Rotation
 import jaxgs
 from jaxgs.scene.harmonics import Y00
 from jaxgs.splatting.backends import FOR_SURFACES as BACKENDS
-from tests.present import GPU_KERNEL
 from tests.splatting import rays
 from tests.splatting.scenes import (
     all_arguments,
@@ -23,13 +23,19 @@ from tests.splatting.scenes import (
     weighted_sum,
 )
 
-pytestmark = pytest.mark.slow_for("xla")  # compiling it takes long
+PALLAS = ("mosaic_tpu", "triton", "mosaic_gpu")
+pytestmark = pytest.mark.slow_for("xla", *PALLAS)  # compiling them takes long
 
 KERNELS = [backend.name for backend in BACKENDS if not backend.is_reference]
 PRIMITIVES = ["gaussian", "surfel"]
 FIELDS = ("image", "alpha", "depth", "normals", "median_depth", "depth_variance")
 CAMERA = odd_camera(width=70, height=45).replace(near=0.3)
 FRONTAL = jaxgs.Camera(np.eye(4, dtype=np.float32), np.float32([[9, 0, 4.5], [0, 9, 4.5], [0, 0, 1]]), 9, 9)
+
+
+def cases(names):
+    """The Pallas kernels are the same for every primitive, and test_pixels.py has them draw plain Gaussians."""
+    return [(name, primitive) for name in names for primitive in (["surfel"] if name in PALLAS else PRIMITIVES)]
 
 
 def colors_of(gaussians):
@@ -56,8 +62,9 @@ def awkward_scene(seed=0):
 
 
 @functools.cache
-def drawing(implementation, primitive, **options):
+def drawing(implementation, primitive):
     """A compiled function from `render`'s arrays to the rendering and all gradients."""
+    options = {"capacity": 32} if implementation == "mosaic_tpu" else {}  # so that it takes several passes, like "xla"
 
     def loss(arguments):
         out = jaxgs.render(**arguments, implementation=implementation, primitive=primitive, geometry=True, **options)
@@ -67,8 +74,7 @@ def drawing(implementation, primitive, **options):
     return jax.jit(lambda arguments: jax.grad(loss, has_aux=True)(arguments)[::-1])
 
 
-@pytest.mark.parametrize("primitive", PRIMITIVES)
-@pytest.mark.parametrize("implementation", BACKENDS.names)
+@pytest.mark.parametrize(("implementation", "primitive"), cases(BACKENDS.names))
 def test_every_field_matches_rays_in_float64(implementation, primitive):
     for seed in range(3):
         scene = awkward_scene(seed)
@@ -91,8 +97,7 @@ def test_every_field_matches_rays_in_float64(implementation, primitive):
             assert psnr(np.asarray(getattr(got, name))[where], wanted[name][where]) > 70, name
 
 
-@pytest.mark.parametrize("primitive", PRIMITIVES)
-@pytest.mark.parametrize("implementation", KERNELS)
+@pytest.mark.parametrize(("implementation", "primitive"), cases(KERNELS))
 def test_gradients_match_the_reference(implementation, primitive):
     scene = awkward_scene()
     scene.opacity_logits[:5] = -np.inf  # rounding decides which way their normals point
@@ -133,8 +138,7 @@ def test_gradients_pass_finite_differences(x64, implementation, primitive):
         check_grads(jax.jit(functools.partial(draw, autodiff=autodiff)), (scene, camera), 1, [mode], eps=1e-7)
 
 
-@pytest.mark.parametrize("primitive", PRIMITIVES)
-@pytest.mark.parametrize("implementation", BACKENDS.names)
+@pytest.mark.parametrize(("implementation", "primitive"), cases(BACKENDS.names))
 def test_bad_values_are_culled_and_get_no_gradient(implementation, primitive):
     clean = all_arguments(awkward_scene(), CAMERA)
     spoiled = jax.tree.map(np.copy, clean)
@@ -151,8 +155,7 @@ def test_bad_values_are_culled_and_get_no_gradient(implementation, primitive):
     assert_close(got, wanted, 1e-6)
 
 
-@pytest.mark.parametrize("primitive", PRIMITIVES)
-@pytest.mark.parametrize("implementation", BACKENDS.names)
+@pytest.mark.parametrize(("implementation", "primitive"), cases(BACKENDS.names))
 def test_a_thin_far_surface_keeps_its_variance_and_a_half_is_no_median(implementation, primitive):
     """Three wide discs lie a 64th apart at 1,000, where float32 resolves a square only to 0.06."""
     depths = 1000 + np.arange(3) / 64
@@ -191,7 +194,7 @@ def test_an_empty_scene_and_one_behind_the_camera_give_zeros(primitive):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("implementation", KERNELS)
+@pytest.mark.parametrize("implementation", [n for n in KERNELS if n not in PALLAS or os.getenv("JAXGS_EVERY_MESH")])
 def test_vmap_and_sharding_equal_one_view_at_a_time(implementation):
     scene, cameras = random_gaussians(), jaxgs.Camera.stack([odd_camera(angle=angle) for angle in (0.1, 0.4)])
     options = {"primitive": "surfel", "geometry": True, "implementation": implementation}
@@ -219,8 +222,6 @@ def test_vmap_and_sharding_equal_one_view_at_a_time(implementation):
         ({"distortion": np.zeros(2, "f")}, {"primitive": "surfel"}, "got one with distortion"),
         ({"viewmat_end": np.eye(4, dtype="f")}, {"primitive": "surfel"}, "got one with viewmat_end"),
         ({}, {"primitive": "surfel", "antialias": True}, "no antialias"),
-        ({}, {"geometry": True, "implementation": GPU_KERNEL}, "lacks geometry=True; use one of cuda, native, xla"),
-        ({}, {"primitive": "surfel", "implementation": "mosaic_tpu"}, 'lacks primitive="surfel"'),
     ],
 )
 def test_what_nothing_supports_is_refused_by_name(camera, options, message):
