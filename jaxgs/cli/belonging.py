@@ -12,7 +12,7 @@ from jaxgs.io import FormatWarning, NamedCamera, cameras
 from jaxgs.io.scenes import formats
 from jaxgs.io.scenes.api import load_with_settings
 from jaxgs.scene import Gaussians
-from jaxgs.scene.gaussians import is_drawable
+from jaxgs.scene.gaussians import Primitive, is_drawable
 from jaxgs.train.data.frames import locate
 from jaxgs.train.run import outputs
 
@@ -41,7 +41,7 @@ def doubt(
     if source.name != cameras.SHARED or _is_trained(file):
         return None
     points = _sample(gaussians) + shift
-    if (share := _share_in_view(points, views)) < _MOST:
+    if (share := _share_in_view(points, views, gaussians.primitive)) < _MOST:
         return f"its cameras see only {share:.0%} of {file}"
     trained = trained_scene(source.parent)
     if trained and (cameras.own_file(trained).exists() or not _is_trained(trained)):
@@ -55,16 +55,17 @@ def doubt(
         other_points = _sample(other) + other_shift
         if _lies_on(points - other_shift, other):
             continue
-        if trained and _share_in_view(other_points, views) >= _MOST:
+        other_share = _share_in_view(other_points, views, other.primitive)
+        if trained and other_share >= _MOST:
             return f"its cameras are those of {rival}, and {file} is another scene"
-        if _share_in_view(other_points, views) >= share and not _lies_on(other_points - shift, gaussians):
+        if other_share >= share and not _lies_on(other_points - shift, gaussians):
             return f"its cameras may be those of {rival}, and {file} is another scene"
     return None
 
 
 def check_for_pruning(file: Path, gaussians: Gaussians, views: Sequence[NamedCamera], source: Path) -> None:
     """Raises if more lies outside the cameras' pictures than training leaves there. Pruning would remove all that."""
-    share = _share_in_view(_sample(gaussians), views)
+    share = _share_in_view(_sample(gaussians), views, gaussians.primitive)
     if share < (_MOST if _is_trained(file) else _NEARLY_ALL):
         raise ValueError(
             f"{source}: its cameras see only {share:.0%} of {file}, and pruning would remove the rest: "
@@ -90,13 +91,13 @@ def _sample(gaussians: Gaussians) -> np.ndarray:
     return np.asarray(gaussians.means)[rows].astype(np.float64)
 
 
-def _share_in_view(points: np.ndarray, views: Sequence[NamedCamera]) -> float:
+def _share_in_view(points: np.ndarray, views: Sequence[NamedCamera], primitive: Primitive) -> float:
     """Of the points, those that lie in some camera's picture, hidden or not."""
     unseen = points
     for view in views:
         if not len(unseen):
             break
-        unseen = unseen[~np.asarray(locate(view.camera, unseen)[2])]
+        unseen = unseen[~np.asarray(locate(view.camera, unseen, primitive)[2])]
     return 1 - len(unseen) / len(points) if len(points) else 0.0
 
 

@@ -29,7 +29,7 @@ def find(scene: Scene, data: Path | None, invert: bool) -> list[np.ndarray | Non
     if data is not None and not datasets.has_poses(data):
         raise ValueError(f"{data}: it holds no COLMAP model and no transforms.json, so it is not this scene's data set")
     source = data or next(filter(_is_data_set, photos[0].parents[:_LEVELS]), None)
-    views = _load(source, _reading(run, scene.cameras, invert)) if source else {}
+    views = _load(source, _reading(run, scene, invert)) if source else {}
     if not any(view.name in views for view in scene.views):
         if data:
             raise ValueError(f"{data}: it holds none of the scene's photos, such as {scene.views[0].name}")
@@ -48,13 +48,14 @@ def _is_data_set(folder: Path) -> bool:
     return folder.is_dir() and datasets.has_poses(folder)
 
 
-def _reading(run: Record | None, cameras: list[Camera], invert: bool) -> Reading:
+def _reading(run: Record | None, scene: Scene, invert: bool) -> Reading:
     """How the run read its data. For a scene without a run, its cameras tell the size and the lens."""
     if run:
         reading = run.reading._replace(masks=True, depth=False, depth_unit=None)
     else:
-        side = max(max(camera.width, camera.height) for camera in cameras)
-        reading = Reading(max_size=side, undistort=all(camera.model != "fisheye" for camera in cameras))
+        side = max(max(camera.width, camera.height) for camera in scene.cameras)
+        undistort = all(camera.model != "fisheye" for camera in scene.cameras)
+        reading = Reading(max_size=side, undistort=undistort, primitive=scene.gaussians.primitive)
     return reading._replace(invert_masks=invert or reading.invert_masks)
 
 

@@ -30,7 +30,7 @@ def refitted(part: Gaussians, whole: Gaussians, cameras: Sequence[Camera]) -> Ga
         rgba = np.dstack([np.asarray(drawn.image) / np.maximum(alpha, 1e-6), alpha])
         photo = pictures.to_uint8(np.clip(rgba, 0, 1))
         views.append(View(f"camera {number}", jax.device_get(camera), photo))
-    dataset = Dataset(tuple(views), np.asarray(part.means, np.float64))
+    dataset = Dataset(tuple(views), np.asarray(part.means, np.float64), primitive=part.primitive)
     frame = train.Frame.of(dataset)
     views = [
         view._replace(camera=view.camera.replace(near=view.camera.near / frame.unit, far=view.camera.far / frame.unit))

@@ -79,7 +79,7 @@ def _check(depth: Array, camera: Camera, primitive: Primitive) -> None:
     checks.Shapes().check("depth", depth, f"{camera.height} {camera.width}")
 
 
-def in_camera(depth: Array, camera: Camera, by_range: bool = False) -> tuple[Vector, Array]:
+def in_camera(depth: Array, camera: Camera, by_range: bool) -> tuple[Vector, Array]:
     """Each pixel's point in the frame of `camera.viewmat`, and whether it is known."""
     dtype = checks.float_dtype(depth, *jax.tree.leaves(camera))
     depth, camera = jax.tree.map(lambda array: jnp.asarray(array, dtype), (depth, camera))

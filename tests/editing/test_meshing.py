@@ -54,6 +54,16 @@ def test_a_round_room_is_meshed_through_a_wide_lens(fields, primitive):
     assert KDTree(mesh.vertices).query(room.means)[0].max() < 0.07
 
 
+def test_one_fisheye_meshes_the_ray_gaussians_behind_it_too():
+    room, _ = discs()
+    viewmat = np.eye(4, dtype=np.float32)
+    viewmat[:3, 3] = [0.2, -0.1, 0.1]
+    camera = jaxgs.Camera(viewmat, lens(SIDE / np.radians(300)), SIDE, SIDE, "fisheye")
+    mesh = editing.extract_mesh(room.replace(primitive="ray_gaussian"), [camera], resolution=40)
+    assert abs(np.linalg.norm(mesh.vertices, axis=1) - 1).max() < 0.07
+    assert KDTree(mesh.vertices).query(room.means[room.means[:, 2] > -0.7])[0].max() < 0.07
+
+
 def test_slabs_join_into_the_same_closed_mesh(monkeypatch):
     whole = editing.extract_mesh(*ball(), resolution=40, box=BOX)
     shapes, fuse = [], fusion.fuse
