@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxgs._common import checks
-from jaxgs.editing.weights import totals_and_peaks
 from jaxgs.scene import Camera, Gaussians, harmonics, rotations
 from jaxgs.scene.camera import checked_cameras
 from jaxgs.scene.gaussians import check_gaussians
+from jaxgs.splatting import contributions
 
 _UNSEEN = 0.02  # the weight of all directions together, beside that of those from which a Gaussian was seen
 _CHUNK = 4096  # systems that are solved at a time
@@ -43,8 +43,7 @@ def lower_degree(gaussians: Gaussians, degree: int, cameras: Sequence[Camera] = 
     dtype = gaussians.sh.dtype
     sums = jnp.zeros((gaussians.count, size, size), dtype), jnp.zeros((gaussians.count, size, 3), dtype)
     for camera in cameras:
-        weights, _ = totals_and_peaks(gaussians, camera)
-        sums = _observed(sums, gaussians, camera.position, weights)
+        sums = _observed(sums, gaussians, camera.position, contributions(gaussians, camera).total)
     return gaussians.replace(sh=gaussians.sh[:, :size] + _solved(*sums))
 
 

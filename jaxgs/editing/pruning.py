@@ -9,11 +9,10 @@ from jax import Array
 
 from jaxgs._common import checks
 from jaxgs.editing.refitting import refitted
-from jaxgs.editing.weights import totals_and_peaks
 from jaxgs.scene import Camera, Gaussians
 from jaxgs.scene.camera import checked_cameras, without_scale
 from jaxgs.scene.gaussians import check_gaussians
-from jaxgs.splatting import render
+from jaxgs.splatting import contributions, render
 
 _FAINT = 0.01  # a Gaussian whose weight stays under this changes no pixel by more than three levels of 255
 _OPAQUE_LOGIT = 5.0
@@ -44,7 +43,7 @@ def prune(
     scene = jax.device_put(gaussians)
     peak = np.zeros(gaussians.count)
     for camera in cameras:
-        peak = np.maximum(peak, np.asarray(totals_and_peaks(scene, camera)[1]))
+        peak = np.maximum(peak, np.asarray(contributions(scene, camera).peak))
     if not (active := peak >= _FAINT).any():
         raise ValueError(f"none of the {len(cameras)} cameras sees the scene, so pruning would keep nothing")
     shown = int(active.sum())

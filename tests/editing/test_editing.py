@@ -4,8 +4,8 @@ import pytest
 from scipy.spatial import KDTree
 
 import jaxgs
-from jaxgs import editing
-from jaxgs.io import NamedCamera
+from jaxgs import cli, editing
+from jaxgs.io import NamedCamera, save_cameras
 from tests.scene.rigs import CENTRE, UP, ball, camera
 from tests.splatting.scenes import psnr
 
@@ -97,6 +97,24 @@ def test_pruning_takes_the_hidden_and_the_faint_first():
 
 
 @pytest.mark.optimized
+@pytest.mark.slow
+def test_a_wide_surfel_that_is_faint_at_every_pixel_is_pruned():
+    scene = with_more(ball(), (CENTRE + 1.3 * UP)[None], scale=0.3, opacity=0.008).replace(primitive="surfel")
+    assert jaxgs.contributions(scene, CAMERAS[0]).total[-1] > 0.05  # summed, it would pass for visible
+    assert not np.isin(editing.prune(scene, CAMERAS).means, scene.means[-1]).any()
+
+
+def test_clean_keeps_the_ray_gaussians_that_a_fisheye_sees_behind_itself(tmp_path):
+    room = ball().replace(log_scales=np.full((300, 3), -3.0, np.float32), primitive="ray_gaussian")
+    K = np.array([[16, 0, 48], [0, 16, 48], [0, 0, 1.0]])  # it sees 172° from its axis
+    inside = camera(0, distance=0, size=(96, 96)).replace(model="fisheye", K=K)
+    jaxgs.save(tmp_path / "room.ply", room)
+    save_cameras(tmp_path / "cameras.json", [NamedCamera("inside", inside)])
+    assert cli.main(["clean", str(tmp_path / "room.ply"), "-o", str(tmp_path / "clean.ply")]) == 0
+    cleaned = jaxgs.load(tmp_path / "clean.ply")
+    assert cleaned.primitive == "ray_gaussian" and cleaned.count > 290
+
+
 @pytest.mark.slow
 def test_refitting_closes_the_gaps_in_a_view_between_the_cameras():
     whole = jaxgs.render(ball(), camera(15)).image

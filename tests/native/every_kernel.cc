@@ -189,7 +189,7 @@ void render(Caller& c) {
   auto shades = c.run("harmonics_stage_forward", rays, {{"sums", c.array({n, 3})}});
   c.run("harmonics_stage_backward", rays + Buffers{{"d_sums", shades["sums"]}},
         {{"d_sh", c.array({n, 4, 3})}, {"d_directions", c.array({n, 3})}});
-  c.run("contributions", splats + Buffers{{"values", drawn["images"]}},
+  c.run("contributions", splats + Buffers{{"columns", c.array({n, 1}, 1, 2)}, {"values", drawn["images"]}},
         {{"total", c.array({n})}, {"peak", c.array({n})}, {"top", c.array<int>({h, w})}, {"lifted", c.array({n, 3})}});
   c.run("ssim", {{"image", drawn["images"]}, {"other", c.array({h, w, 3}, 0, 1)}, {"taps", c.array({11}, 0, 0.2)}},
         {{"sums", c.array({3})}, {"d_image", c.array({h, w, 3})}});

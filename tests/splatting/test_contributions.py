@@ -6,6 +6,7 @@ import pytest
 
 import jaxgs
 from jaxgs.splatting.weights.backends import BACKENDS
+from tests.splatting import lens_rays, rays
 from tests.splatting.scenes import HEIGHT, WIDTH, assert_close, odd_camera, random_gaussians
 
 kernels = pytest.mark.parametrize("implementation", [each.name for each in BACKENDS if not each.is_reference])
@@ -64,6 +65,39 @@ def test_options_and_any_number_of_channels(implementation, channels, model, opt
     assert_fits(found, weights_of(scene, odd_camera(model), **options), values)
 
 
+def traced_weights(layers, count):
+    """`[H,W,N]`, from a ray tracer's layers: each Gaussian has a colour channel of its own."""
+    return rays.composite(layers, np.eye(count), np.zeros((count, 3)))["image"]
+
+
+@pytest.mark.parametrize(
+    ("implementation", "lens"),
+    [
+        ("native", "distorted fisheye"),
+        *(pytest.param(name, "rolling panorama", marks=pytest.mark.slow) for name in BACKENDS.names),
+        pytest.param("native", "pinhole", marks=pytest.mark.slow),
+    ],
+)
+def test_ray_gaussians_have_the_weights_of_a_ray_tracer(implementation, lens):
+    scene, camera = lens_rays.hard_scene(), lens_rays.CAMERAS[lens]
+    values = np.random.default_rng(0).normal(size=(camera.height, camera.width, 2)).astype(np.float32)
+    found = jaxgs.contributions(scene, camera, values=values, capacity=64, implementation=implementation)
+    assert_fits(found, traced_weights(lens_rays.layers(scene, camera, lens_rays.centres(camera)), scene.count), values)
+
+
+@pytest.mark.slow
+@kernels
+def test_surfels_have_the_weights_of_a_ray_tracer(implementation):
+    scene, camera, values = random_gaussians(), odd_camera(), images(1)
+    found = jaxgs.contributions(scene, camera, values=values, primitive="surfel", implementation=implementation)
+    assert_fits(found, traced_weights(rays.surfel_layers(scene, camera), scene.count), values)
+
+
+def test_a_camera_that_the_primitive_cannot_take_is_refused():
+    with pytest.raises(ValueError, match="needs an undistorted pinhole"):
+        jaxgs.contributions(random_gaussians().replace(primitive="surfel"), odd_camera("fisheye"))
+
+
 @pytest.mark.slow
 @kernels
 def test_under_vmap_and_grad(implementation):
@@ -78,8 +112,9 @@ def test_under_vmap_and_grad(implementation):
     assert_fits(jax.tree.map(lambda x: x[1], found), weights_of(scene, cameras[1]), np.float32(images(1) > 0))
 
 
-def test_an_empty_scene_and_values_of_another_size():
-    found = jaxgs.contributions(random_gaussians(0), odd_camera(), values=images(2))
+@pytest.mark.parametrize("primitive", ["gaussian", "ray_gaussian"])
+def test_an_empty_scene_and_values_of_another_size(primitive):
+    found = jaxgs.contributions(random_gaussians(0), odd_camera(), values=images(2), primitive=primitive)
     assert (np.asarray(found.top) == -1).all() and found.total.shape == (0,) and found.lifted.shape == (0, 2)
     with pytest.raises(ValueError, match=r"values must have shape \[21, 37, F\]"):
         jaxgs.contributions(random_gaussians(), odd_camera(), values=images(2)[1:])

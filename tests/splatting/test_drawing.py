@@ -37,8 +37,6 @@ def test_contributions_follow_the_scene():
     plain, camera = random_gaussians(), odd_camera()
     total = jaxgs.contributions(plain.replace(antialias=True), camera).total
     np.testing.assert_allclose(total.sum(), jaxgs.render(plain, camera, antialias=True).alpha.sum(), rtol=1e-5)
-    with pytest.raises(ValueError, match='must have primitive="gaussian" for contributions, got "surfel"'):
-        jaxgs.contributions(plain.replace(primitive="surfel"), camera)
 
 
 @pytest.mark.parametrize(

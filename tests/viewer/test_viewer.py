@@ -45,7 +45,7 @@ def test_too_many_numbers_are_refused_at_once(argument):
         Viewer(three_balls(), port=0, **{argument: (9, 9, 9, 9)})
 
 
-@pytest.mark.parametrize("fields", [{"antialias": True}, {"primitive": "surfel"}])
+@pytest.mark.parametrize("fields", [{"antialias": True}, {"primitive": "surfel"}, {"primitive": "ray_gaussian"}])
 def test_a_download_is_drawn_as_its_scene_is(tmp_path, fields):
     scene = three_balls().replace(**fields)
     stage = Stage(Content(scene, None), name="a", up=UP, up_is_guess=False, views=[])

@@ -60,7 +60,7 @@ def _forward(
     compositor: SurfaceCompositor, on_cpu: bool, options: RenderOptions, layers: Layers
 ) -> tuple[Pictures, Any]:
     grid = TileGrid(options.width, options.height, compositor.tile_size)
-    table = _table(layers)
+    table = table_of(layers)
 
     def draw(tiles: Tiles, table: Array, canvas: Any, transmittance: Array) -> tuple[Any, Array, Array]:
         image, depths = canvas
@@ -93,7 +93,7 @@ def _backward(
     cotangents: Cotangents,
 ) -> Gradients:
     grid = TileGrid(options.width, options.height, compositor.tile_size)
-    table = _table(layers)
+    table = table_of(layers)
     surfaces = Surfaces(options)
     residuals, median_entry = saved
     d_statistics = jax.tree.map(grid.split, cotangents.d_statistics)
@@ -126,7 +126,7 @@ def _columns(layers: Layers) -> list[Array]:
     return [layers.splats, layers.depths[:, None], *layers.values]
 
 
-def _table(layers: Layers) -> Array:
+def table_of(layers: Layers) -> Array:
     return jnp.concatenate(jax.tree.leaves([layers.bounds, _columns(layers)]), axis=1)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -18,13 +18,12 @@ from jaxgs._dispatch.registry import Choice, Plan
 from jaxgs._dispatch.support import Implementation, implementation_for
 from jaxgs._dispatch.varying import vary_like
 from jaxgs.scene.camera import Camera, check_camera
-from jaxgs.scene.gaussians import Gaussians
-from jaxgs.splatting.backends import BACKENDS as RENDERERS
-from jaxgs.splatting.backends.record import Renderer
+from jaxgs.scene.gaussians import Gaussians, Primitive
+from jaxgs.splatting.backends import choose
+from jaxgs.splatting.backends.record import Layers, Renderer
 from jaxgs.splatting.options import RenderOptions
-from jaxgs.splatting.projection import Projection
 from jaxgs.splatting.rendering import check_scene, split_drawing
-from jaxgs.splatting.screen import to_screen
+from jaxgs.splatting.screen import is_doubled, rays_of, to_screen
 from jaxgs.splatting.weights import reference
 from jaxgs.splatting.weights.backends import BACKENDS, Weigh
 
@@ -64,13 +63,14 @@ def contributions(
     transmittance_min: float = 1e-4,
     capacity: int | None = None,
     implementation: Implementation | None = None,
+    primitive: Primitive | None = None,
 ) -> Contributions:
     """Finds which Gaussians matter to the picture that `render` draws, and lifts images onto them. It has no gradient.
 
     Args:
         gaussians, camera: As in `render`.
         values: Masks or features for each pixel. One that is not finite stands for unknown, and counts as 0.
-        active, sh_degree, antialias, alpha_min, transmittance_min, capacity: As in `render`.
+        active, sh_degree, antialias, alpha_min, transmittance_min, capacity, primitive: As in `render`.
         implementation: `"cuda"`, `"native"`, `"xla"` or `"reference"`; by default the platform's own.
 
     Returns:
@@ -88,18 +88,15 @@ def contributions(
         ([0.8, 0.1], 0, -1)
     """
     _, sh_degree = check_scene(gaussians, None, active, sh_degree)
-    gaussians, primitive, antialias = split_drawing(gaussians, None, antialias)
-    if primitive != "gaussian":
-        raise ValueError(f'gaussians must have primitive="gaussian" for contributions, got "{primitive}"')
+    gaussians, primitive, antialias = split_drawing(gaussians, primitive, antialias)
     check_camera(camera)
     if values is not None:
         checks.Shapes().check("values", values, f"{camera.height} {camera.width} F")
-    options = RenderOptions(
-        camera.width, camera.height, sh_degree, antialias, alpha_min, transmittance_min, capacity
-    ).checked(None)
+    options = RenderOptions(camera.width, camera.height, sh_degree, antialias, alpha_min, transmittance_min, capacity)
+    options = options.checked(None).drawing(primitive, False, camera)
     implementation = implementation_for(implementation, gaussians.count)
     dtype = checks.float_dtype(*jax.tree.leaves((gaussians, camera, values)))
-    plans = BACKENDS.choose(implementation, dtype), RENDERERS.choose(implementation, dtype)
+    plans = BACKENDS.choose(implementation, dtype), choose(implementation, dtype, options)
     return _contributions(*plans, options, gaussians, camera, values, active)
 
 
@@ -120,16 +117,17 @@ def _contributions(
         lambda array: lax.stop_gradient(array.astype(dtype)), (gaussians, camera, images)
     )
     screen, _ = to_screen(projecting, options, gaussians, camera, None, active)
-    splats, depths, images = vary_like((screen.splats, screen.depths, jnp.where(jnp.isfinite(images), images, 0)))
+    layers = Layers(screen.splats, screen.depths, [], screen.bounds, rays=rays_of(options, camera))
+    layers, images = vary_like((layers, jnp.where(jnp.isfinite(images), images, 0)))
 
-    def run(choice: Choice[Weigh], *arrays: Array) -> tuple[Array, ...]:
+    def run(choice: Choice[Weigh], *arrays: Any) -> tuple[Array, ...]:
         return vary_like(choice.functions(choice.on_cpu, options, *arrays), arrays)
 
-    if isinstance(splats, Projection):
-        total, peak, top, lifted = reference.weigh(options, splats, images)
+    if plan.is_reference or not gaussians.count:
+        total, peak, top, lifted = reference.weigh(options, layers, images)
     else:
-        total, peak, top, lifted = plan.dispatch(run, in_turn=True)(splats, depths, images)
-    if camera.model == "equirect":  # each Gaussian was drawn twice
+        total, peak, top, lifted = plan.dispatch(run, in_turn=True)(layers, images)
+    if is_doubled(options, camera):
         total, lifted = (rows[::2] + rows[1::2] for rows in (total, lifted))
         peak = jnp.maximum(peak[::2], peak[1::2])
         top = top // 2

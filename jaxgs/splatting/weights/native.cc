@@ -20,6 +20,7 @@ struct Weighed {
 
 struct Weighing {
   Walk walk;
+  float near;
   std::vector<Column<const float>> values;
 
   Index channels() const { return static_cast<Index>(values.size()); }
@@ -34,6 +35,7 @@ JAXGS_INLINE float largest_lane(Floats x) {
 }
 
 // Fills in the pairs that have any weight. Returns whether any pixel is still open to later passes.
+template <typename Primitive>
 bool weigh_tile(const Weighing& job, Index number, Weighed& pixels, const std::int32_t* ranks, Index count,
                 float* pairs) {
   const Thresholds thresholds = job.walk.thresholds;
@@ -42,14 +44,17 @@ bool weigh_tile(const Weighing& job, Index number, Weighed& pixels, const std::i
   const Scratch<Floats> values(channels * kBlocks);
   for (Index c = 0; c < channels; ++c) tile.read(job.values[c], values[c * kBlocks]);
 
+  const float near = job.near;
+  const TileRays rays(tile, job.walk.rays);
+  Layer<Primitive, true, 0> layer(0);
   Floats weights[kBlocks];
   const auto transmittance = [&](unsigned block) { return pixels.transmittance[block]; };
   return job.walk.front_to_back(tile, ranks, count, transmittance, [&](Index entry, Bits blocks) JAXGS_LAMBDA {
-    const Splat splat = Layer<Splat, false, kAnyChannels>::shape_in(job.walk.table.row(ranks[entry]));
+    layer.read(job.walk.table.layer(ranks[entry]));
     const Ints rank = all(ranks[entry]);
     Floats total{}, peak{};
-    each_bit(blocks, [&](unsigned block) {
-      const Floats exponent = splat.exponent(tile.x(block) - splat.x, tile.y(block) - splat.y);
+    each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA {
+      const Floats exponent = layer.shape.hit(rays[block], layer.depth, near).exponent;
       const Floats weight = attenuate(thresholds, alpha_of(thresholds, exponent), pixels.transmittance[block]);
       pixels.top[block] = max(pixels.top[block], rank | (bits(pixels.heaviest[block]) >= bits(weight)));
       pixels.heaviest[block] = max(pixels.heaviest[block], weight);
@@ -82,7 +87,8 @@ JAXGS_KERNEL(contributions) {
   const auto lifted = call.output<float>("lifted");
   const Screen screen(top.shape[1], top.shape[0]);
   const Scratch<Visible> ranked(total.size);
-  const Weighing job{Walk(call, screen, ranked.data()), columns_of<const float>(call.inputs, "values", 2)};
+  const Weighing job{Walk(call, screen, ranked.data()), static_cast<float>(call.number("near")),
+                     columns_of<const float>(call.inputs, "values", 2)};
   for (const auto& output : {total, peak, lifted}) parallel_fill(call, output, 0.0F);
 
   const Scratch<Weighed> pixels(screen.tiles());
@@ -94,6 +100,8 @@ JAXGS_KERNEL(contributions) {
     }
   });
 
+  bool (*weigh)(const Weighing&, Index, Weighed&, const std::int32_t*, Index, float*) = nullptr;
+  with_primitive(call, [&](auto primitive) { weigh = weigh_tile<decltype(primitive)>; });
   job.walk.each_pass(call, [&](const Lists& lists, std::vector<std::int32_t>& limits) {
     const Scratch<float> pairs(lists.bins.total() * job.width());
     lists.bins.each(call, [&](Index tile) {
@@ -101,7 +109,7 @@ JAXGS_KERNEL(contributions) {
       if (size == 0) return;
       float* own = &pairs[begin * job.width()];
       for (Index entry = 0; entry < size; ++entry) own[entry * job.width() + kPeakAt] = 0;
-      if (!weigh_tile(job, tile, pixels[tile], &lists.ranks[begin], size, own)) limits[tile] = 0;
+      if (!weigh(job, tile, pixels[tile], &lists.ranks[begin], size, own)) limits[tile] = 0;
     });
     parallel(call, lists.bins.parts(), [&](Index part) {
       for (Index tile = 0; tile < screen.tiles(); ++tile) {

@@ -5,13 +5,16 @@ from jax import Array
 from jaxgs._native import library
 from jaxgs._native.library import floats, integers
 from jaxgs.splatting.backends.native.rasterize import rasterizer_settings
+from jaxgs.splatting.backends.record import Layers
 from jaxgs.splatting.options import RenderOptions
 
 
-def weigh(on_cpu: bool, options: RenderOptions, splats: Array, depths: Array, values: Array) -> tuple[Array, ...]:
-    count = len(splats)
+def weigh(on_cpu: bool, options: RenderOptions, layers: Layers, values: Array) -> tuple[Array, ...]:
+    count = len(layers.depths)
     height, width, channels = values.shape
-    inputs = {"bounds": splats, "depths": depths, "values": values}
+    own = [] if layers.bounds is None else [layers.splats]
+    inputs = {"bounds": layers.binned, "columns": [*own, layers.depths[:, None]], "depths": layers.depths}
+    inputs |= {"rays": layers.rays, "values": values}
     outputs = {
         "total": floats(count),
         "peak": floats(count),

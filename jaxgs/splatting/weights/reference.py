@@ -4,12 +4,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxgs.splatting import reference
+from jaxgs.splatting.backends.record import Layers
 from jaxgs.splatting.options import RenderOptions
-from jaxgs.splatting.projection import Projection
 
 
-def weigh(options: RenderOptions, projection: Projection, values: Array) -> tuple[Array, ...]:
-    order, alpha, before, _ = reference.blend(options, projection, projection.depths, None)
+def weigh(options: RenderOptions, layers: Layers, values: Array) -> tuple[Array, ...]:
+    order, alpha, before, _ = reference.blend(options, layers.splats, layers.depths, None, layers.rays)
     weights = alpha * before
     # A layer of zeros in front wins where no Gaussian has any weight.
     top = jnp.append(jnp.int32(-1), order.astype(jnp.int32))[jnp.pad(weights, ((1, 0), (0, 0), (0, 0))).argmax(axis=0)]

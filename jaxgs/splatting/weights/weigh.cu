@@ -12,9 +12,10 @@ namespace jaxgs {
 
 struct Arrays {
   const int *ids, *boxes, *starts, *ends, *order;
-  const float *bounds, *values[3];  // `walk` asks for values of the Gaussians, and there are none
-  const float* image;               // the values to lift
-  float *total, *peak;              // these and `lifted` start as zeros
+  const float *bounds, *values[3];         // `walk` asks for values of the Gaussians, and there are none
+  const float *splats, *depths, *rays[6];  // only surfaces have these
+  const float* image;                      // the values to lift
+  float *total, *peak;                     // these and `lifted` start as zeros
   int* top;
   float* lifted;
 };

@@ -7,9 +7,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxgs.splatting.backends import in_passes
+from jaxgs.splatting.backends import in_passes, surfaces_in_passes
+from jaxgs.splatting.backends.record import Layers
+from jaxgs.splatting.backends.surfaces import Surfaces
 from jaxgs.splatting.backends.xla import walk
-from jaxgs.splatting.backends.xla.splats import Splats
+from jaxgs.splatting.backends.xla.surfaces import AnyPrimitive
 from jaxgs.splatting.compositing import Tiles
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.tiling import TileGrid
@@ -31,7 +33,7 @@ class _Totals(NamedTuple):
 _State = tuple[_Pixels, _Totals]
 
 
-def weigh(on_cpu: bool, options: RenderOptions, splats: Array, depths: Array, values: Array) -> tuple[Array, ...]:
+def weigh(on_cpu: bool, options: RenderOptions, layers: Layers, values: Array) -> tuple[Array, ...]:
     def add(chunk: walk.Chunk, pixels: _Pixels, totals: _Totals) -> _State:
         weights = lax.optimization_barrier(walk.weights_of(options.thresholds, chunk)[0])
         values, heaviest, top = pixels
@@ -44,7 +46,7 @@ def weigh(on_cpu: bool, options: RenderOptions, splats: Array, depths: Array, va
 
     def draw(tiles: Tiles, table: Array, state: _State, transmittance: Array) -> tuple[_State, Array, Array]:
         pixels, totals, transmittance, taken = walk.front_to_back(
-            on_cpu, Splats(options.thresholds), add, tiles, table, transmittance, *state
+            on_cpu, AnyPrimitive(Surfaces(options)), add, tiles, table, transmittance, *state
         )
         return (pixels, totals), transmittance, taken
 
@@ -52,9 +54,12 @@ def weigh(on_cpu: bool, options: RenderOptions, splats: Array, depths: Array, va
     # A first channel of ones sums to the total.
     values = grid.split(jnp.pad(values, ((0, 0), (0, 0), (1, 0)), constant_values=1))
     pixels = _Pixels(values, jnp.zeros_like(values[:, 0]), jnp.full(values[:, 0].shape, -1, jnp.int32))
-    totals = _Totals(jnp.zeros((splats.shape[0], values.shape[1]), splats.dtype), jnp.zeros_like(depths))
-    capacity = in_passes.choose_capacity(on_cpu, options, grid, *splats.shape)
-    (pixels, totals), saved = in_passes.front_to_back(options, grid, capacity, splats, depths, draw, (pixels, totals))
-    sums, peak = (jnp.zeros_like(rows).at[saved.order].set(rows, unique_indices=True) for rows in totals)
+    table = surfaces_in_passes.table_of(layers)
+    totals = _Totals(jnp.zeros((table.shape[0], values.shape[1]), table.dtype), jnp.zeros_like(layers.depths))
+    capacity = in_passes.choose_capacity(on_cpu, options, grid, *table.shape)
+    (pixels, totals), saved = in_passes.front_to_back(
+        options, grid, capacity, table, layers.depths, draw, (pixels, totals), rays=layers.rays
+    )
+    sums, peak = (in_passes.by_id(saved, rows) for rows in totals)
     top = grid.join(pixels.top[:, None])[..., 0]
     return sums[:, 0], peak, jnp.where(top < 0, -1, saved.order[top]), sums[:, 1:]

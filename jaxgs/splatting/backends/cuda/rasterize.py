@@ -75,7 +75,7 @@ def forward(tuning: Tuning, on_cpu: bool, options: RenderOptions, layers: Layers
     positions = ShapeDtypeStruct((options.height, options.width), jnp.int32)
     outputs = picture_shapes(options, layers)._asdict()
     outputs |= {"taken": positions, "at_median": positions if options.has_surfaces else None}
-    inputs = _inputs(options, lists, layers) | {"entering": layers.entering}
+    inputs = inputs_of(options, lists, layers) | {"entering": layers.entering}
     results = launch(kernel, inputs, outputs, emulate=on_cpu)
     pictures = pictures_in(results)
     return pictures, Residuals(lists, pictures.transmittance, results["taken"], results["at_median"])
@@ -90,7 +90,7 @@ def forward_with_tangents(
     more["moves_rays"] = bool(tangents.rays)
     kernel = _kernel("composite_tangents.cu", tuning.tangents, options, layers, _TANGENT_CHANNELS, **more)
     kernel = kernel._replace(blocks=groups * kernel.blocks, registers=_TANGENT_REGISTERS)
-    inputs = _inputs(options, make_lists(tuning, on_cpu, options, layers.binned, layers.depths), layers)
+    inputs = inputs_of(options, make_lists(tuning, on_cpu, options, layers.binned, layers.depths), layers)
     inputs |= {"entering": layers.entering, "d_splats": tangents.splats, "d_values": tangents.values}
     inputs["d_depths"] = tangents.depths if options.has_surfaces else None
     inputs["d_rays"] = tangents.rays
@@ -121,7 +121,7 @@ def backward(
     }
     kernel = _kernel("composite_backward.cu", tuning.backward, options, layers, _BACKWARD_CHANNELS, **more)
     kernel = kernel._replace(registers=_WIDE_REGISTERS if options.has_surfaces else _BACKWARD_REGISTERS)
-    inputs = _inputs(options, saved.lists, layers) | cotangents._asdict()
+    inputs = inputs_of(options, saved.lists, layers) | cotangents._asdict()
     inputs |= {"transmittance": saved.transmittance, "taken": saved.taken, "at_median": saved.at_median}
     outputs: dict[str, Any] = {
         "d_splats": floats(*layers.splats.shape) if wanted.splats else None,
@@ -134,7 +134,7 @@ def backward(
     return found._replace(d_values=at_positions(order[: len(summed)], found.d_values, len(order)))
 
 
-def _inputs(options: RenderOptions, lists: bins.Lists, layers: Layers) -> dict[str, Any]:
+def inputs_of(options: RenderOptions, lists: bins.Lists, layers: Layers) -> dict[str, Any]:
     own = {"splats": layers.splats, "depths": layers.depths, "rays": layers.rays} if options.has_surfaces else {}
     return lists._asdict() | {"bounds": layers.binned, "values": layers.values} | own
 

@@ -15,7 +15,7 @@ from jaxgs.splatting.backends.xla import walk
 from jaxgs.splatting.compositing import PixelState, Tiles
 
 
-class _AnyPrimitive:
+class AnyPrimitive:
     """The `walk.Primitive` for the rows that `Surfaces` reads."""
 
     def __init__(self, surfaces: Surfaces) -> None:
@@ -54,7 +54,7 @@ class _AnyPrimitive:
 def _forward(
     on_cpu: bool, surfaces: Surfaces, tiles: Tiles, table: Array, image: Array, transmittance: Array, depths: DepthSums
 ) -> tuple[Array, Array, Array, DepthSums]:
-    primitive = _AnyPrimitive(surfaces)
+    primitive = AnyPrimitive(surfaces)
 
     def add(chunk: walk.Chunk, canvas: tuple[Array, DepthSums], _: None) -> tuple[tuple[Array, DepthSums], None]:
         image, depths = canvas
@@ -80,7 +80,7 @@ def _add_depths(depths: DepthSums, chunk: walk.Chunk, weights: Array, befores: A
 
 
 def _backward(on_cpu: bool, surfaces: Surfaces, *arrays: Any) -> tuple[PixelState, Array, Array | None]:
-    return walk.back_to_front(on_cpu, _AnyPrimitive(surfaces), *arrays)
+    return walk.back_to_front(on_cpu, AnyPrimitive(surfaces), *arrays)
 
 
 COMPOSITOR = SurfaceCompositor(walk.TILE, _forward, _backward, sums_values_alone=True)
