@@ -33,6 +33,8 @@ from jaxgs.tiles.sort.backends import BACKENDS as SORTS
 _WIDTH, _HEIGHT = 90, 60
 _GAUSSIANS = 320
 _PIXELS = np.indices((_WIDTH, _HEIGHT)).reshape(2, -1) + 0.5
+# Options under which bounds still cull, but it does not matter which way rounding tips a pixel at their edge.
+_SMOOTH: dict[str, Any] = {"alpha_min": 1e-7, "transmittance_min": 0}
 
 
 class Problem(NamedTuple):
@@ -77,22 +79,26 @@ def _rasterize() -> Problem:
     return Problem(run, (means, conics, opacities, features, np.zeros((len(means), 4), np.float32)))
 
 
-def _scene() -> tuple[Gaussians, Camera, Any]:
-    """With the mask of the Gaussians that are safe from rounding."""
+def _scene() -> tuple[Gaussians, Camera]:
     rng = np.random.default_rng(0)
     means, quats, sizes, logits, sh = (np.float32(rng.normal(size=(37, *s))) for s in ([3], [4], [3], [], [25, 3]))
     camera = Camera.look_at([1, 2, -4], [0, 0, 0], [0, -1, 0], width=_WIDTH, height=_HEIGHT)
 
     fields: Any = (means, quats, sizes / 3 - 1, logits, sh / 5)
-    scene = Gaussians(*fields)
+    return Gaussians(*fields), camera
+
+
+def _safe(scene: Gaussians, camera: Camera) -> Any:
+    """Which Gaussians have no pixel whose alpha is near the default threshold."""
     activated = scene.means, scene.quats, scene.scales, scene.opacities
     seen = jax.device_get(splatting.project(*activated, camera, implementation="xla"))
-    return scene, camera, _clear_of(1 / 255, _PIXELS, 1, seen.means2d, seen.conics, seen.opacities)
+    return _clear_of(1 / 255, _PIXELS, 1, seen.means2d, seen.conics, seen.opacities)
 
 
 def _render() -> Problem:
     """Two calls with the camera's gradient: one as in training, and one with the options that training leaves off."""
-    scene, camera, active = _scene()
+    scene, camera = _scene()
+    active = _safe(scene, camera)
 
     def run(gaussians: Gaussians, camera: Camera, probe: Any, implementation: Any) -> Any:
         draw: Any = functools.partial(splatting.render, implementation=implementation)
@@ -107,7 +113,7 @@ def _render() -> Problem:
 
 def _stages() -> Problem:
     """`project` with the camera's gradient, and `spherical_harmonics` with more coefficients than it uses."""
-    scene, camera, _ = _scene()
+    scene, camera = _scene()
 
     def run(means: Any, quats: Any, scales: Any, opacities: Any, sh: Any, camera: Camera, implementation: Any) -> Any:
         seen = splatting.project(means, quats, scales, opacities, camera, antialias=True, implementation=implementation)
@@ -126,12 +132,12 @@ def _facing(scene: Gaussians, camera: Camera) -> Any:
 
 def _surfaces() -> Problem:
     """Surfels, and Gaussians through a distorting lens. It leaves out the median, which rounding may rightly tip."""
-    scene, camera, _ = _scene()
+    scene, camera = _scene()
     facing = _facing(scene, camera)
     distorted = camera.replace(distortion=np.array([-0.1, 0.02, 0.01], np.float32))
 
     def run(gaussians: Gaussians, implementation: Any) -> Any:
-        options = {"geometry": True, "alpha_min": 0, "transmittance_min": 0, "implementation": implementation}
+        options = {"geometry": True, "implementation": implementation, **_SMOOTH}
         views: Any = (
             splatting.render(gaussians, camera, primitive="surfel", active=facing, **options),
             splatting.render(gaussians, distorted, **options),
@@ -143,7 +149,8 @@ def _surfaces() -> Problem:
 
 def _tangents() -> Problem:
     """Forward mode: a Jacobian in the camera's pose, one tangent of a scene of surfels, and a call with no tangent."""
-    scene, camera, active = _scene()
+    scene, camera = _scene()
+    active = _safe(scene, camera)
     facing = _facing(scene, camera)
 
     def run(gaussians: Gaussians, camera: Camera, still: Any, implementation: Any) -> Any:
@@ -153,8 +160,7 @@ def _tangents() -> Problem:
             return draw(gaussians, camera.retract(twist), active=active, background=(0, 0.5, 1)).image
 
         def of_surfels(surfels: Gaussians) -> Any:
-            options = {"primitive": "surfel", "geometry": True, "alpha_min": 0, "transmittance_min": 0}
-            view = draw(surfels, camera, active=facing, **options)
+            view = draw(surfels, camera, primitive="surfel", geometry=True, active=facing, **_SMOOTH)
             return view.image, view.normals, view.alpha * view.depth_variance
 
         return of_pose(still), jax.jacfwd(of_pose)(still), jax.jvp(of_surfels, [gaussians], [gaussians])
@@ -162,9 +168,41 @@ def _tangents() -> Problem:
     return Problem(run, (), (scene.replace(sh=scene.sh[:, :4]), camera, np.zeros(6, np.float32)))
 
 
+def _rays() -> Problem:
+    """Ray Gaussians through a pinhole, which needs no planes of rays, and under a rolling shutter, which needs all six.
+
+    The second call draws listed positions, some of them outside the image. Their gradient and that of the shutter's
+    last pose come from those of the rays.
+    """
+    scene, camera = _scene()
+    last = Camera.look_at([1.2, 1.9, -3.9], [0.1, 0.1, 0], [0.05, -1, 0], width=_WIDTH, height=_HEIGHT)
+    pixels = np.float32(np.random.default_rng(0).uniform(-1, (_WIDTH + 1, _HEIGHT + 1), (1801, 2)))
+
+    def run(gaussians: Gaussians, viewmat_end: Any, pixels: Any, probe: Any = None, **options: Any) -> Any:
+        draw: Any = functools.partial(splatting.render, gaussians, primitive="ray_gaussian", **_SMOOTH, **options)
+        views = draw(camera, probe=probe), draw(camera.replace(viewmat_end=viewmat_end), pixels=pixels)
+        return [(view.image, view.alpha * view.depth) for view in views]
+
+    probe = np.zeros((scene.count, 4), np.float32)
+    return Problem(run, (scene.replace(sh=scene.sh[:, :1]), last.viewmat, pixels, probe))
+
+
+def _ray_tangents() -> Problem:
+    """The same calls in forward mode, with one tangent of the scene, the last pose and the positions."""
+    draw, (scene, viewmat_end, pixels, _), _ = _rays()
+
+    def run(gaussians: Gaussians, viewmat_end: Any, pixels: Any, implementation: Any) -> Any:
+        in_forward_mode = functools.partial(draw, implementation=implementation, autodiff="forward")
+        shift = np.float32([[0, 0, 0, 1], [0, 0, 0, -2], [0, 0, 0, 3], [0, 0, 0, 0]])
+        return jax.jvp(in_forward_mode, [gaussians, viewmat_end, pixels], [gaussians, shift, jnp.ones_like(pixels)])
+
+    return Problem(run, (), (scene, viewmat_end, pixels))
+
+
 def _contributions() -> Problem:
     """It leaves out `top`, which rounding may rightly tip."""
-    scene, camera, active = _scene()
+    scene, camera = _scene()
+    active = _safe(scene, camera)
 
     def run(gaussians: Gaussians, camera: Camera, values: Any, implementation: Any) -> Any:
         found = splatting.contributions(gaussians, camera, values=values, active=active, implementation=implementation)
@@ -296,6 +334,8 @@ OPERATORS = {
     "tangents": Operator(FOR_TANGENTS, _tangents),
     "stages": Operator(STAGES, _stages),
     "contributions": Operator(WEIGHERS, _contributions),
+    "rays": Operator(FOR_SURFACES, _rays),
+    "ray_tangents": Operator(FOR_TANGENTS, _ray_tangents),
     "calc_render": Operator(COMPOSITORS, _calc_render),
     "gaussian_sort": Operator(SORTS, _gaussian_sort),
     "voxelization": Operator(VOXELIZERS, _voxelization),

@@ -9,8 +9,10 @@ import jax
 import numpy as np
 
 from jaxgs import tiles, train
+from jaxgs.splatting.backends import FOR_SURFACES
 from tests.compile import operators, training
 from tests.compile.rendering import calc_render, render
+from tests.present import ABSENT
 
 
 class Gpu(NamedTuple):
@@ -103,6 +105,17 @@ def contributions(transform, channels):
     return Case(build, ("weigh",), ("sm_90",), "cuda")
 
 
+def is_for_a_chip(backend):
+    return backend.platform in ("cuda", "tpu") and backend.name not in ABSENT
+
+
+def surfaces(backend):
+    """Mosaic GPU takes a card on which it can be the default. CI builds that card's cases with two versions of JAX."""
+    chip = "v5e" if backend.platform == "tpu" else "sm_90" if backend.name == "mosaic_gpu" else "sm_89"
+    build = functools.partial(operators.surfaces, backend.name)
+    return Case(build, ("composite_forward", "composite_backward"), (chip,), backend.name)
+
+
 def training_step(chips, *kernels, **options):
     return Case(functools.partial(training.step, **options), ("ssim", *kernels), chips, donated=(0,))
 
@@ -154,12 +167,7 @@ CASES = {
     "trials": Case(
         operators.trials, (*CUDA_KERNELS, *OPERATOR_KERNELS, "tile_sort", "weigh"), ("sm_90",), speed_matters=False
     ),
-    "surfaces": Case(
-        functools.partial(operators.surfaces, "grad", np.float32, 2),
-        ("composite_forward", "composite_backward"),
-        ("sm_90",),
-        "cuda",
-    ),
+    **{f"surfaces-{each.name}": surfaces(each) for each in FOR_SURFACES if is_for_a_chip(each)},
     "tangents": Case(operators.tangents, ("composite_tangents",), ("sm_90",), "cuda", every_card=True),
     "stages": Case(operators.stages, STAGE_KERNELS, ("sm_90",), "cuda", every_card=True),
     "train_step": training_step(("sm_90",), *CUDA_KERNELS)._replace(one_pass=",16,3]", moved_gigabytes=2.7),

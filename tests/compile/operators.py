@@ -58,37 +58,50 @@ def contributions(transform, dtype, channels):
     return transformed(transform, run, shaped(100), inputs)
 
 
-def surfaces(transform, dtype, channels):
-    """Surfels with all that they can have, and Gaussians through the dearest lens."""
+def surfaces(implementation):
+    """Each primitive with all that it can have, through the dearest lens that it takes.
+
+    Ray Gaussians are drawn at listed positions, which get a gradient, and also as training draws them.
+    """
 
     def run(arrays, camera):
-        options = {"features": arrays[1], "probe": arrays[2], "geometry": True, "implementation": "cuda"}
-        pinhole = camera.replace(model="pinhole", distortion=None, viewmat_end=None)
+        scene, features, probe, pixels = arrays
+        draw = functools.partial(jaxgs.render, scene, probe=probe, implementation=implementation)
+        draw_all = functools.partial(draw, features=features, geometry=True)
+        pinhole = camera.replace(distortion=None, viewmat_end=None)
         views = (
-            jaxgs.render(arrays[0], pinhole, primitive="surfel", **options),
-            jaxgs.render(arrays[0], camera, **options),
+            draw_all(pinhole, primitive="surfel"),
+            draw_all(camera),
+            draw_all(camera, primitive="ray_gaussian", pixels=pixels),
         )
-        return [(view.image, view.features, view.normals, view.median_depth, view.depth_variance) for view in views]
+        fields = [(view.image, view.features, view.normals, view.median_depth, view.depth_variance) for view in views]
+        return fields, draw(pinhole, primitive="ray_gaussian").image
 
     scene = jaxgs.Gaussians(*(shaped(100, *shape) for shape in ((3,), (4,), (3,), (), (16, 3))))
     camera = jaxgs.Camera(shaped(4, 4), shaped(3, 3), 96, 64, distortion=shaped(8), viewmat_end=shaped(4, 4))
-    return transformed(transform, run, (scene, shaped(100, channels), shaped(100, 4)), camera)
+    return transformed("grad", run, (scene, shaped(100, 2), shaped(100, 4), shaped(2000, 2)), camera)
 
 
 def tangents():
-    """Jacobians in a pose at the usual size: of plain Gaussians, and of surfels with all that they can have."""
+    """Jacobians in a pose at the usual size.
 
-    def run(scene, camera, features):
+    They are of plain Gaussians, of surfels with all that they can have, and of ray Gaussians whose rays move too.
+    """
+
+    def run(scene, camera, viewmat_end, features):
         def draw(twist):
-            render = functools.partial(jaxgs.render, scene, camera.retract(twist), autodiff="forward")
-            plain, surfels = render(), render(primitive="surfel", geometry=True, features=features)
-            return plain.image, plain.depth, surfels.image, surfels.features, surfels.normals, surfels.depth_variance
+            moved = camera.retract(twist)
+            render = functools.partial(jaxgs.render, scene, autodiff="forward")
+            surfels = render(moved, primitive="surfel", geometry=True, features=features)
+            views = render(moved), render(moved.replace(viewmat_end=viewmat_end), primitive="ray_gaussian")
+            fields = surfels.image, surfels.features, surfels.normals, surfels.depth_variance
+            return fields, [(view.image, view.depth) for view in views]
 
         return jax.jacfwd(draw)(np.zeros(6, np.float32))
 
     count = 10**5
     scene = jaxgs.Gaussians(*(shaped(count, *shape) for shape in ((3,), (4,), (3,), (), (16, 3))))
-    return run, (scene, jaxgs.Camera(shaped(4, 4), shaped(3, 3), 640, 480), shaped(count, 2))
+    return run, (scene, jaxgs.Camera(shaped(4, 4), shaped(3, 3), 640, 480), shaped(4, 4), shaped(count, 2))
 
 
 def stages():
