@@ -200,15 +200,22 @@ def _ray_tangents() -> Problem:
 
 
 def _contributions() -> Problem:
-    """It leaves out `top`, which rounding may rightly tip."""
+    """Each primitive, with ray Gaussians through a fisheye. It leaves out `top`, which rounding may rightly tip."""
     scene, camera = _scene()
     active = _safe(scene, camera)
+    facing = _facing(scene, camera)
 
     def run(gaussians: Gaussians, camera: Camera, values: Any, implementation: Any) -> Any:
-        found = splatting.contributions(gaussians, camera, values=values, active=active, implementation=implementation)
-        return found.total, found.peak, found.lifted
+        weigh: Any = functools.partial(splatting.contributions, gaussians, values=values, implementation=implementation)
+        results = (
+            weigh(camera, active=active),
+            weigh(camera, primitive="surfel", active=facing, **_SMOOTH),
+            weigh(camera.replace(model="fisheye"), primitive="ray_gaussian", **_SMOOTH),
+        )
+        return [(found.total, found.peak, found.lifted) for found in results]
 
-    return Problem(run, (), (scene, camera, np.random.default_rng(0).random((_HEIGHT, _WIDTH, 3), np.float32)))
+    values = np.random.default_rng(0).random((_HEIGHT, _WIDTH, 3), np.float32)
+    return Problem(run, (), (scene.replace(sh=scene.sh[:, :1]), camera, values))
 
 
 def _calc_render() -> Problem:

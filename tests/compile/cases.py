@@ -46,6 +46,7 @@ class Case(NamedTuple):
     temporary_megabytes: float = math.inf
     launches: float = math.inf  # on a GPU, as `traffic.py` counts them
     moved_gigabytes: float = math.inf
+    counted_loops: int = 0  # on a GPU; XLA knows their lengths, so they cost launches but do not wait for the host
     barriers: int | None = None  # in each compositor, if it matters: warps that go their own ways would hang at more
     one_pass: str = ""  # the end of the shape of a parameter that Adam must update in one kernel
     hidden: tuple[str, ...] = ()  # modules that a newer JAX lacks
@@ -100,9 +101,8 @@ def other_operators(transform, dtype, channels, chips):
     return Case(build, OPERATOR_KERNELS, chips, "cuda")
 
 
-def contributions(transform, channels):
-    build = functools.partial(operators.contributions, transform, np.float32, channels)
-    return Case(build, ("weigh",), ("sm_90",), "cuda")
+def contributions(transform, channels, primitive="gaussian", chip="sm_90"):
+    return Case(functools.partial(operators.contributions, transform, channels, primitive), ("weigh",), (chip,), "cuda")
 
 
 def is_for_a_chip(backend):
@@ -113,7 +113,8 @@ def surfaces(backend):
     """Mosaic GPU takes a card on which it can be the default. CI builds that card's cases with two versions of JAX."""
     chip = "v5e" if backend.platform == "tpu" else "sm_90" if backend.name == "mosaic_gpu" else "sm_89"
     build = functools.partial(operators.surfaces, backend.name)
-    return Case(build, ("composite_forward", "composite_backward"), (chip,), backend.name)
+    # One loop fills the table from which a distorted lens's rays are found.
+    return Case(build, ("composite_forward", "composite_backward"), (chip,), backend.name, counted_loops=1)
 
 
 def training_step(chips, *kernels, **options):
@@ -164,6 +165,7 @@ CASES = {
     "operators-float16": other_operators("grad", np.float16, 255, ("sm_75",)),
     "contributions-32": contributions("forward", 32)._replace(every_card=True),
     "contributions-0": contributions("vmap", 0),
+    "contributions-rays": contributions("forward", 32, "ray_gaussian", "sm_89"),
     "trials": Case(
         operators.trials, (*CUDA_KERNELS, *OPERATOR_KERNELS, "tile_sort", "weigh"), ("sm_90",), speed_matters=False
     ),

@@ -39,6 +39,7 @@ FAULTS = {
     "spill": Case(lambda: on_triton(crowded, 32 * 256), ("planted",)),
     "no-kernel": Case(lambda: (jnp.negative, (floats(128),)), ("tile_sort",)),
     "loop": Case(lambda: (lambda x: lax.while_loop(lambda y: y < 9, jnp.exp, x), (floats(),)), ()),
+    "counted-loop": Case(lambda: (lambda x: lax.fori_loop(0, 99, lambda _, y: jnp.cos(y), x), (floats(128),)), ()),
     "launches": Case(lambda: (lambda x: jnp.exp(lax.optimization_barrier(-x)), (floats(128),)), (), launches=1),
     "bytes": Case(lambda: (jnp.negative, (floats(2**20),)), (), moved_gigabytes=0.008),
     "temporaries": Case(lambda: (lambda x: jnp.sort(x)[::4096].sum(), (floats(2**20),)), (), temporary_megabytes=1),

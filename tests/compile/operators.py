@@ -46,15 +46,16 @@ def ssim(transform, dtype, channels):
     return transformed(transform, train.ssim, *[shaped(1080, 1920, 3)] * 2)
 
 
-def contributions(transform, dtype, channels):
-    """It has no gradient, so its total scales an array that has one."""
+def contributions(transform, channels, primitive):
+    """It has no gradient, so its total scales an array that has one. Ray Gaussians get a rolling shutter."""
 
     def run(scale, inputs):
-        found = jaxgs.contributions(*inputs[:2], values=inputs[2], implementation="cuda")
+        found = jaxgs.contributions(*inputs[:2], values=inputs[2], primitive=primitive, implementation="cuda")
         return scale * found.total * found.peak * found.lifted.sum(axis=1) * found.top.max()
 
     scene = jaxgs.Gaussians(*(shaped(100, *shape) for shape in ((3,), (4,), (3,), (), (1, 3))))
-    inputs = scene, jaxgs.Camera(shaped(4, 4), shaped(3, 3), 96, 64), shaped(64, 96, channels)
+    viewmat_end = shaped(4, 4) if primitive == "ray_gaussian" else None
+    inputs = scene, jaxgs.Camera(shaped(4, 4), shaped(3, 3), 96, 64, viewmat_end=viewmat_end), shaped(64, 96, channels)
     return transformed(transform, run, shaped(100), inputs)
 
 

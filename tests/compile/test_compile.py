@@ -22,6 +22,7 @@ def check(case, chip, report):
             if "composite" in entry["name"]:
                 assert case.barriers in (None, entry["barriers"]), f"{entry['name']} has {entry['barriers']} barriers"
         assert not report["control_flow"], f"it waits for the host: {report['control_flow']}"
+        assert report["counted_loops"] <= case.counted_loops, f"too many loops: {report['counted_loops']}"
         assert report["launches"] <= case.launches, f"too many launches: {report['launches']}"
         assert report["moved_bytes"] <= case.moved_gigabytes * 1e9, f"too many bytes moved: {report['moved_bytes']}"
     if case.one_pass:
@@ -55,6 +56,7 @@ def test_compiles(compile_for, name, chip):
         * HAS_TRITON,
         ("no-kernel", "sm_80", "no kernel"),
         ("loop", "sm_80", "waits for the host"),
+        ("counted-loop", "sm_80", "too many loops: 1"),
         ("launches", "sm_80", "too many launches: 2"),
         ("bytes", "sm_80", "too many bytes moved: 8388608"),
         ("temporaries", "sm_80", "too many temporaries"),

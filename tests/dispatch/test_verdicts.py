@@ -200,7 +200,7 @@ def test_a_late_process_never_takes_a_kernel_that_failed_there(as_process):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["render", "rasterize", "surfaces", "stages", "contributions", "calc_render"])
+@pytest.mark.parametrize("name", ["render", "rasterize", "surfaces", "stages", "contributions", "rays", "calc_render"])
 def test_rounding_tips_no_threshold_of_a_problem(name, native):
     """Another device's rounding acts like a change of the inputs in their last bits."""
     problem, rng = problems.OPERATORS[name].problem(), np.random.default_rng(0)
