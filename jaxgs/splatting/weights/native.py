@@ -1,5 +1,7 @@
 """Calls native.cc."""
 
+from typing import Any
+
 from jax import Array
 
 from jaxgs._native import library
@@ -13,8 +15,13 @@ def weigh(on_cpu: bool, options: RenderOptions, layers: Layers, values: Array) -
     count = len(layers.depths)
     height, width, channels = values.shape
     own = [] if layers.bounds is None else [layers.splats]
-    inputs = {"bounds": layers.binned, "columns": [*own, layers.depths[:, None]], "depths": layers.depths}
-    inputs |= {"rays": layers.rays, "values": values}
+    inputs: dict[str, Any] = {
+        "bounds": layers.binned,
+        "columns": [*own, layers.depths[:, None]],  # as a `Layer` of blend.h reads them
+        "depths": layers.depths,
+        "rays": layers.rays,
+        "values": values,
+    }
     outputs = {
         "total": floats(count),
         "peak": floats(count),
