@@ -56,9 +56,21 @@ def test_the_finest_bins_that_fit_are_taken(implementation, side, spare):
     assert sorted(lists.order) == list(range(GRID.tiles))
 
 
-def test_culling_ellipses_keeps_all_that_reach_a_pixel():
+@pytest.mark.parametrize(("side", "words"), [(2048, 1), (2049, 2)])
+def test_boxes_are_short_where_the_last_block_fits(side, words):
+    """A Gaussian of a few pixels lies in the image's last corner."""
+    splats = np.float32([[side - 1, side - 9, -1, 0, -1, 0]])
+    lists = lister(4, grid=TileGrid(side, side, 16), short_boxes=True)(splats, np.ones(1, np.float32))
+    assert lists.boxes.shape[1] == words
+    assert bins.box_sides(np.asarray(lists.boxes[0])) == (255, 254, (side - 1) // 8, 255)
+
+
+@pytest.mark.parametrize("short_boxes", [False, True])
+def test_culling_ellipses_keeps_all_that_reach_a_pixel(short_boxes):
     splats, depths = scene()
-    lists = unpacked(jax.device_get(lister(4000, cull_ellipses=True)(splats, depths)))
+    whole = jax.device_get(lister(4000, cull_ellipses=True, short_boxes=short_boxes)(splats, depths))
+    left, _, right, _ = bins.box_sides(whole.boxes.T)
+    lists = [[i for i in ids if i >= 0] for ids in unpacked(whole._replace(ids=np.where(left <= right, whole.ids, -1)))]
     boxed, _ = by_brute_force(splats, depths, 16)
     dx, dy = np.moveaxis(np.asarray(GRID.coords(np.float32))[..., None] + 0.5 - splats.T[None, :2, None], 1, 0)
     exponent = splats[:, 5] + splats[:, 2] * dx * dx + splats[:, 3] * dx * dy + splats[:, 4] * dy * dy

@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 
 from jaxgs.splatting.backends.pallas import warp
-from jaxgs.splatting.backends.pallas.tables import Table
+from jaxgs.splatting.backends.record import Cotangents, Layers, Wanted
 from jaxgs.splatting.binning.bins import Lists
-from jaxgs.splatting.compositing import PixelState, Thresholds
+from jaxgs.splatting.compositing import Thresholds
+from jaxgs.splatting.options import RenderOptions
+from jaxgs.splatting.primitives import gaussian
 from jaxgs.splatting.tiling import TileGrid
 from tests.splatting.lists import boxed_there_and_back, make_boxed_work, pack_boxes
 
@@ -19,21 +21,33 @@ MODULES = ["triton", "mosaic_gpu"]
 RENDER = Thresholds(alpha_min=1 / 255, transmittance_min=1e-4)
 GRID = TileGrid(43, 21, 16)  # the last column of tiles ends inside a block, and the last row has empty blocks
 COUNT = 240
+# For each pixel of the image, its tile, and its place in the order (block row, block column, y, x) of the plain loop.
+Y, X = np.indices((GRID.height, GRID.width))
+TILE, PLACE = Y // 16 * GRID.columns + X // 16, 128 * (Y // 8 % 2) + 64 * (X // 8 % 2) + 8 * (Y % 8) + X % 8
+
+
+def as_image(tiles):
+    """From `[tiles, channels, pixels]` or `[tiles, pixels]` to `[H, W, channels]`."""
+    return tiles.reshape(GRID.tiles, -1, 256)[TILE, :, PLACE]
 
 
 @functools.cache
 def compiled(implementation, thresholds, interpret=True):
+    """A function to the image, T, `taken`, and the gradients side by side: of splats, values, and absolute."""
     module = importlib.import_module(f"jaxgs.splatting.backends.{implementation}")
+    options = RenderOptions(GRID.width, GRID.height, alpha_min=thresholds[0], transmittance_min=thresholds[1])
 
     @jax.jit
     def run(lists, table, cotangent, behind):
-        sums = jnp.ones((len(table), table.shape[1] + 2))
-        table = Table(jnp.split(table, [6, 8], axis=1))
-        (*images, _), after, taken = module.forward_boxed(interpret, thresholds, GRID, lists, table)
-        sums = module.backward_boxed(
-            interpret, thresholds, GRID, lists, table, cotangent, PixelState(after, behind, taken), sums
+        layers = Layers(table[:, :6], None, jnp.split(table[:, 6:], [2], axis=1))
+        pictures, stops = module.forward_boxed(interpret, options, lists, layers)
+        cotangents = Cotangents(jnp.split(as_image(cotangent), [2], axis=2), as_image(behind))
+        wanted = Wanted(splats=True, absolute=True, values=(True, True))
+        found = module.backward_boxed(
+            interpret, options, wanted, lists, layers, pictures.transmittance, stops, cotangents
         )
-        return jnp.concatenate(images, axis=1), after, taken, sums
+        image = jnp.concatenate(pictures.images, axis=2)
+        return image, pictures.transmittance, stops.taken, jnp.concatenate(jax.tree.leaves(found), axis=1)
 
     return run
 
@@ -47,12 +61,13 @@ def compiled(implementation, thresholds, interpret=True):
 @pytest.mark.slow
 def test_blends_only_the_entries_whose_box_meets_the_tile(implementation, thresholds, channels, dense):
     work = make_boxed_work(GRID, COUNT, channels, dense)
-    got_image, got_after, taken, got_sums = compiled(implementation, thresholds)(*work)
+    got_image, got_after, taken, gradients = compiled(implementation, thresholds)(*work)
     image, after, sums = boxed_there_and_back(thresholds, GRID, *work)
-    np.testing.assert_allclose(got_after, after, rtol=1e-3)  # one capped alpha rounds 1 − alpha by 1.3e-5
-    for a, b in ((got_image, image), *zip(got_sums.T, 1 + sums.T, strict=True)):
+    sums[:, :6] = gaussian.splat_gradient(work[1][:, :6], np.float32(sums))
+    np.testing.assert_allclose(got_after, as_image(after), rtol=1e-3)  # one capped alpha rounds 1 − alpha by 1.3e-5
+    for a, b in ((got_image, as_image(image)), *zip(gradients.T, sums.T, strict=True)):
         np.testing.assert_allclose(a, b, rtol=0, atol=2e-5 * np.abs(b).max())
-    assert (taken[0].max() < COUNT // 2) == dense
+    assert (taken[:16, :16].max() < COUNT // 2) == dense
 
 
 @pytest.mark.parametrize(("implementation", "blocks_back"), [("triton", 4), ("mosaic_gpu", 1)])
@@ -68,9 +83,9 @@ def test_a_warp_skips_what_misses_its_own_blocks(implementation, blocks_back, bl
 
     expected = np.zeros((GRID.tiles, 2, 2, 64))
     expected[1, block[1], block[0] - 2] = 0.5
-    np.testing.assert_allclose(image[:, 0], expected.reshape(GRID.tiles, -1), atol=1e-6)
+    np.testing.assert_allclose(image[..., :1], as_image(expected), atol=1e-6)
     # A value's gradient is the sum of its weights. In a block that only the way back visits, T ends at 2, not 1.
-    np.testing.assert_allclose(sums[0, 6] - 1, 64 * (0.5 + 1.0 * (blocks_back - 1)), rtol=1e-6)
+    np.testing.assert_allclose(sums[0, 6], 64 * (0.5 + 1.0 * (blocks_back - 1)), rtol=1e-6)
 
 
 @pytest.mark.parametrize("implementation", ["mosaic_gpu"])

@@ -3,7 +3,7 @@
 A program is one warpgroup of 128 threads, which take turns to hold two neighbouring pixels. One
 register of a warp is then a strip of 64 pixels, or one block of a tile with boxed lists.
 
-Mosaic GPU has neither a scalar atomic nor operations on a single warp, so those are written below
+Mosaic GPU has no scalar atomic, no gather or scatter and no operations on a single warp, so those are written below
 Pallas. No interpreter can run them: there, plain sums and maxima stand in, and each warp is a program.
 
 Every thread computes a scalar for itself. With boxed lists, scalars differ between warps, and so do
@@ -24,19 +24,20 @@ from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.mosaic.gpu import utils
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import arith, llvm, vector
+from jaxlib.mlir.dialects import arith, llvm, memref, vector
 
+from jaxgs._dispatch import primitives
 from jaxgs._dispatch.varying import shape_like
 from jaxgs.splatting.backends.pallas import gpu, gpu_boxed, warp
 from jaxgs.splatting.compositing import PixelState, Thresholds, Tiles
 
 _PAIR = 2
 _MIN_PIXELS = 128 * _PAIR
-# Adds $2 to column $1 of the row at $0, unless the lane has no column or nothing to add.
+# Adds $2 to column $1 of the $3 columns at $0, unless the lane has none of those or nothing to add.
 _ADD_TO_COLUMN = """{
     .reg .pred wanted;
     .reg .u64 address;
-    setp.ge.s32 wanted, $1, 0;
+    setp.lt.u32 wanted, $1, $3;
     setp.neu.and.f32 wanted, $2, 0f00000000, wanted;
     mad.wide.s32 address, $1, 4, $0;
     @wanted red.relaxed.gpu.global.add.f32 [address], $2;
@@ -102,12 +103,17 @@ def _launch(
     `gpu.call_in_place` describes `overwrites`.
     """
     threads = gpu.Threads(_add_sums_in_turn)
+    if not isinstance(plain_arithmetic := primitives.load("plain_arithmetic"), str):
+        threads = threads._replace(call=plain_arithmetic.call)
     if interpret is True:
         return gpu.call_in_place(program, threads, count, inputs, updated, overwrites, interpret=True)
     if not interpret:
         layout = plgpu.Layout.WG_STRIDED((pixels,), vec_size=_PAIR)
-        threads = gpu.Threads(
-            add_sums=functools.partial(_add_sums, layout),
+        threads = threads._replace(
+            add_sums=_add_sums,
+            subtotal=_scalar(functools.partial(_within_thread, arith.addf), layout, dtype=np.float32),
+            gather=functools.partial(_gather, layout),
+            scatter=functools.partial(_scatter, layout),
             load=lambda ref, *index: plgpu.load(ref.at[index], layout=layout, optimized=False),
             pin=lambda values: plgpu.layout_cast(values, layout),
             strip_peak=functools.partial(_strip_peak, layout),
@@ -132,21 +138,51 @@ def _launch(
     return tuple(outputs if overwrites else map(jax.freeze, refs))
 
 
-def _add_sums_in_turn(ref: Any, row: Array, column: Any, vectors: Sequence[Array]) -> None:
+def _add_sums_in_turn(row: Array, sums: Sequence[gpu.Sums]) -> None:
     """Interpreters run one program after another."""
-    for i, terms in enumerate(vectors):
-        ref[row, column + i] += jnp.sum(terms)
+    for ref, column, subtotals in sums:
+        for i, total in enumerate(subtotals):
+            ref[row, column + i] += total
 
 
-def _add_sums(layout: Any, ref: Any, row: Array, column: Any, vectors: Sequence[Array]) -> None:
-    @plgpu.inline_mgpu(arg_types=(plgpu.RefType(), *[layout] * len(vectors)))
-    def add(_: Any, target: Any, *vectors: Any) -> None:
+def _add_sums(row: Array, sums: Sequence[gpu.Sums]) -> None:
+    """The warp sums all columns together. Then there is one atomic for each array, in which a lane adds a column."""
+    targets = [ref.at[row, pl.ds(column, len(subtotals))] for ref, column, subtotals in sums]
+    subtotals = [subtotal for each in sums for subtotal in each.subtotals]
+
+    @plgpu.inline_mgpu(arg_types=(*[plgpu.RefType()] * len(targets), *[_SCALAR] * len(subtotals)))
+    def add(_: Any, *arguments: Any) -> None:
         operations = warp.Operations(utils.shfl_bfly, _pick, arith.addf, _integer)
-        total, index = warp.scatter_sums(operations, [_within_thread(arith.addf, terms) for terms in vectors])
-        operands = [utils.memref_ptr(target), index, total]
-        llvm.inline_asm(ir.Type.parse("!llvm.void"), operands, _ADD_TO_COLUMN, "l,r,f", has_side_effects=True)
+        total, index = warp.scatter_sums(operations, [each.registers.item() for each in arguments[len(sums) :]])
+        for target, each in zip(arguments, sums, strict=False):
+            count = _integer(len(each.subtotals))
+            operands = [utils.memref_ptr(target), index, total, count]
+            llvm.inline_asm(ir.Type.parse("!llvm.void"), operands, _ADD_TO_COLUMN, "l,r,f,r", has_side_effects=True)
+            index = arith.subi(index, count)
 
-    add(ref.at[row, pl.ds(column, len(vectors))], *vectors)
+    add(*targets, *subtotals)
+
+
+def _gather(layout: Any, ref: Any, rows: Array, column: Any) -> Array:
+    """For one pair of pixels in each thread, which loads them as two scalars."""
+
+    def load(which: int) -> Array:
+        row = _scalar(lambda rows: _numbers(rows.registers.item())[which], layout)(rows)
+        return plgpu.layout_cast(jnp.broadcast_to(ref[row, column], rows.shape), layout)
+
+    is_first = (plgpu.broadcasted_iota(jnp.int32, rows.shape, 0, layout=layout) & 1) == 0
+    return jnp.where(is_first, load(0), load(1))
+
+
+def _scatter(layout: Any, ref: Any, rows: Array, column: Any, values: Array) -> None:
+    @plgpu.inline_mgpu(arg_types=(plgpu.RefType(), layout, layout))
+    def store(_: Any, target: Any, rows: Any, values: Any) -> None:
+        for pairs in zip(rows.registers.flat, values.registers.flat, strict=True):
+            for row, value in zip(*map(_numbers, pairs), strict=True):
+                with utils.when(arith.cmpi(arith.CmpIPredicate.slt, row, _integer(ref.shape[0]))):
+                    memref.store(value, target, [arith.index_cast(ir.IndexType.get(), row)])
+
+    store(ref.at[:, column], rows, values)
 
 
 def _strip_peak(layout: Any, alpha: Array) -> Array:
@@ -190,12 +226,12 @@ def _ballot(flag: Array) -> Array:
     )
 
 
-def _scalar(emit: Callable[..., Any], *layouts: Any) -> Callable[..., Array]:
-    """A Pallas function to an int32 scalar, from one that emits MLIR for arguments with these `layouts`."""
+def _scalar(emit: Callable[..., Any], *layouts: Any, dtype: Any = np.int32) -> Callable[..., Array]:
+    """A Pallas function to a scalar, from one that emits MLIR for arguments with these `layouts`."""
 
-    @plgpu.inline_mgpu(arg_types=layouts, return_type=plgpu.ShapeDtypeStruct((), np.dtype(np.int32), _SCALAR))
+    @plgpu.inline_mgpu(arg_types=layouts, return_type=plgpu.ShapeDtypeStruct((), np.dtype(dtype), _SCALAR))
     def function(_: Any, *arguments: Any) -> Any:
-        return mgpu.FragmentedArray.splat(emit(*arguments), (), is_signed=True)
+        return mgpu.FragmentedArray.splat(emit(*arguments), (), is_signed=utils.is_signed(dtype))
 
     return function
 

@@ -3,7 +3,7 @@
 On the way back a thread has eight pixels, so a 16×16 tile is a single warp, whose sums need shuffles
 but no barrier. On the way forward it has four, since the unrolled loads need the registers.
 With boxed lists every program is a single warp, which has one block of pixels on the way forward: with
-two, the unrolled loads spill.
+two, the unrolled loads spill. Surfaces take more registers, so on the way back their warp has one block too.
 """
 
 import functools
@@ -16,8 +16,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import pallas as pl
 
+from jaxgs._dispatch import primitives
 from jaxgs.splatting.backends.pallas import gpu, gpu_boxed
 from jaxgs.splatting.backends.pallas.gpu_boxed import BLOCK_PIXELS, TILE_PIXELS
+from jaxgs.splatting.backends.pallas.warp import LANES
+from jaxgs.splatting.options import RenderOptions
 
 _FORWARD_WARP_PIXELS = 128
 _BACKWARD_WARP_PIXELS = 256
@@ -36,9 +39,9 @@ def forward_boxed(interpret: bool, *args: Any) -> Any:
     return gpu_boxed.forward(launch, BLOCK_PIXELS, *args)
 
 
-def backward_boxed(interpret: bool, *args: Any) -> Any:
-    launch = functools.partial(_launch, interpret, TILE_PIXELS, fuse=True)
-    return gpu_boxed.backward(launch, TILE_PIXELS, *args)
+def backward_boxed(interpret: bool, options: RenderOptions, *args: Any) -> Any:
+    owned = BLOCK_PIXELS if options.has_surfaces else TILE_PIXELS
+    return gpu_boxed.backward(functools.partial(_launch, interpret, owned, fuse=True), owned, options, *args)
 
 
 def _launch(
@@ -56,7 +59,7 @@ def _launch(
     """`fuse` rounds a product and a sum only once. `gpu.call_in_place` describes `overwrites`."""
     params = pltriton.CompilerParams(num_warps=pl.cdiv(pixels, warp_pixels), num_stages=1)
     options = {"compiler_params": params, "interpret": interpret, "name": name}
-    threads = gpu.Threads(functools.partial(_add_sums, interpret))
+    threads = gpu.Threads(functools.partial(_add_sums, interpret), scatter=_scatter)
     if fuse and not interpret:
         threads = threads._replace(multiply_add=_fused_multiply_add)
     return gpu.call_in_place(program, threads, count, inputs, updated, overwrites, **options)
@@ -71,11 +74,18 @@ def _fused_multiply_add(*operands: Array) -> Array:
     )[0]
 
 
-def _add_sums(interpret: bool, ref: Any, row: Array, column: Any, vectors: Sequence[Array]) -> None:
-    """One atomic for all sums: Pallas gives each atomic acquire-release order, so the warp waits for every one."""
-    index = lax.iota(jnp.int32, pl.next_power_of_2(len(vectors)))
-    totals = jnp.zeros(index.shape, jnp.float32)
-    for i, terms in enumerate(vectors):
-        totals = jnp.where(index == i, jnp.sum(terms), totals)
-    # The mask also keeps the padding inside the row. The interpreter takes no mask, and drops what is outside.
-    pltriton.atomic_add(ref, (row, column + index), totals, mask=None if interpret else totals != 0)
+def _scatter(ref: Any, rows: Array, column: Any, values: Array) -> None:
+    pltriton.store(ref.at[rows, column], values, mask=rows < ref.shape[0])
+
+
+def _add_sums(interpret: bool, row: Array, sums: Sequence[gpu.Sums]) -> None:
+    """One atomic for each array, in which a lane adds a column."""
+    relaxed = primitives.load("relaxed_atomics")
+    atomic_add = pltriton.atomic_add if interpret or isinstance(relaxed, str) else relaxed.atomic_add
+    index = lax.iota(jnp.int32, LANES)
+    for ref, column, subtotals in sums:
+        totals = jnp.zeros(index.shape, jnp.float32)
+        for i, total in enumerate(subtotals):
+            totals = jnp.where(index == i, total, totals)
+        # The mask also keeps the spare lanes inside the row. The interpreter takes no mask, and drops what is outside.
+        atomic_add(ref, (row, column + index), totals, mask=None if interpret else totals != 0)

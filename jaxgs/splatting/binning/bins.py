@@ -6,11 +6,12 @@ for the host.
 
 Each entry of a list comes with its Gaussian's box, so that a kernel can skip those that miss its pixels. A
 box counts blocks of `BLOCK` × `BLOCK` pixels. It is two words, the first block and the last, each x | y << 16.
+In an image of up to 256 blocks a side it also fits in one word, as first | last << 8.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
 _NO_BLOCK = 0x7FFF7FFF  # the first block of an empty box; it is past the end of any image
+_LOW_BYTES = 0x00FF00FF  # of x and y
 _LAST_KEY = 2**32 - 1
 _TOO_MANY = 2**30 - 1  # pairs; twice this still fits in int32
 
@@ -37,7 +39,7 @@ class Lists(NamedTuple):
     """Tile t blends, near to far, those of `ids[starts[t]:ends[t]]` that reach it."""
 
     ids: Int[Array, "capacity"]  # all in range
-    boxes: Int[Array, "capacity 2"]
+    boxes: Int[Array, "capacity words"]
     starts: Int[Array, "tiles"]
     ends: Int[Array, "tiles"]
     order: Int[Array, "tiles"]  # the tiles, the longest list first, so that none is left to run alone at the end
@@ -90,26 +92,40 @@ def make_lists(
     *,
     steps: Steps | None = None,
     cull_ellipses: bool = False,
+    short_boxes: bool = False,
     longest_first: bool = True,
 ) -> Lists:
-    """The list of each tile. `cull_ellipses` leaves out the bins in a Gaussian's box that its ellipse misses."""
+    """The list of each tile.
+
+    `cull_ellipses` gives an empty box to each entry whose ellipse misses its bin. `short_boxes` makes boxes one word
+    where they fit in one.
+    """
     measure, expand = steps or (_measure, _expand)
     boxes, keys, pairs = measure(grid, alpha_min, splats, depths)
     # Larger bins never have more pairs, so each size that does not fit adds one to the shift.
     shift = shifts(grid)[0] + (_totals(pairs) > capacity).sum(dtype=jnp.int32)
     ranked = _rank(boxes, keys, shift)
-    bins, ids = expand(grid, capacity, ranked)
+    bins, ids = sort_by_key(*expand(grid, capacity, ranked), grid.tiles)
+    empty = np.array([[_NO_BLOCK, 0]], np.int32)
+    if short_boxes and max(grid.width, grid.height) <= 256 * BLOCK:
+        boxes, empty = ((each[:, :1] & _LOW_BYTES) | (each[:, 1:] << 8) for each in (boxes, empty))
+    boxes = passes.take(boxes, ids)
     if cull_ellipses and alpha_min:
         row, column = jnp.divmod(bins.astype(jnp.int32), grid.columns)
         touched = gaussian.touches(Splat(*passes.take(splats, ids).T), column, row, BLOCK << shift, alpha_min)
-        bins = jnp.where(touched, bins, grid.tiles)
-    bins, ids = sort_by_key(bins, ids, grid.tiles)
+        boxes = jnp.where(touched[:, None], boxes, empty)
 
     tiles = lax.iota(jnp.int32, grid.tiles)
     row, column = (index >> (shift - shifts(grid)[0]) for index in jnp.divmod(tiles, grid.columns))
     starts, ends = (passes.take(edges, row * grid.columns + column) for edges in _edges(bins, grid.tiles))
     order = lax.sort_key_val(starts - ends, tiles)[1] if longest_first else tiles
-    return Lists(ids, passes.take(boxes, ids), starts, ends, order)
+    return Lists(ids, boxes, starts, ends, order)
+
+
+def box_sides(words: Sequence[Array]) -> tuple[Array, Array, Array, Array]:
+    """The first column and row of blocks in boxes of one or two words, and then the last."""
+    first, last = words if len(words) == 2 else (words[0] & _LOW_BYTES, (words[0] >> 8) & _LOW_BYTES)
+    return first & 0xFFFF, first >> 16, last & 0xFFFF, last >> 16
 
 
 def _measure(grid: TileGrid, alpha_min: float, splats: Array, depths: Array) -> tuple[Array, Array, Array]:
@@ -130,15 +146,14 @@ def _totals(pairs: Array) -> Array:
 
 def _bins_of(boxes: Array, shift: Array | np.ndarray) -> tuple[Array, Array, Array, Array]:
     """The first column and row of bins that each box meets, its number of columns, and its number of bins."""
-    first, last = boxes[..., 0], boxes[..., 1]
-    left, top = (first & 0xFFFF) >> shift, first >> 16 >> shift
-    columns, rows = ((last & 0xFFFF) >> shift) - left + 1, (last >> 16 >> shift) - top + 1
-    return left, top, columns, jnp.where(first == _NO_BLOCK, 0, columns * rows)
+    left, top, right, bottom = (side >> shift for side in box_sides([boxes[..., 0], boxes[..., 1]]))
+    columns = right - left + 1
+    return left, top, columns, jnp.where(boxes[..., 0] == _NO_BLOCK, 0, columns * (bottom - top + 1))
 
 
 def _rank(boxes: Array, keys: Array, shift: Array) -> Ranked:
     ids = sort_by_key(keys, lax.iota(jnp.int32, len(keys)), _LAST_KEY)[1]
-    boxes = passes.take(boxes, ids)
+    boxes = lax.optimization_barrier(passes.take(boxes, ids))  # or else XLA gathers them again to count their pairs
     return Ranked(ids, boxes, jnp.cumsum(_bins_of(boxes, shift)[3], dtype=jnp.int32), shift)
 
 
@@ -159,9 +174,7 @@ def _edges(bins: Array, count: int) -> tuple[Array, Array]:
     """Where each of `count` bins starts and ends among the sorted `bins`. An empty one has 0 for both."""
     bins = bins.astype(jnp.int32)
     before, after = jnp.pad(bins, (1, 0), constant_values=count), jnp.pad(bins, (0, 1), constant_values=count)
-    position = lax.iota(jnp.int32, len(before))
-    starts, ends = (
-        jnp.zeros(count, jnp.int32).at[jnp.where(before != after, side, count)].set(position, mode="drop")
-        for side in (after, before)
-    )
-    return starts, ends
+    # Where the bin changes, one starts and another ends. A single scatter writes both, to every other slot.
+    slots = jnp.where((before != after)[:, None], jnp.stack([2 * after, 2 * before + 1], axis=1), 2 * count)
+    edges = jnp.zeros(2 * count, jnp.int32).at[slots].set(lax.broadcasted_iota(jnp.int32, slots.shape, 0), mode="drop")
+    return edges[::2], edges[1::2]

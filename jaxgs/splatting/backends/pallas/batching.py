@@ -25,7 +25,7 @@ _MAX_ELEMENTS = 2**31 - 1  # the kernels index with int32
 def in_one_launch(launch: Callable[..., T], work: Work, table: Any, *arrays: Any) -> T:
     """`launch(work, table, *arrays)`, with a rule for `vmap`.
 
-    The first axis of each of `arrays`, and of each result, counts either tiles or rows of the table.
+    The first axis of each of `arrays`, and of each result, counts tiles, rows of pixels or rows of the table.
     """
     call = jax.custom_batching.custom_vmap(launch)
 

@@ -10,11 +10,12 @@ from jax import Array
 
 from jaxgs._dispatch.deferred import deferred
 from jaxgs._dispatch.registry import imported_on_use
+from jaxgs.splatting.backends.pallas import boxed_arrays
 from jaxgs.splatting.backends.pallas.batching import in_one_launch
-from jaxgs.splatting.backends.pallas.tables import Table
+from jaxgs.splatting.backends.record import Gradients, Layers, Pictures, Wanted
 from jaxgs.splatting.binning.bins import Lists
 from jaxgs.splatting.compositing import Compositor, PixelState, Thresholds, Tiles
-from jaxgs.splatting.tiling import TileGrid
+from jaxgs.splatting.options import RenderOptions
 
 T = TypeVar("T")
 
@@ -55,30 +56,18 @@ class PallasKernels:
         return self._call("backward", (on_cpu, thresholds), lambda *arrays: arrays[-2:], *arrays)
 
     def forward_boxed(
-        self, on_cpu: bool, thresholds: Thresholds, grid: TileGrid, lists: Lists, table: Table, entering: Array | None
-    ) -> tuple[list[Array], Array, Array]:
-        def like(lists: Lists, table: Table, entering: Array | None) -> tuple[list[Array], Array, Array]:
-            tiles = len(lists.order)
-            pixels = grid.tile_size**2
-            widths = [*(part.shape[1] for part in table.parts[1:]), 1]
-            images = [jnp.zeros((tiles, width, pixels), jnp.float32) for width in widths]
-            return images, jnp.zeros((tiles, pixels), jnp.float32), jnp.zeros((tiles, pixels), jnp.int32)
-
-        return self._call("forward_boxed", (on_cpu, thresholds, grid), like, lists, table, entering)
+        self, on_cpu: bool, options: RenderOptions, lists: Lists, layers: Layers
+    ) -> tuple[Pictures, boxed_arrays.Stops]:
+        like = functools.partial(boxed_arrays.blank_pictures, options)
+        return self._call("forward_boxed", (on_cpu, options), like, lists, layers)
 
     def backward_boxed(
-        self,
-        on_cpu: bool,
-        thresholds: Thresholds,
-        grid: TileGrid,
-        lists: Lists,
-        table: Table,
-        d_image: Array,
-        after: PixelState,
-        sums: Array,
-    ) -> Array:
-        arrays = lists, table, d_image, after, sums
-        return self._call("backward_boxed", (on_cpu, thresholds, grid), lambda *arrays: arrays[-1], *arrays)
+        self, on_cpu: bool, options: RenderOptions, wanted: Wanted, lists: Lists, layers: Layers, *pixels: Any
+    ) -> Gradients:
+        def like(lists: Lists, layers: Layers, *pixels: Any) -> Gradients:
+            return boxed_arrays.zero_gradients(options, wanted, layers)
+
+        return self._call("backward_boxed", (on_cpu, options, wanted), like, lists, layers, *pixels)
 
     def _call(self, name: str, static: tuple[Any, ...], like: Callable[..., T], *arrays: Any) -> T:
         """`like(*arrays)` has the shapes of the kernel's results. They grow with the arrays under `vmap`."""

@@ -1,8 +1,8 @@
 """Compositing on GPUs: the kernels that Triton and Mosaic GPU share. `compositing.py` describes the interface.
 
 A program owns the pixels of one tile, a few to a thread, in registers, and walks the tile's list one
-Gaussian at a time. The backward kernel sums each Gaussian's terms within a warp, and adds all its
-columns with one atomic instruction. A back end brings a `Launch` and its `Threads`.
+Gaussian at a time. The backward kernel sums each Gaussian's terms within a warp, and adds them
+to its row with atomics. A back end brings a `Launch` and its `Threads`.
 
 `gpu_boxed.py` has the kernels for lists with boxes, and builds on the parts here.
 """
@@ -20,6 +20,7 @@ from jax.experimental import pallas as pl
 
 from jaxgs._dispatch.varying import shape_like
 from jaxgs.splatting import compositing
+from jaxgs.splatting.backends.pallas import tables
 from jaxgs.splatting.backends.pallas.warp import LANES
 from jaxgs.splatting.compositing import GROUP, PixelState, Thresholds, Tiles
 from jaxgs.splatting.primitives import gaussian
@@ -40,15 +41,33 @@ def _lanes() -> Array:
     return lax.iota(jnp.int32, LANES)
 
 
+def _scatter(ref: Any, rows: Array, column: Any, values: Array) -> None:
+    ref[rows, column] = values
+
+
+class Sums(NamedTuple):
+    """What a program adds to neighbouring columns of one array."""
+
+    ref: Any
+    column: Any  # the first
+    subtotals: Sequence[Array]
+
+
 class Threads(NamedTuple):
     """What a back end does in its own way, for vectors with one number for each pixel of a program."""
 
-    # (ref, row, column, vectors): atomically, ref[row, column + i] += vectors[i].sum()
-    add_sums: Callable[[Any, Array, Any, Sequence[Array]], None]
+    # (row, sums): atomically, for each of the sums, ref[row, column + i] += the total of subtotals[i]
+    add_sums: Callable[[Array, Sequence[Sums]], None]
+    # A vector's sum, or each thread's part of it. Only linear steps may come between this and `add_sums`.
+    subtotal: Callable[[Array], Array] = jnp.sum
     load: Callable[..., Array] = lambda ref, *index: ref[index]
     pin: Callable[[Array], Array] = lambda vector: vector  # spreads a constant over the threads
     strip_peak: Callable[[Array], Array] = gaussian.strip_peak
     multiply_add: Callable[[Array, Array, Array], Array] = gaussian.multiply_add
+    # These two take a row for each pixel, and one column. A scatter drops the rows that are past the end.
+    gather: Callable[[Any, Array, Any], Array] = lambda ref, rows, column: ref[rows, column]
+    scatter: Callable[[Any, Array, Any, Array], None] = _scatter
+    call: Callable[..., Any] = lambda function, *arguments: function(*arguments)  # for one that may hold autodiff
 
     # The rest is for warps that go their own ways. The defaults treat the whole program as one warp.
     warp_pixels: Callable[[Any], tuple[Array, int]] = lambda pixels: (pixels.start, pixels.size)  # first, count
@@ -148,19 +167,22 @@ def run(
     name: str,
     programs: Programs,
     inputs: tuple[Any, ...],
-    updated: tuple[Array, ...],
-) -> tuple[Array, ...]:
+    updated: tuple[Any, ...],
+) -> tuple[Any, ...]:
     """Runs `kernel(threads, place, *inputs, *updated)`. The first input has the tiles' `order`."""
     pixels, owned, groups = programs
     parts = pixels // owned
+    leaves, structure = jax.tree.flatten(updated)
 
     def program(threads: Threads, index: Array, inputs: tuple[Any, ...], updated: tuple[Any, ...]) -> None:
         # The grid has one axis, since CUDA limits the others to 65,535.
         rest, group = (lax.div(index, groups), lax.rem(index, groups)) if groups > 1 else (index, 0)
         turn, part = lax.div(rest, parts), lax.rem(rest, parts)
-        kernel(threads, Place(inputs[0].order[turn], pl.ds(part * owned, owned), group), *inputs, *updated)
+        place = Place(inputs[0].order[turn], pl.ds(part * owned, owned), group)
+        kernel(threads, place, *inputs, *jax.tree.unflatten(structure, updated))
 
-    return launch(program, name, len(inputs[0].order) * parts * groups, owned, inputs, updated)
+    count = len(inputs[0].order) * parts * groups
+    return jax.tree.unflatten(structure, launch(program, name, count, owned, inputs, tuple(leaves)))
 
 
 def read_splat(table: Any, row: Array) -> Splat:
@@ -229,7 +251,8 @@ def _backward_kernel(
     start = tiles.starts[tile]
     taken = threads.load(taken_in, tile, pixels)
     length = jnp.max(taken)
-    unblend = unblender(thresholds, threads, place, x, y, table, d_image, sums)
+    values = Values([table], [sums], SPLAT)
+    through_values = values.backward(threads, lambda c: threads.load(d_image, tile, c, pixels), BACKWARD_CHANNELS)
 
     def fetch(position: Array) -> tuple[Array, Splat]:
         row = tiles.ids[jnp.clip(start + position, 0, tiles.ids.shape[0] - 1)]
@@ -239,56 +262,66 @@ def _backward_kernel(
         (row, splat), transmittance, behind = state
         position = length - 1 - done
         upcoming = fetch(position - 1)  # a compiler may not move loads across the atomics itself
-        return upcoming, *unblend(row, splat, position < taken, transmittance, behind)
+        dx, dy = x - splat.x, y - splat.y
+        alpha = jnp.where(position < taken, threads.alpha_at(thresholds, splat, dx, dy), 0.0)
+        transmittance = compositing.unblend_transmittance(alpha, transmittance)
+        weight = alpha * transmittance
+        d_weight, found = through_values(row, weight)
+        moments = gaussian.moments(gaussian.d_log_alpha(alpha, weight, d_weight - behind), dx, dy)
+        found.append(Sums(sums, 0, [threads.subtotal(each) for each in moments]))
+        if compositing.wants_absolute(table, sums):
+            absolute = gaussian.absolute_gradients(splat, *moments[:2])
+            found.append(Sums(sums, table.shape[1], [threads.subtotal(each) for each in absolute]))
+        threads.add_sums(row, found)
+        return upcoming, transmittance, compositing.unblend_behind(alpha, d_weight, behind)
 
     state = (fetch(length - 1), threads.load(transmittance, tile, pixels), threads.load(behind, tile, pixels))
     _, transmittance[tile, pixels], behind[tile, pixels] = lax.fori_loop(0, length, step, state)
 
 
-def unblender(
-    thresholds: Thresholds, threads: Threads, place: Place, x: Array, y: Array, table: Any, d_image: Any, sums: Any
-) -> Callable[..., tuple[Array, Array]]:
-    """The step back over one Gaussian, for the pixels at `x` and `y`.
+class Values(NamedTuple):
+    """The values that are composited, and the sums of their gradients. Each is a list of refs side by side."""
 
-    It adds to the Gaussian's row of `sums`, and returns T and `behind` as they are in front of the Gaussian.
-    """
-    channels = table.shape[1] - SPLAT
+    parts: Sequence[Any]
+    sums: Sequence[Any]
+    first: int = 0  # the column of the first channel, in both
 
-    def load_channels(first: Any, count: int) -> list[Array]:
-        return [threads.load(d_image, place.tile, first + c, place.pixels) for c in range(count)]
+    def backward(
+        self, threads: Threads, load_cotangent: Callable[[Any], Array], most_held: int
+    ) -> Callable[[Array, Array], tuple[Array, list[Sums]]]:
+        """A function from a Gaussian's row and weight to `d_weight`, and to the sums that are still to be added.
 
-    # The first few channels stay in registers. Any others are read again for each Gaussian, from the cache.
-    rounds = max(channels - 1, 0) // BACKWARD_CHANNELS
-    held = load_channels(0, channels - rounds * BACKWARD_CHANNELS)
+        Up to `most_held` channels of the cotangent stay in registers. Any others are read again for each Gaussian,
+        from the cache, and their sums are added at once. The values and their sums must then be one array each.
+        """
+        channels = tables.width(self.parts) - self.first
+        rounds = -(-max(channels - most_held, 0) // BACKWARD_CHANNELS)
+        held = [load_cotangent(c) for c in range(channels - rounds * BACKWARD_CHANNELS)]
 
-    def unblend(row: Array, splat: Splat, reached: Array, transmittance: Array, behind: Array) -> tuple[Array, Array]:
-        def add_to_d_weight(d_weight: Array, first: Any, d_layers: list[Array]) -> Array:
-            for c, d_layer in enumerate(d_layers):
-                d_weight = threads.multiply_add(table[row, SPLAT + first + c], d_layer, d_weight)
-            return d_weight
+        def through_values(row: Array, weight: Array) -> tuple[Array, list[Sums]]:
+            def add_channels(d_weight: Array, first: Any, d_layers: list[Array]) -> tuple[Array, list[Sums]]:
+                first += self.first
+                for c, d_layer in enumerate(d_layers):
+                    d_weight = threads.multiply_add(tables.read(self.parts, row, first + c), d_layer, d_weight)
+                return d_weight, self._sums(first, [threads.subtotal(weight * d_layer) for d_layer in d_layers])
 
-        def more_channels(index: Array, d_weight: Array) -> Array:
-            first = len(held) + index * BACKWARD_CHANNELS
-            d_layers = load_channels(first, BACKWARD_CHANNELS)
-            d_weight = add_to_d_weight(d_weight, first, d_layers)
-            threads.add_sums(sums, row, SPLAT + first, [weight * d_layer for d_layer in d_layers])
-            return d_weight
+            def more_channels(index: Array, d_weight: Array) -> Array:
+                first = len(held) + index * BACKWARD_CHANNELS
+                d_weight, found = add_channels(
+                    d_weight, first, [load_cotangent(first + c) for c in range(BACKWARD_CHANNELS)]
+                )
+                threads.add_sums(row, found)
+                return d_weight
 
-        dx, dy = x - splat.x, y - splat.y
-        alpha = jnp.where(reached, threads.alpha_at(thresholds, splat, dx, dy), 0.0)
-        transmittance = compositing.unblend_transmittance(alpha, transmittance)
-        weight = alpha * transmittance
-        d_weight = add_to_d_weight(threads.pin(jnp.zeros_like(alpha)), 0, held)
-        if rounds:
-            d_weight = lax.fori_loop(0, rounds, more_channels, d_weight)
-        moments = gaussian.moments(gaussian.d_log_alpha(alpha, weight, d_weight - behind), dx, dy)
-        terms = moments + [weight * d_layer for d_layer in held]
-        absolute = gaussian.absolute_gradients(splat, *moments[:2]) if compositing.wants_absolute(table, sums) else []
-        if rounds and absolute:  # their columns are not next to the others
-            threads.add_sums(sums, row, SPLAT + channels, absolute)
-        else:
-            terms += absolute
-        threads.add_sums(sums, row, 0, terms)
-        return transmittance, compositing.unblend_behind(alpha, d_weight, behind)
+            d_weight, found = add_channels(threads.pin(jnp.zeros_like(weight)), 0, held)
+            return (lax.fori_loop(0, rounds, more_channels, d_weight) if rounds else d_weight), found
 
-    return unblend
+        return through_values
+
+    def _sums(self, column: Any, subtotals: list[Array]) -> list[Sums]:
+        """Shares out the subtotals from a column on among the arrays. With several arrays, that is column 0."""
+        found = []
+        for ref in self.sums:
+            found.append(Sums(ref, column, subtotals[: ref.shape[1]]))
+            subtotals = subtotals[ref.shape[1] :]
+        return [each for each in found if each.subtotals]

@@ -4,130 +4,189 @@ A tile is four blocks of 8×8 pixels. A patch is one of them or all four, and be
 for no other. The warp tests 32 boxes of its tile's list at a time, blends only the Gaussians whose box meets its
 patch, and stops when its own pixels are opaque. Of the `Thresholds`, only the two thresholds for single pixels apply.
 
-Arrays of pixels are `[tiles, channels, 256]`. The last axis is (block row, block column, y, x).
-Under `vmap` there are more tiles than the grid has: those of one image follow those of the one before.
+There is one loop in each direction, and `gpu_primitives.py` gives it the primitive. The kernels read and write images
+and gradients in the layout in which `record.py` has them, so nothing is rearranged around a launch.
+Under `vmap` there are more tiles than the grid has, and more rows of pixels: each image follows the one before.
 """
 
 from __future__ import annotations
 
 import functools
-import itertools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import pallas as pl
 
 from jaxgs.splatting import compositing
-from jaxgs.splatting.backends.pallas import gpu
-from jaxgs.splatting.backends.pallas.gpu import Launch, Place, Threads
-from jaxgs.splatting.backends.pallas.tables import Table, find_column
+from jaxgs.splatting.backends.pallas import boxed_arrays, gpu, tables
+from jaxgs.splatting.backends.pallas.boxed_arrays import TILE, Stops
+from jaxgs.splatting.backends.pallas.gpu import Launch, Place, Sums, Threads
+from jaxgs.splatting.backends.pallas.gpu_primitives import Primitive, primitive_of
 from jaxgs.splatting.backends.pallas.warp import LANES
-from jaxgs.splatting.compositing import BLOCK, PixelState, Thresholds
-from jaxgs.splatting.primitives.gaussian import SPLAT
+from jaxgs.splatting.backends.record import (
+    MEDIAN,
+    Cotangents,
+    DepthStatistics,
+    Gradients,
+    Layers,
+    Pictures,
+    Wanted,
+    split_like,
+)
+from jaxgs.splatting.binning import bins
+from jaxgs.splatting.compositing import BLOCK
+from jaxgs.splatting.primitives import gaussian
 from jaxgs.splatting.tiling import TileGrid
 
 if TYPE_CHECKING:
     from jaxtyping import Float
 
-    from jaxgs.splatting.binning.bins import Lists
+    from jaxgs.splatting.options import RenderOptions
+
+T = TypeVar("T")
 
 BLOCK_PIXELS = BLOCK**2
-TILE_PIXELS = 4 * BLOCK**2
-_UNROLLED = 4  # Gaussians whose loads overlap on the way forward; each takes registers for its row
+TILE_PIXELS = TILE**2
+_UNROLLED = 4  # plain Gaussians whose loads overlap on the way forward; the longer rows of surfaces would spill
+_SURFACE_CHANNELS = 8  # of the cotangent, held in registers; a thread has fewer pixels than with plain Gaussians
 
 
 def forward(
-    launch: Launch,
-    owned: int,
-    thresholds: Thresholds,
-    grid: TileGrid,
-    lists: Lists,
-    table: Table,
-    entering: Array | None = None,
-) -> tuple[list[Array], Array, Array]:
-    """The images, T, and for each pixel how many entries of its list lead up to the last Gaussian that it blended.
-
-    The table's first part is the splats. There is an image for each further part, and a last one of alpha. That is
-    summed as a channel of ones: 1 − T would lose faint pixels, and their depth with them.
-
-    A program has `owned` pixels. Those past the image's edge have a T of 0. The others start with the T in
-    `entering`, `[tiles, pixels]`, or with 1.
-    """
-    widths = [*(part.shape[1] for part in table.parts[1:]), 1]
-    groups, width = gpu.channel_groups(sum(widths))
-    if is_joined := groups > 1 or not all(widths):  # Pallas takes no empty array
-        table = table.joined(jnp.ones((table.shape[0], groups * width - sum(widths[:-1])), jnp.float32))
-    tiles = len(lists.order)
-    shape = (tiles, TILE_PIXELS)
-    blank = [lax.empty((tiles, each, TILE_PIXELS), jnp.float32) for each in ([groups * width] if is_joined else widths)]
-    transmittance, taken, *images = gpu.run(
+    launch: Launch, owned: int, options: RenderOptions, lists: bins.Lists, layers: Layers
+) -> tuple[Pictures, Stops]:
+    """Draws the layers. A program has `owned` pixels, and a group of the channels."""
+    channels = tables.width(layers.values)
+    groups, width = gpu.channel_groups(max(channels, 1))
+    drawn = layers
+    if is_joined := groups > 1 or not all(part.size for part in layers.values):  # Pallas takes no empty array
+        padding = jnp.zeros((len(layers.splats), groups * width - channels), jnp.float32)
+        drawn = layers._replace(values=[jnp.concatenate([*layers.values, padding], axis=1)])
+    blank = boxed_arrays.blank_pictures(options, lists, drawn)
+    results = gpu.run(
         launch,
-        functools.partial(_forward_kernel, thresholds, grid, width),
+        functools.partial(_forward_kernel, options, width),
         "composite_forward",
         gpu.Programs(TILE_PIXELS, owned, groups),
-        inputs=(lists, _centres(), table, entering),
-        updated=(lax.empty(shape, jnp.float32), lax.empty(shape, jnp.int32), *blank),
+        inputs=(lists, _with_flat_pixels(drawn)),
+        updated=_flat(blank),
     )
+    pictures, stops = _shaped_like(blank, results)
     if is_joined:
-        images = jnp.split(images[0], list(itertools.accumulate(widths)), axis=1)[:-1]
-    return images, transmittance, taken
+        pictures = pictures._replace(images=split_like(layers.values, pictures.images[0], axis=2)[:-1])
+    return pictures, stops
 
 
 def backward(
     launch: Launch,
     owned: int,
-    thresholds: Thresholds,
-    grid: TileGrid,
-    lists: Lists,
-    table: Table,
-    d_image: Array,
-    after: PixelState,
-    sums: Array,
-) -> Array:
-    """Adds to the `sums` that `blend` describes."""
-    if not d_image.shape[1]:  # Pallas takes no empty array; the kernel reads the table's channels only
-        d_image = after.behind[:, None]
-    if table.shape[1] - SPLAT > gpu.BACKWARD_CHANNELS or not all(part.size for part in table.parts):
-        table = table.joined()
-    return gpu.run(
+    options: RenderOptions,
+    wanted: Wanted,
+    lists: bins.Lists,
+    layers: Layers,
+    transmittance: Array,
+    stops: Stops,
+    cotangents: Cotangents,
+) -> Gradients:
+    """The gradients, from the `transmittance` and the `stops` that `forward` gave."""
+    channels = tables.width(layers.values)
+    drawn, d_images = layers, []
+    is_joined = channels > _most_held(options) or not all(part.size for part in layers.values)
+    if not is_joined:
+        d_images = _flat(cotangents.d_images)
+    elif channels:
+        drawn = layers._replace(values=[jnp.concatenate(layers.values, axis=1)])
+        d_images = [_in_blocks(options, jnp.concatenate(cotangents.d_images, axis=2))]
+    else:  # Pallas takes no empty array
+        drawn = layers._replace(values=[])
+    zeros = boxed_arrays.zero_gradients(options, wanted, drawn)
+    cotangents = _flat(cotangents._replace(d_images=[]))._replace(d_images=d_images)
+    (found,) = gpu.run(
         launch,
-        functools.partial(_backward_kernel, thresholds, grid),
+        functools.partial(_backward_kernel, options),
         "composite_backward",
         gpu.Programs(TILE_PIXELS, owned),
-        inputs=(lists, _centres(), table, d_image, after),
-        updated=(sums,),
-    )[0]
-
-
-def _centres() -> Float[Array, "2 pixels"]:
-    """The x and y of a tile's pixels, from its corner."""
-    row, column, y, x = jnp.indices((2, 2, BLOCK, BLOCK), jnp.float32).reshape(4, TILE_PIXELS)
-    return jnp.stack([column * BLOCK + x, row * BLOCK + y]) + 0.5
-
-
-class _Patch(NamedTuple):
-    """The centres of a patch's pixels, and its first and last column and row of blocks in the image."""
-
-    x: Array
-    y: Array
-    left: Array
-    top: Array
-    right: Array
-    bottom: Array
-
-
-def _locate(grid: TileGrid, threads: Threads, place: Place, centres: Any) -> _Patch:
-    tile = lax.rem(place.tile, grid.tiles)
-    left, top = 2 * lax.rem(tile, grid.columns), 2 * lax.div(tile, grid.columns)
-    x, y = (
-        threads.load(centres, axis, place.pixels) + (BLOCK * corner).astype(jnp.float32)
-        for axis, corner in enumerate((left, top))
+        inputs=(lists, _with_flat_pixels(drawn), *_flat((transmittance, stops)), cotangents),
+        updated=(zeros._replace(d_rays=_flat(zeros.d_rays)),),
     )
-    first_pixel, pixels = threads.warp_pixels(place.pixels)
-    first = lax.div(first_pixel, BLOCK_PIXELS)
-    last = first + (pixels // BLOCK_PIXELS - 1)
-    return _Patch(x, y, left + (first & 1), top + lax.div(first, 2), left + (last & 1), top + lax.div(last, 2))
+    found = _shaped_like(zeros, found)
+    if is_joined:
+        d_values = found.d_values[0] if channels else layers.values[0]
+        found = found._replace(d_values=split_like(layers.values, d_values, axis=1)[:-1])
+    return found
+
+
+def _most_held(options: RenderOptions) -> int:
+    return _SURFACE_CHANNELS if options.has_surfaces else gpu.BACKWARD_CHANNELS
+
+
+def _flat(images: T) -> T:
+    """Images and planes as `[pixels, channels]`, which moves nothing."""
+    return jax.tree.map(lambda image: image.reshape(image.shape[0] * image.shape[1], -1), images)
+
+
+def _with_flat_pixels(layers: Layers) -> Layers:
+    return layers._replace(entering=_flat(layers.entering), rays=_flat(layers.rays))
+
+
+def _shaped_like(originals: T, arrays: Any) -> T:
+    return jax.tree.map(lambda original, array: array.reshape(original.shape), originals, arrays)
+
+
+def _in_blocks(options: RenderOptions, image: Float[Array, "rows w c"]) -> Float[Array, "tiles c pixels"]:
+    """For channels that are read again for each Gaussian: a patch's pixels are then neighbours in memory."""
+    grid = TileGrid(options.width, options.height, TILE)
+    tiles = lax.collapse(jax.vmap(grid.split)(image.reshape(-1, grid.height, *image.shape[1:])), 0, 2)
+    return tiles.reshape(*tiles.shape[:2], 2, BLOCK, 2, BLOCK).swapaxes(3, 4).reshape(tiles.shape)
+
+
+class _Patch:
+    """The pixels of a program. A tile's pixels are counted in the order (block row, block column, y, x)."""
+
+    def __init__(self, options: RenderOptions, threads: Threads, place: Place) -> None:
+        self.threads = threads
+        grid = TileGrid(options.width, options.height, TILE)
+        image, tile = lax.div(place.tile, grid.tiles), lax.rem(place.tile, grid.tiles)
+        left, top = 2 * lax.rem(tile, grid.columns), 2 * lax.div(tile, grid.columns)
+
+        def locate(block: Array) -> tuple[Array, Array]:
+            return left + (block & 1), top + (block >> 1)
+
+        # The first and the last column and row of blocks that this warp has.
+        first_pixel, count = threads.warp_pixels(place.pixels)
+        first_block = lax.div(first_pixel, BLOCK_PIXELS)
+        self.left, self.top = locate(first_block)
+        self.right, self.bottom = locate(first_block + (count // BLOCK_PIXELS - 1))
+
+        pixel = threads.pin(lax.iota(jnp.int32, place.pixels.size))
+        column, row = locate((pixel >> _bits(BLOCK_PIXELS)) + lax.div(place.pixels.start, BLOCK_PIXELS))
+        self.x = BLOCK * column + (pixel & (BLOCK - 1))
+        self.y = BLOCK * row + ((pixel >> _bits(BLOCK)) & (BLOCK - 1))
+        self.inside = (self.x < grid.width) & (self.y < grid.height)
+        self.index = (self.y + image * grid.height) * grid.width + self.x
+
+    def zeros(self, dtype: Any = jnp.float32) -> Array:
+        return self.threads.pin(jnp.zeros(self.index.shape, dtype))
+
+    def read(self, image: Any, channel: Any = 0) -> Array:
+        """A channel of an image. Pixels past the image's edge get 0."""
+        found = self.threads.gather(image, jnp.where(self.inside, self.index, 0), channel)
+        return jnp.where(self.inside, found, 0)
+
+    def write(self, image: Any, values: Array, channel: Any = 0) -> None:
+        self.threads.scatter(image, jnp.where(self.inside, self.index, image.shape[0]), channel, values)
+
+    def primitive(self, options: RenderOptions, layers: Layers) -> Primitive:
+        """The primitive, as the rays of these pixels meet it."""
+        ray = [self.read(plane) for plane in layers.rays] or [
+            each.astype(jnp.float32) + 0.5 for each in (self.x, self.y)
+        ]
+        return primitive_of(options, self.threads, layers, ray)
+
+
+def _bits(power_of_two: int) -> int:
+    return power_of_two.bit_length() - 1
 
 
 class _Cursor(NamedTuple):
@@ -168,108 +227,167 @@ class _Walk:
     def _test_boxes(self, cursor: _Cursor) -> _Cursor:
         steps = cursor.tested + (LANES - 1) - self.threads.lane()
         entries = self._entry(steps)
-        (left, top), (right, bottom) = (_unpack(self.lists.boxes[entries, corner]) for corner in range(2))
+        boxes = self.lists.boxes
+        left, top, right, bottom = bins.box_sides([boxes[entries, word] for word in range(boxes.shape[1])])
         patch = self.patch
         meets = (left <= patch.right) & (right >= patch.left) & (top <= patch.bottom) & (bottom >= patch.top)
         return _Cursor(cursor.tested + LANES, self.threads.ballot(meets & (steps < self.length)))
 
 
-def _unpack(corner: Array) -> tuple[Array, Array]:
-    return corner & 0xFFFF, lax.shift_right_logical(corner, 16)
+class _Depths(NamedTuple):
+    """The statistics of depth so far."""
+
+    statistics: DepthStatistics
+    at_median: Array
+
+    def add(self, alpha: Array, transmittance: Array, weight: Array, depth: Array, position: Array) -> _Depths:
+        """Adds the entry at `position`. `alpha` and `transmittance` are as they were in front of it."""
+        mean, spread, median = self.statistics
+        counts = weight > 0
+        step = jnp.where(counts, depth - mean, 0.0)
+        moved = weight / jnp.where(counts, alpha + weight, 1.0) * step
+        early = counts & (transmittance > MEDIAN)
+        statistics = DepthStatistics(mean + moved, spread + alpha * moved * step, jnp.where(early, depth, median))
+        return _Depths(statistics, jnp.where(~early, self.at_median, position))
+
+
+class _Canvas(NamedTuple):
+    """What a patch has drawn so far. Alpha is the sum of the weights: 1 − T would lose faint pixels."""
+
+    layers: list[Array]
+    alpha: Array
+    transmittance: Array
+    taken: Array
+    depths: _Depths | None
 
 
 def _forward_kernel(
-    thresholds: Thresholds,
-    grid: TileGrid,
+    options: RenderOptions,
     width: int,
     threads: Threads,
     place: Place,
     lists: Any,
-    centres: Any,
-    table: Any,
-    entering: Any,
-    transmittance_out: Any,
-    taken_out: Any,
-    *images: Any,
+    layers: Layers,
+    pictures: Pictures,
+    stops: Stops,
 ) -> None:
-    tile, pixels, group = place
-    patch = _locate(grid, threads, place, centres)
-    start = lists.starts[tile]
-    walk = _Walk(threads, lists, patch, start, lists.ends[tile] - start, back=False)
-    channels = [group * width + c for c in range(width)]
+    thresholds = options.thresholds
+    patch = _Patch(options, threads, place)
+    primitive = patch.primitive(options, layers)
+    start = lists.starts[place.tile]
+    walk = _Walk(threads, lists, patch, start, lists.ends[place.tile] - start, back=False)
+    channels = [place.group * width + c for c in range(width)]
 
-    def value(row: Array, channel: Array | int) -> Array:
-        is_alpha = isinstance(channel, int) and SPLAT + channel == table.shape[1]
-        return jnp.float32(1) if is_alpha else table[row, SPLAT + channel]
+    def blend(canvas: _Canvas, step: Array) -> _Canvas:
+        index = walk.row(step)
+        *row, log2_opacity = primitive.read(index)
+        alpha, depth = primitive.hit([*row, jnp.where(step < walk.length, log2_opacity, -jnp.inf)])
+        weight, transmittance, _ = compositing.blend(thresholds, alpha, canvas.transmittance)
+        blended = [
+            threads.multiply_add(weight, tables.read(layers.values, index, c), layer)
+            for layer, c in zip(canvas.layers, channels, strict=True)
+        ]
+        # The vector comes first: after a scalar, Mosaic GPU would take the result for unsigned.
+        taken = jnp.where(weight == 0, canvas.taken, step + 1)
+        depths = canvas.depths and canvas.depths.add(canvas.alpha, canvas.transmittance, weight, depth, step + 1)
+        return _Canvas(blended, canvas.alpha + weight, transmittance, taken, depths)
 
-    def unfinished(state: tuple[Any, ...]) -> Array:
-        cursor, transmittance, *_ = state
-        any_live = threads.warp_max(jnp.where(transmittance >= thresholds.pixel_stop, 1, 0)) > 0
+    def unfinished(state: tuple[_Cursor, _Canvas]) -> Array:
+        cursor, canvas = state
+        any_live = threads.warp_max(jnp.where(canvas.transmittance >= thresholds.pixel_stop, 1, 0)) > 0
         return any_live & ((cursor.hits != 0) | (cursor.tested < walk.length))
 
-    def blend_some(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        cursor, transmittance, taken, layers = state
+    def blend_some(state: tuple[_Cursor, _Canvas]) -> tuple[_Cursor, _Canvas]:
+        cursor, canvas = state
         steps = []
-        for _ in range(_UNROLLED):  # all are found first, since loads do not move across the loop of a search
+        # All are found first, since loads do not move across the loop of a search.
+        for _ in range(1 if options.has_surfaces else _UNROLLED):
             cursor, step = walk.next_hit(cursor)
             steps.append(step)
-        for step in steps:
-            row = walk.row(step)
-            splat = gpu.read_splat(table, row)
-            splat = splat._replace(log2_opacity=jnp.where(step < walk.length, splat.log2_opacity, -jnp.inf))
-            alpha = threads.alpha_at(thresholds, splat, patch.x - splat.x, patch.y - splat.y)
-            weight, transmittance, _ = compositing.blend(thresholds, alpha, transmittance)
-            layers = [
-                threads.multiply_add(weight, value(row, c), layer) for layer, c in zip(layers, channels, strict=True)
-            ]
-            # The vector comes first: after a scalar, Mosaic GPU would take the result for unsigned.
-            taken = jnp.where(weight == 0, taken, step + 1)
-        return cursor, transmittance, taken, layers
+        return cursor, functools.reduce(blend, steps, canvas)
 
     # Pixels past the image's edge start opaque, so that they hold up no patch.
-    inside = jnp.where((patch.x < grid.width) & (patch.y < grid.height), 1.0, 0.0)
-    if entering is not None:
-        inside *= threads.load(entering, tile, pixels)
-    taken, blank = (threads.pin(jnp.zeros(inside.shape, dtype)) for dtype in (jnp.int32, jnp.float32))
-    state = (_Cursor(jnp.int32(0), jnp.int32(0)), inside, taken, [blank] * width)
-    _, transmittance, taken, layers = lax.while_loop(unfinished, blend_some, state)
-    for layer, c in zip(layers, channels, strict=True):
-        image, channel = find_column(images, c)
-        image[tile, channel, pixels] = layer
+    entering = jnp.where(patch.inside, 1.0, 0.0) if layers.entering is None else patch.read(layers.entering)
+    zeros, nowhere = patch.zeros(), patch.zeros(jnp.int32)
+    depths = _Depths(DepthStatistics(zeros, zeros, zeros), nowhere) if options.has_surfaces else None
+    canvas = _Canvas([zeros] * width, zeros, entering, nowhere, depths)
+    _, canvas = lax.while_loop(unfinished, blend_some, (_Cursor(jnp.int32(0), jnp.int32(0)), canvas))
+    for layer, c in zip(canvas.layers, channels, strict=True):
+        image, channel = tables.find_column(pictures.images, c)
+        patch.write(image, layer, channel)
 
-    @pl.when(group == 0)
+    @pl.when(place.group == 0)
     def write_once() -> None:
-        transmittance_out[tile, pixels] = transmittance
-        taken_out[tile, pixels] = taken
+        patch.write(pictures.alpha, canvas.alpha)
+        patch.write(pictures.transmittance, canvas.transmittance)
+        patch.write(stops.taken, canvas.taken)
+        if canvas.depths is not None:
+            jax.tree.map(patch.write, _Depths(pictures.statistics, stops.at_median), canvas.depths)
 
 
 def _backward_kernel(
-    thresholds: Thresholds,
-    grid: TileGrid,
+    options: RenderOptions,
     threads: Threads,
     place: Place,
     lists: Any,
-    centres: Any,
-    table: Any,
-    d_image: Any,
-    after: Any,
-    sums: Any,
+    layers: Layers,
+    final_transmittance: Any,
+    stops: Stops,
+    cotangents: Cotangents,
+    gradients: Gradients,
 ) -> None:
-    patch = _locate(grid, threads, place, centres)
-    transmittance, behind, taken = (threads.load(part, place.tile, place.pixels) for part in after)
+    patch = _Patch(options, threads, place)
+    primitive = patch.primitive(options, layers)
+    taken, at_median = jax.tree.map(patch.read, stops)
+    of_depth = jax.tree.map(patch.read, cotangents.d_statistics)
     length = threads.warp_max(taken)
     walk = _Walk(threads, lists, patch, lists.starts[place.tile], length, back=True)
-    unblend = gpu.unblender(thresholds, threads, place, patch.x, patch.y, table, d_image, sums)
+
+    def load_cotangent(channel: Any) -> Array:
+        image, channel = tables.find_column(cotangents.d_images, channel)
+        is_in_blocks = len(image.shape) == 3
+        return threads.load(image, place.tile, channel, place.pixels) if is_in_blocks else patch.read(image, channel)
+
+    through_values = gpu.Values(layers.values, gradients.d_values).backward(
+        threads, load_cotangent, _most_held(options)
+    )
 
     def fetch(cursor: _Cursor) -> tuple[Any, ...]:
         cursor, step = walk.next_hit(cursor)
-        row = walk.row(step)
-        return step, cursor, row, gpu.read_splat(table, row)
+        index = walk.row(step)
+        return step, cursor, index, primitive.read(index)
 
     def unblend_one(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        (step, cursor, row, splat), *pixels = state
+        (step, cursor, index, row), transmittance, behind, d_rays = state
         upcoming = fetch(cursor)  # a compiler may not move loads across the atomics itself
-        return upcoming, *unblend(row, splat, length - step <= taken, *pixels)
+        position = length - step
+        alpha, depth = primitive.hit(row)
+        alpha = jnp.where(taken >= position, alpha, 0.0)
+        transmittance = compositing.unblend_transmittance(alpha, transmittance)
+        weight = alpha * transmittance
+        d_weight, found = through_values(index, weight)
+        d_depth = None
+        if of_depth is not None:  # as `DepthCotangents` describes it
+            offset = jnp.where(alpha > 0, depth - of_depth.mean, 0.0)
+            d_weight += offset * (of_depth.by_mean + offset * of_depth.d_spread)
+            d_depth = weight * (of_depth.by_mean + 2 * offset * of_depth.d_spread)
+            d_depth += jnp.where(at_median == position, of_depth.d_median, 0.0)
+        if gradients.d_splats is not None:
+            terms = primitive.gradient(row, gaussian.d_log_alpha(alpha, weight, d_weight - behind), d_depth)
+            found.append(Sums(gradients.d_splats, 0, terms.d_columns))
+            if gradients.absolute is not None:
+                found.append(Sums(gradients.absolute, 0, [threads.subtotal(jnp.abs(each)) for each in terms.d_centre]))
+            if gradients.d_depths is not None:
+                found.append(Sums(gradients.d_depths, 0, [terms.d_depth]))
+            if d_rays:
+                d_rays = [total + term for total, term in zip(d_rays, terms.d_ray, strict=True)]
+        threads.add_sums(index, found)
+        return upcoming, transmittance, compositing.unblend_behind(alpha, d_weight, behind), d_rays
 
+    planes = gradients.d_rays or ()
+    behind = patch.zeros() if cotangents.d_transmittance is None else patch.read(cotangents.d_transmittance)
     first = fetch(_Cursor(jnp.int32(0), jnp.int32(0)))
-    lax.while_loop(lambda state: state[0][0] < length, unblend_one, (first, transmittance, behind))
+    state = (first, patch.read(final_transmittance), behind, [patch.zeros() for _ in planes])
+    *_, d_rays = lax.while_loop(lambda state: state[0][0] < length, unblend_one, state)
+    for plane, d_ray in zip(planes, d_rays, strict=True):
+        patch.write(plane, d_ray)

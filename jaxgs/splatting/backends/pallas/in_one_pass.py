@@ -18,30 +18,17 @@ from jaxgs._cuda import device
 from jaxgs._dispatch.deferred import deferred
 from jaxgs.splatting.backends import plain_projector
 from jaxgs.splatting.backends.cuda import bin_steps, project
+from jaxgs.splatting.backends.pallas.boxed_arrays import TILE, Stops
 from jaxgs.splatting.backends.pallas.compositors import PallasKernels
-from jaxgs.splatting.backends.pallas.tables import Table
 from jaxgs.splatting.backends.projector import Projector
-from jaxgs.splatting.backends.record import (
-    Cotangents,
-    Gradients,
-    Layers,
-    Pictures,
-    Rasterizer,
-    Renderer,
-    Wanted,
-    split_like,
-)
+from jaxgs.splatting.backends.record import Cotangents, Gradients, Layers, Pictures, Rasterizer, Renderer, Wanted
 from jaxgs.splatting.binning import bins
-from jaxgs.splatting.compositing import BLOCK, PixelState
 from jaxgs.splatting.options import RenderOptions
-from jaxgs.splatting.primitives import gaussian
-from jaxgs.splatting.primitives.gaussian import SPLAT
 from jaxgs.splatting.tiling import TileGrid
 
 if TYPE_CHECKING:
-    from jaxtyping import Float, Int
+    from jaxtyping import Float
 
-_TILE = 2 * BLOCK
 _PROJECTORS = project.PROJECTOR, plain_projector.PROJECTOR
 
 
@@ -49,8 +36,8 @@ class Residuals(NamedTuple):
     """What the backward pass needs."""
 
     lists: bins.Lists
-    transmittance: Float[Array, "tiles pixels"]
-    taken: Int[Array, "tiles pixels"]  # the entries of its tile's list up to the last that the pixel blended
+    transmittance: Float[Array, "h w 1"]
+    stops: Stops
 
 
 def fuses_on_a_gpu(on_cpu: bool) -> bool:
@@ -69,7 +56,9 @@ def renderer(kernels: PallasKernels, fuses: Callable[[bool], bool] = fuses_on_a_
         fused, plain = (functools.partial(each.backward, on_cpu, options, wanted) for each in _PROJECTORS)
         return _fused_or_plain(fuses(on_cpu), fused, plain, *arrays)
 
-    rasterizer = Rasterizer(functools.partial(_forward, kernels, fuses), functools.partial(_backward, kernels))
+    rasterizer = Rasterizer(
+        functools.partial(_forward, kernels, fuses), functools.partial(_backward, kernels), skips_culled=True
+    )
     return Renderer(Projector(project_forward, project_backward, plain_projector.PROJECTOR.tangents), rasterizer)
 
 
@@ -87,19 +76,15 @@ def _forward(
     options: RenderOptions,
     layers: Layers,
 ) -> tuple[Pictures, Residuals]:
-    splats, depths, values, *_ = layers
-    grid = TileGrid(options.width, options.height, _TILE)
-    capacity = bins.choose_capacity(options.capacity, len(splats), grid)
+    grid = TileGrid(options.width, options.height, TILE)
+    capacity = bins.choose_capacity(options.capacity, len(layers.splats), grid)
     plain = functools.partial(
-        bins.make_lists, grid=grid, alpha_min=options.alpha_min, capacity=capacity, cull_ellipses=True
+        bins.make_lists, grid=grid, alpha_min=options.alpha_min, capacity=capacity, cull_ellipses=True, short_boxes=True
     )
     fused = functools.partial(plain, steps=bin_steps.on(on_cpu))
-    lists = _fused_or_plain(fuses(on_cpu), fused, plain, splats, depths)
-    table = Table([splats, *values])
-    entering = None if layers.entering is None else to_blocks(grid, layers.entering)[:, 0]
-    tiled, transmittance, taken = kernels.forward_boxed(on_cpu, options.thresholds, grid, lists, table, entering)
-    *images, alpha = (from_blocks(grid, part) for part in tiled)
-    return Pictures(images, alpha, from_blocks(grid, transmittance[:, None])), Residuals(lists, transmittance, taken)
+    lists = _fused_or_plain(fuses(on_cpu), fused, plain, layers.binned, layers.depths)
+    pictures, stops = kernels.forward_boxed(on_cpu, options, lists, _read_by_kernels(options, layers))
+    return pictures, Residuals(lists, pictures.transmittance, stops)
 
 
 def _backward(
@@ -111,29 +96,13 @@ def _backward(
     layers: Layers,
     cotangents: Cotangents,
 ) -> Gradients:
-    splats, _, values, *_ = layers
-    d_images, d_transmittance, _ = cotangents
-    grid = TileGrid(options.width, options.height, _TILE)
-    table = Table([splats, *values])
-    no_channels = jnp.zeros((options.height, options.width, 0), splats.dtype)
-    d_image = to_blocks(grid, jnp.concatenate([no_channels, *d_images], axis=2))
-    behind = jnp.zeros_like(saved.transmittance) if d_transmittance is None else to_blocks(grid, d_transmittance)[:, 0]
-    after = PixelState(saved.transmittance, behind, saved.taken)
-    sums = jnp.zeros((len(splats), table.shape[1] + 2 * wanted.absolute), splats.dtype)
-    sums = kernels.backward_boxed(on_cpu, options.thresholds, grid, saved.lists, table, d_image, after, sums)
-    *d_values, absolute_sums = split_like(values, sums[:, SPLAT:], axis=1)
-    return Gradients(gaussian.splat_gradient(splats, sums), d_values, absolute_sums)
+    layers = _read_by_kernels(options, layers._replace(entering=None))
+    stops = saved.stops._replace(at_median=None) if cotangents.d_statistics is None else saved.stops
+    found = kernels.backward_boxed(on_cpu, options, wanted, saved.lists, layers, saved.transmittance, stops, cotangents)
+    return found if found.d_depths is None else found._replace(d_depths=found.d_depths[:, 0])
 
 
-def to_blocks(grid: TileGrid, image: Float[Array, "h w c"]) -> Float[Array, "tiles c pixels"]:
-    """Cuts an image into tiles, whose pixels come block by block. Those past the image's edges are 0."""
-    return _swap_order(grid.split(image), (2, BLOCK, 2))
-
-
-def from_blocks(grid: TileGrid, tiles: Float[Array, "tiles c pixels"]) -> Float[Array, "h w c"]:
-    return grid.join(_swap_order(tiles, (2, 2, BLOCK)))
-
-
-def _swap_order(tiles: Array, axes: tuple[int, int, int]) -> Array:
-    """Between pixels in the order (block row, y, block column, x) and (block row, block column, y, x)."""
-    return tiles.reshape(*tiles.shape[:2], *axes, BLOCK).swapaxes(3, 4).reshape(tiles.shape)
+def _read_by_kernels(options: RenderOptions, layers: Layers) -> Layers:
+    """Leaves out what only the lists need. Where the depths stay, they are a column."""
+    depths: Any = layers.depths[:, None] if options.has_surfaces else None
+    return layers._replace(depths=depths, bounds=None)

@@ -2,38 +2,24 @@
 
 from __future__ import annotations
 
-import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
+
+def width(parts: Sequence[Any]) -> int:
+    """The columns of arrays that lie side by side along axis 1."""
+    return sum(part.shape[1] for part in parts)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Table:
-    """`[rows, columns]` arrays side by side, or a kernel's refs to them."""
-
-    parts: list[Any]
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.parts[0].shape[0], sum(part.shape[1] for part in self.parts)
-
-    def joined(self, *more: jax.Array) -> Table:
-        """The same and `more` columns, in a single part. Only such a table can take a column that is not static."""
-        return Table([jnp.concatenate([*self.parts, *more], axis=1)])
-
-    def __getitem__(self, index: tuple[Any, Any]) -> jax.Array:
-        row, column = index
-        part, column = find_column(self.parts, column)
-        return part[row, column]
-
-
-def find_column(parts: Any, column: Any) -> tuple[Any, Any]:
-    """Of arrays that lie side by side along axis 1, the one that holds `column`, and its place there."""
+def find_column(parts: Sequence[Any], column: Any) -> tuple[Any, Any]:
+    """The one of those arrays that holds `column`, and its place there. Only in a single array may it be traced."""
     for part in parts[:-1]:
         if column < part.shape[1]:
             return part, column
         column -= part.shape[1]
     return parts[-1], column
+
+
+def read(parts: Sequence[Any], row: Any, column: Any) -> Any:
+    part, column = find_column(parts, column)
+    return part[row, column]
