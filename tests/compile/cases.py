@@ -172,7 +172,7 @@ CASES = {
     **{f"surfaces-{each.name}": surfaces(each) for each in FOR_SURFACES if is_for_a_chip(each)},
     "tangents": Case(operators.tangents, ("composite_tangents",), ("sm_90",), "cuda", every_card=True),
     "stages": Case(operators.stages, STAGE_KERNELS, ("sm_90",), "cuda", every_card=True),
-    "train_step": training_step(("sm_90",), *CUDA_KERNELS)._replace(one_pass=",16,3]", moved_gigabytes=2.7),
+    "train_step": training_step(("sm_90",), *CUDA_KERNELS)._replace(one_pass=",16,3]", moved_gigabytes=2.3),
     "train_step-cuda": training_step(("sm_89",), *CUDA_KERNELS, implementation="cuda")._replace(
         one_pass=",16,3]", moved_gigabytes=2.3
     ),

@@ -8,12 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxgs._dispatch import primitives
 from jaxgs.splatting.backends.pallas import warp
-from jaxgs.splatting.backends.record import Cotangents, Layers, Wanted
+from jaxgs.splatting.backends.record import Cotangents, DepthCotangents, Layers, Wanted
 from jaxgs.splatting.binning.bins import Lists
 from jaxgs.splatting.compositing import Thresholds
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives import gaussian
+from jaxgs.splatting.primitives.table import PRIMITIVES
 from jaxgs.splatting.tiling import TileGrid
 from tests.splatting.lists import boxed_there_and_back, make_boxed_work, pack_boxes
 
@@ -29,6 +31,12 @@ TILE, PLACE = Y // 16 * GRID.columns + X // 16, 128 * (Y // 8 % 2) + 64 * (X // 
 def as_image(tiles):
     """From `[tiles, channels, pixels]` or `[tiles, pixels]` to `[H, W, channels]`."""
     return tiles.reshape(GRID.tiles, -1, 256)[TILE, :, PLACE]
+
+
+def lowered_for_a_gpu(function, *arguments):
+    gpu = jax.sharding.AbstractDevice("NVIDIA H100 80GB HBM3", None, "gpu")
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((1,), ("chip",), abstract_device=gpu)):
+        return function.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
 
 
 @functools.cache
@@ -93,6 +101,58 @@ def test_lowers_for_a_gpu(implementation):
     """The interpreter skips the code below Pallas, and the compile check cannot run on every JAX."""
     traced = compiled(implementation, RENDER, interpret=False).trace(*make_boxed_work(GRID, COUNT, 6))
     assert traced.lower(lowering_platforms=("cuda",)).as_text().count("custom_call @mosaic_gpu") == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("primitive", PRIMITIVES)
+@pytest.mark.parametrize("implementation", MODULES)
+def test_each_primitive_and_its_derivative_lower_for_a_gpu(implementation, primitive):
+    """The interpreter runs any operation of JAX, but Pallas lowers only some."""
+    module = importlib.import_module(f"jaxgs.splatting.backends.{implementation}")
+    options = RenderOptions(GRID.width, GRID.height, primitive=primitive, geometry=True)
+    lists, table, *_ = make_boxed_work(GRID, COUNT, 13)
+    planes = (np.zeros(TILE.shape, np.float32),) * (6 if primitive == "ray_gaussian" else 2)
+
+    @jax.jit
+    def run(layers):
+        pictures, stops = module.forward_boxed(False, options, lists, layers)
+        cotangents = Cotangents(pictures.images, None, DepthCotangents(*pictures.statistics, pictures.alpha))
+        wanted = Wanted(splats=True, absolute=True, values=(True,), rays=True)
+        return module.backward_boxed(False, options, wanted, lists, layers, pictures.transmittance, stops, cotangents)
+
+    layers = Layers(table[:, : options.shape.COLUMNS], table[:, :1], [table[:, :1]], rays=planes)
+    calls = [line for line in lowered_for_a_gpu(run, layers).splitlines() if "stablehlo.custom_call" in line]
+    assert sum(implementation in line for line in calls) == 2
+
+
+@pytest.mark.parametrize("implementation", ["triton"])
+def test_tritons_sums_wait_for_nothing(implementation, capsys):
+    from jax.experimental import pallas as pl
+    from jax.experimental.pallas import triton as pltriton
+
+    def kernel(sums):
+        lanes = jnp.arange(warp.LANES)
+        primitives.load("relaxed_atomics").atomic_add(sums, (lanes,), jnp.ones(warp.LANES), mask=lanes < 3)
+
+    sums = jax.ShapeDtypeStruct((warp.LANES,), np.float32)
+    lowered_for_a_gpu(jax.jit(pl.pallas_call(kernel, sums, compiler_params=pltriton.CompilerParams(), debug=True)))
+    assert "tt.atomic_rmw fadd, relaxed, gpu" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("implementation", MODULES)
+def test_the_entering_transmittance_scales_all_that_is_drawn(implementation):
+    module = importlib.import_module(f"jaxgs.splatting.backends.{implementation}")
+    options = RenderOptions(GRID.width, GRID.height, transmittance_min=0)
+    lists, table, *_ = make_boxed_work(GRID, COUNT, 1)
+    entering = np.random.default_rng(0).random((*TILE.shape, 1), np.float32)
+
+    @jax.jit
+    def draw(entering):
+        return module.forward_boxed(True, options, lists, Layers(table[:, :6], None, [table[:, 6:]], entering=entering))
+
+    for part, whole in zip(*(jax.tree.leaves(draw(each)[0]) for each in (entering, 1 + 0 * entering)), strict=True):
+        np.testing.assert_allclose(part, entering * whole, atol=1e-6)
 
 
 @pytest.mark.parametrize("count", range(1, warp.LANES + 1))

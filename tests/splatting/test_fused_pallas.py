@@ -13,6 +13,7 @@ from jaxgs.splatting.backends.pallas import batching, compositors, in_one_pass
 from jaxgs.splatting.compositing import Tiles
 from tests.present import GPU_KERNEL
 from tests.splatting.scenes import all_arguments, assert_close, odd_camera, random_gaussians, render_and_grad
+from tests.splatting.test_boxed import lowered_for_a_gpu
 
 
 def two_cameras():
@@ -39,10 +40,7 @@ def test_a_gpus_batch_has_no_loop_with_or_without_cuda_kernels(monkeypatch, nvrt
     monkeypatch.setattr(nvrtc, "compile_ptx", lambda program: "")
     monkeypatch.setattr(device, "works_in_every_process", lambda: nvrtc_works)
     scene = random_gaussians(51 + nvrtc_works)  # no other test has these sizes, so nothing comes from a cache
-    gpu = jax.sharding.AbstractDevice("NVIDIA H100 80GB HBM3", None, "gpu")
-    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((1,), ("chip",), abstract_device=gpu)):
-        traced = jax.jit(jax.vmap(jax.grad(loss), (None, 0))).trace(scene, two_cameras())
-        text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    text = lowered_for_a_gpu(jax.jit(jax.vmap(jax.grad(loss), (None, 0))), scene, two_cameras())
     calls = [line for line in text.splitlines() if "stablehlo.custom_call" in line]
     assert sum("__gpu$xla.gpu.ptx" in line for line in calls) == 4 * nvrtc_works
     assert sum(GPU_KERNEL in line for line in calls) == 2

@@ -33,15 +33,16 @@ from jaxgs.splatting.compositing import PixelState, Thresholds, Tiles
 
 _PAIR = 2
 _MIN_PIXELS = 128 * _PAIR
-# Adds $2 to column $1 of the $3 columns at $0, unless the lane has none of those or nothing to add.
-_ADD_TO_COLUMN = """{
+# Adds $3 at the address $0 + $1 · $2, unless the lane has no address or nothing to add.
+_ADD_TO_ROW = """{
     .reg .pred wanted;
     .reg .u64 address;
-    setp.lt.u32 wanted, $1, $3;
-    setp.neu.and.f32 wanted, $2, 0f00000000, wanted;
-    mad.wide.s32 address, $1, 4, $0;
-    @wanted red.relaxed.gpu.global.add.f32 [address], $2;
+    setp.ne.u64 wanted, $0, 0;
+    setp.neu.and.f32 wanted, $3, 0f00000000, wanted;
+    mad.wide.s32 address, $1, $2, $0;
+    @wanted red.relaxed.gpu.global.add.f32 [address], $3;
 }"""
+_FLOAT_BYTES = 4
 _SCALAR = plgpu.Layout.WG_SPLAT(())
 
 
@@ -146,21 +147,26 @@ def _add_sums_in_turn(row: Array, sums: Sequence[gpu.Sums]) -> None:
 
 
 def _add_sums(row: Array, sums: Sequence[gpu.Sums]) -> None:
-    """The warp sums all columns together. Then there is one atomic for each array, in which a lane adds a column."""
-    targets = [ref.at[row, pl.ds(column, len(subtotals))] for ref, column, subtotals in sums]
+    """The warp sums all columns together, which leaves each in one lane. One atomic then adds them all."""
+    tops = [ref.at[0, pl.ds(column, len(subtotals))] for ref, column, subtotals in sums]
     subtotals = [subtotal for each in sums for subtotal in each.subtotals]
 
-    @plgpu.inline_mgpu(arg_types=(*[plgpu.RefType()] * len(targets), *[_SCALAR] * len(subtotals)))
-    def add(_: Any, *arguments: Any) -> None:
+    @plgpu.inline_mgpu(arg_types=(_SCALAR, *[plgpu.RefType()] * len(tops), *[_SCALAR] * len(subtotals)))
+    def add(_: Any, row: Any, *arguments: Any) -> None:
         operations = warp.Operations(utils.shfl_bfly, _pick, arith.addf, _integer)
         total, index = warp.scatter_sums(operations, [each.registers.item() for each in arguments[len(sums) :]])
-        for target, each in zip(arguments, sums, strict=False):
-            count = _integer(len(each.subtotals))
-            operands = [utils.memref_ptr(target), index, total, count]
-            llvm.inline_asm(ir.Type.parse("!llvm.void"), operands, _ADD_TO_COLUMN, "l,r,f,r", has_side_effects=True)
-            index = arith.subi(index, count)
+        # A lane's column is the same for every row, so the compiler finds its top and its stride outside the loop.
+        address, stride = utils.c(0, ir.IntegerType.get_signless(64)), _integer(0)
+        for top, each in zip(arguments, sums, strict=False):
+            is_here = arith.cmpi(arith.CmpIPredicate.ult, index, _integer(len(each.subtotals)))
+            pointer = utils.getelementptr(utils.memref_ptr(top), [index], ir.F32Type.get())
+            address = arith.select(is_here, llvm.ptrtoint(address.type, pointer), address)
+            stride = arith.select(is_here, _integer(_FLOAT_BYTES * each.ref.shape[1]), stride)
+            index = arith.subi(index, _integer(len(each.subtotals)))
+        operands = [address, row.registers.item(), stride, total]
+        llvm.inline_asm(ir.Type.parse("!llvm.void"), operands, _ADD_TO_ROW, "l,r,r,f", has_side_effects=True)
 
-    add(*targets, *subtotals)
+    add(row, *tops, *subtotals)
 
 
 def _gather(layout: Any, ref: Any, rows: Array, column: Any) -> Array:

@@ -23,18 +23,17 @@ from jaxgs.splatting import compositing
 from jaxgs.splatting.backends.pallas import boxed_arrays, gpu, tables
 from jaxgs.splatting.backends.pallas.boxed_arrays import TILE, Stops
 from jaxgs.splatting.backends.pallas.gpu import Launch, Place, Sums, Threads
-from jaxgs.splatting.backends.pallas.gpu_primitives import Primitive, primitive_of
+from jaxgs.splatting.backends.pallas.gpu_primitives import Primitive, Terms, primitive_of
 from jaxgs.splatting.backends.pallas.warp import LANES
 from jaxgs.splatting.backends.record import (
-    MEDIAN,
     Cotangents,
-    DepthStatistics,
     Gradients,
     Layers,
     Pictures,
     Wanted,
     split_like,
 )
+from jaxgs.splatting.backends.surfaces import DepthLoss, DepthSums
 from jaxgs.splatting.binning import bins
 from jaxgs.splatting.compositing import BLOCK
 from jaxgs.splatting.primitives import gaussian
@@ -234,31 +233,14 @@ class _Walk:
         return _Cursor(cursor.tested + LANES, self.threads.ballot(meets & (steps < self.length)))
 
 
-class _Depths(NamedTuple):
-    """The statistics of depth so far."""
-
-    statistics: DepthStatistics
-    at_median: Array
-
-    def add(self, alpha: Array, transmittance: Array, weight: Array, depth: Array, position: Array) -> _Depths:
-        """Adds the entry at `position`. `alpha` and `transmittance` are as they were in front of it."""
-        mean, spread, median = self.statistics
-        counts = weight > 0
-        step = jnp.where(counts, depth - mean, 0.0)
-        moved = weight / jnp.where(counts, alpha + weight, 1.0) * step
-        early = counts & (transmittance > MEDIAN)
-        statistics = DepthStatistics(mean + moved, spread + alpha * moved * step, jnp.where(early, depth, median))
-        return _Depths(statistics, jnp.where(~early, self.at_median, position))
-
-
 class _Canvas(NamedTuple):
-    """What a patch has drawn so far. Alpha is the sum of the weights: 1 − T would lose faint pixels."""
+    """What a patch has drawn so far."""
 
     layers: list[Array]
-    alpha: Array
     transmittance: Array
     taken: Array
-    depths: _Depths | None
+    # Without surfaces it has only alpha. That is the sum of the weights, since 1 − T would lose faint pixels.
+    sums: DepthSums
 
 
 def _forward_kernel(
@@ -280,8 +262,10 @@ def _forward_kernel(
 
     def blend(canvas: _Canvas, step: Array) -> _Canvas:
         index = walk.row(step)
-        *row, log2_opacity = primitive.read(index)
-        alpha, depth = primitive.hit([*row, jnp.where(step < walk.length, log2_opacity, -jnp.inf)])
+        row = primitive.read(index)
+        opacity_column = options.shape.COLUMNS - 1
+        row[opacity_column] = jnp.where(step < walk.length, row[opacity_column], -jnp.inf)
+        alpha, depth = primitive.hit(row)
         weight, transmittance, _ = compositing.blend(thresholds, alpha, canvas.transmittance)
         blended = [
             threads.multiply_add(weight, tables.read(layers.values, index, c), layer)
@@ -289,8 +273,11 @@ def _forward_kernel(
         ]
         # The vector comes first: after a scalar, Mosaic GPU would take the result for unsigned.
         taken = jnp.where(weight == 0, canvas.taken, step + 1)
-        depths = canvas.depths and canvas.depths.add(canvas.alpha, canvas.transmittance, weight, depth, step + 1)
-        return _Canvas(blended, canvas.alpha + weight, transmittance, taken, depths)
+        if options.has_surfaces:
+            sums = canvas.sums.merged(weight, depth).with_median(taken, weight, canvas.transmittance, depth)
+        else:
+            sums = canvas.sums._replace(alpha=canvas.sums.alpha + weight)
+        return _Canvas(blended, transmittance, taken, sums)
 
     def unfinished(state: tuple[_Cursor, _Canvas]) -> Array:
         cursor, canvas = state
@@ -309,8 +296,8 @@ def _forward_kernel(
     # Pixels past the image's edge start opaque, so that they hold up no patch.
     entering = jnp.where(patch.inside, 1.0, 0.0) if layers.entering is None else patch.read(layers.entering)
     zeros, nowhere = patch.zeros(), patch.zeros(jnp.int32)
-    depths = _Depths(DepthStatistics(zeros, zeros, zeros), nowhere) if options.has_surfaces else None
-    canvas = _Canvas([zeros] * width, zeros, entering, nowhere, depths)
+    of_depth: list[Any] = [zeros, zeros, zeros, nowhere] if options.has_surfaces else [None] * 4
+    canvas = _Canvas([zeros] * width, entering, nowhere, DepthSums(zeros, *of_depth))
     _, canvas = lax.while_loop(unfinished, blend_some, (_Cursor(jnp.int32(0), jnp.int32(0)), canvas))
     for layer, c in zip(canvas.layers, channels, strict=True):
         image, channel = tables.find_column(pictures.images, c)
@@ -318,11 +305,10 @@ def _forward_kernel(
 
     @pl.when(place.group == 0)
     def write_once() -> None:
-        patch.write(pictures.alpha, canvas.alpha)
         patch.write(pictures.transmittance, canvas.transmittance)
         patch.write(stops.taken, canvas.taken)
-        if canvas.depths is not None:
-            jax.tree.map(patch.write, _Depths(pictures.statistics, stops.at_median), canvas.depths)
+        statistics: Any = pictures.statistics or [None] * 3
+        jax.tree.map(patch.write, DepthSums(pictures.alpha, *statistics, stops.at_median), canvas.sums)
 
 
 def _backward_kernel(
@@ -339,7 +325,7 @@ def _backward_kernel(
     patch = _Patch(options, threads, place)
     primitive = patch.primitive(options, layers)
     taken, at_median = jax.tree.map(patch.read, stops)
-    of_depth = jax.tree.map(patch.read, cotangents.d_statistics)
+    d_statistics = jax.tree.map(patch.read, cotangents.d_statistics)
     length = threads.warp_max(taken)
     walk = _Walk(threads, lists, patch, lists.starts[place.tile], length, back=True)
 
@@ -362,23 +348,19 @@ def _backward_kernel(
         upcoming = fetch(cursor)  # a compiler may not move loads across the atomics itself
         position = length - step
         alpha, depth = primitive.hit(row)
-        alpha = jnp.where(taken >= position, alpha, 0.0)
+        reached = taken >= position
+        alpha = jnp.where(reached, alpha, 0.0)
         transmittance = compositing.unblend_transmittance(alpha, transmittance)
         weight = alpha * transmittance
         d_weight, found = through_values(index, weight)
         d_depth = None
-        if of_depth is not None:  # as `DepthCotangents` describes it
-            offset = jnp.where(alpha > 0, depth - of_depth.mean, 0.0)
-            d_weight += offset * (of_depth.by_mean + offset * of_depth.d_spread)
-            d_depth = weight * (of_depth.by_mean + 2 * offset * of_depth.d_spread)
-            d_depth += jnp.where(at_median == position, of_depth.d_median, 0.0)
+        if d_statistics is not None:
+            loss = DepthLoss(d_statistics, at_median)
+            d_weight += loss.d_weight(depth)
+            d_depth = loss.d_depth(position, reached, weight, depth)
         if gradients.d_splats is not None:
             terms = primitive.gradient(row, gaussian.d_log_alpha(alpha, weight, d_weight - behind), d_depth)
-            found.append(Sums(gradients.d_splats, 0, terms.d_columns))
-            if gradients.absolute is not None:
-                found.append(Sums(gradients.absolute, 0, [threads.subtotal(jnp.abs(each)) for each in terms.d_centre]))
-            if gradients.d_depths is not None:
-                found.append(Sums(gradients.d_depths, 0, [terms.d_depth]))
+            found += _sums_of(threads, terms, gradients)
             if d_rays:
                 d_rays = [total + term for total, term in zip(d_rays, terms.d_ray, strict=True)]
         threads.add_sums(index, found)
@@ -391,3 +373,16 @@ def _backward_kernel(
     *_, d_rays = lax.while_loop(lambda state: state[0][0] < length, unblend_one, state)
     for plane, d_ray in zip(planes, d_rays, strict=True):
         patch.write(plane, d_ray)
+
+
+def _sums_of(threads: Threads, terms: Terms, gradients: Gradients) -> list[Sums]:
+    """Where the terms of a primitive's own gradients are added."""
+    d_row, found = terms.d_row, []
+    if gradients.absolute is not None:
+        # Each pixel's gradient of the centre is computed for these anyway, so its plain sum costs least.
+        d_row = [*map(threads.subtotal, terms.d_centre), *d_row[len(terms.d_centre) :]]
+        found.append(Sums(gradients.absolute, 0, [threads.subtotal(jnp.abs(each)) for each in terms.d_centre]))
+    columns = gradients.d_splats.shape[1]
+    if gradients.d_depths is not None:
+        found.append(Sums(gradients.d_depths, 0, d_row[columns:]))
+    return [Sums(gradients.d_splats, 0, d_row[:columns]), *found]

@@ -1,10 +1,12 @@
 """The primitive as a parameter of the loops in `gpu_boxed.py`: its alpha at a patch's pixels, and the derivative.
 
-A `row` here is the list of a primitive's numbers, which are the same for all pixels. The log2 of its opacity is last.
+A `row` here is the list of a primitive's numbers, which are the same for all pixels.
+Those are its columns, and then its centre's depth if the options have surfaces.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -14,6 +16,7 @@ from jax import Array
 from jaxgs.splatting.backends.pallas import gpu
 from jaxgs.splatting.backends.pallas.gpu import Threads
 from jaxgs.splatting.backends.record import Layers
+from jaxgs.splatting.backends.surfaces import Surfaces
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives import gaussian
 from jaxgs.splatting.primitives.gaussian import LN2, Splat
@@ -22,10 +25,9 @@ from jaxgs.splatting.primitives.gaussian import LN2, Splat
 class Terms(NamedTuple):
     """A patch's share of one primitive's gradients."""
 
-    d_columns: list[Array]  # as `Threads.subtotal` gives them
+    d_row: list[Array]  # as `Threads.subtotal` gives them
     d_centre: list[Array]  # each pixel's own gradient of the centre's columns
-    d_depth: Array | None = None  # of the centre; a subtotal
-    d_ray: list[Array] | None = None  # each pixel's own
+    d_ray: Sequence[Array] = ()  # each pixel's own
 
 
 class Primitive(Protocol):
@@ -65,15 +67,15 @@ class _Splats(NamedTuple):
         splat = Splat(*row)
         moments = gaussian.moments(d_log_alpha, *self._offsets(splat))
         along_x, along_y, *others = map(self.threads.subtotal, moments)
-        d_columns = [*gaussian.mean_gradient(splat, along_x, along_y), *(LN2 * each for each in others)]
-        return Terms(d_columns, gaussian.mean_gradient(splat, *moments[:2]))
+        d_row = [*gaussian.mean_gradient(splat, along_x, along_y), *(LN2 * each for each in others)]
+        return Terms(d_row, gaussian.mean_gradient(splat, *moments[:2]))
 
     def _offsets(self, splat: Splat) -> tuple[Array, Array]:
         return self.ray[0] - splat.x, self.ray[1] - splat.y
 
 
 class _Surfaces(NamedTuple):
-    """Any primitive. Its row begins with its centre's depth, and autodiff gives the derivative of its `hit`."""
+    """Any primitive. Autodiff gives the derivative of its `hit`."""
 
     options: RenderOptions
     threads: Threads
@@ -82,26 +84,22 @@ class _Surfaces(NamedTuple):
 
     def read(self, index: Array) -> list[Array]:
         splats = self.layers.splats
-        return [self.layers.depths[index, 0], *(splats[index, column] for column in range(splats.shape[1]))]
+        return [*(splats[index, column] for column in range(splats.shape[1])), self.layers.depths[index, 0]]
 
     def hit(self, row: list[Array]) -> tuple[Array, Array]:
-        exponent, depth = self.threads.call(self._hit, self._at_each_pixel(row), self.ray)
-        alpha = gaussian.capped_alpha(exponent)
-        return jnp.where(alpha >= self.options.alpha_min, alpha, 0.0), depth
+        surfaces = Surfaces(self.options)
+        exponent, depth = self.threads.call(surfaces.hit, self._at_each_pixel(row), self.ray)
+        return surfaces.alpha(exponent), depth
 
     def gradient(self, row: list[Array], d_log_alpha: Array, d_depth: Array | None) -> Terms:
         def through_hit(row: list[Array], ray: list[Array], *cotangents: Array) -> Any:
-            return jax.vjp(self._hit, row, ray)[1](cotangents)
+            return jax.vjp(Surfaces(self.options).hit, row, ray)[1](cotangents)
 
         if d_depth is None:
             d_depth = self.threads.pin(jnp.zeros_like(d_log_alpha))
         d_row, d_ray = self.threads.call(through_hit, self._at_each_pixel(row), self.ray, LN2 * d_log_alpha, d_depth)
-        d_centre_depth, *d_columns = (self.threads.subtotal(self.threads.pin(each)) for each in d_row)
-        d_centre = [self.threads.pin(each) for each in d_row[1 : 1 + self.options.shape.POSITION]]
-        return Terms(d_columns, d_centre, d_centre_depth, d_ray)
-
-    def _hit(self, row: list[Array], ray: list[Array]) -> tuple[Array, Array]:
-        return self.options.shape.hit(row[1:], ray, row[0], self.options.near)
+        d_row = [self.threads.pin(each) for each in d_row]  # some are constant zeros
+        return Terms([self.threads.subtotal(each) for each in d_row], d_row[: self.options.shape.POSITION], d_ray)
 
     def _at_each_pixel(self, row: list[Array]) -> list[Array]:
         """Each pixel gets a copy of the row, so that autodiff gives its own gradient and sums nothing."""
