@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from playwright.sync_api import sync_playwright
 
@@ -15,8 +17,10 @@ document.adoptedStyleSheets = [style];
 @pytest.fixture(scope="module")
 def browser():
     chromium = programs.find("chromium", "chromium-browser", "google-chrome")
+    # Chromium has an allocator of its own, so it must not get one that was preloaded for Python.
+    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET, timeout=0)
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET, env=environment, timeout=0)
 
 
 @pytest.fixture
