@@ -86,18 +86,24 @@ def emulated():
 
 @pytest.hookimpl(wrapper=True)
 def pytest_pyfunc_call(pyfuncitem):
-    """Runs a test that has the parameter "native" on every variant, and one with "cuda" in both orders of threads."""
+    """Runs a test that has the parameter "native" on every variant, and one with "cuda" in both orders of threads.
+
+    A test that is marked `runs_once` gets only the default variant and the usual order. With JAXGS_ONE_ORDER=1, all
+    tests get only the usual order.
+    """
+    repeats = pyfuncitem.get_closest_marker("runs_once") is None
     parameters = pyfuncitem.callspec.params.values() if hasattr(pyfuncitem, "callspec") else ()
     arguments = {name: pyfuncitem.funcargs.get(name) for name in inspect.signature(pyfuncitem.obj).parameters}
     if pyfuncitem.funcargs.get("implementation") == "cuda" and jax.default_backend() != "gpu":
         need_emulator()
-        with emulator.reversed_threads():
-            pyfuncitem.obj(**arguments)
-        print("reversed threads passed")
+        if repeats and not os.environ.get("JAXGS_ONE_ORDER"):
+            with emulator.reversed_threads():
+                pyfuncitem.obj(**arguments)
+            print("reversed threads passed")
     if any(isinstance(value, str) and value == "native" for value in parameters):
         kernels = native_kernels()
         default = kernels.variant
-        for variant in (name for name in kernels.variants if name != default):
+        for variant in (name for name in kernels.variants if repeats and name != default):
             print(f"native variant: {variant}")
             kernels.use(variant)
             try:

@@ -170,6 +170,7 @@ def test_a_voxel_takes_any_number_of_gaussians(implementation):
 
 @pytest.mark.parametrize("implementation", TUNED)
 @pytest.mark.slow
+@pytest.mark.runs_once
 def test_vmap_inside_shard_map(implementation):
     means, *others = scene()
     batch = np.stack([np.stack([means, means + 1000]), np.stack([means + 1000, means])])

@@ -129,6 +129,7 @@ def test_finite_differences_in_float64(x64):
 
 
 @pytest.mark.parametrize("implementation", ["xla", "cuda"])
+@pytest.mark.runs_once
 def test_forward_over_reverse(implementation):
     @jax.jit
     def mixed_derivative(*ranks):
@@ -177,6 +178,7 @@ def test_other_types():
 
 
 @pytest.mark.parametrize("implementation", TUNED)
+@pytest.mark.runs_once
 def test_residuals_are_only_the_inputs(implementation):
     indices = [a.astype(np.int32) for a in (*random_ranks(0), *random_intervals(0))]
 
@@ -216,6 +218,7 @@ def test_no_points_or_no_intervals(implementation, points):
 
 
 @pytest.mark.parametrize("implementation", TUNED)
+@pytest.mark.runs_once
 def test_shard_map_sums_the_gradients_of_shared_inputs(implementation):
     def pool(shared, own):
         return bev_pool_v2(*shared, *own[0], SHAPE, *own[1], implementation=implementation)

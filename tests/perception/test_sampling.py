@@ -176,6 +176,7 @@ def test_attention_gradients_equal_the_dense_formulas(implementation):
 
 
 @pytest.mark.parametrize("implementation", BACKENDS.names)
+@pytest.mark.runs_once
 def test_traced_level_shapes(implementation):
     function = jax.jit(functools.partial(multi_scale_deformable_attention, implementation=implementation))
     assert_close([function(VALUE, LEVELS, LOCATIONS, WEIGHTS)], [attention_by_scipy(VALUE, LOCATIONS, WEIGHTS)])
@@ -186,6 +187,7 @@ def test_traced_level_shapes(implementation):
 
 
 @pytest.mark.parametrize("implementation", BACKENDS.names)
+@pytest.mark.runs_once
 def test_shard_map_sums_the_gradient_of_a_shared_value(implementation):
     function = on_two_devices(lambda value, locations: attend(value, locations, WEIGHTS, implementation))
     result, d_value, _ = with_gradients(function, np.ones((2, 2, 7, 15)), VALUE, np.stack([LOCATIONS, 1 - LOCATIONS]))
@@ -239,6 +241,7 @@ def test_bad_attention(name, value):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("implementation", ["cuda", "native", "xla"])
+@pytest.mark.runs_once
 def test_the_hessian_is_that_of_plain_autodiff(implementation):
     rng = np.random.default_rng(0)
     image, grid = rng.random((1, 2, 4, 5), np.float32), rng.uniform(-1, 1, (1, 3, 3, 2)).astype(np.float32)

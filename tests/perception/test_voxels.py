@@ -169,6 +169,7 @@ def test_gradients_in_float64(x64, implementation):
 
 
 @pytest.mark.parametrize("implementation", TUNED)
+@pytest.mark.runs_once
 def test_shard_map(implementation):
     settings = (0.05, 0.05, 0.05), SMALL[1], 2, 100
     layer = Voxelization(*settings, implementation=implementation)

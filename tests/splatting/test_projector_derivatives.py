@@ -164,6 +164,7 @@ def test_only_what_moves_goes_through_one_call_of_each_kernel(implementation, fi
 
 
 @pytest.mark.parametrize("implementation", ["native", pytest.param("cuda", marks=pytest.mark.slow)])
+@pytest.mark.runs_once
 def test_linearize_and_batches_of_cameras(implementation):
     gaussians, camera = problem("pinhole")[1]
     forward = projector(implementation, "pinhole", "forward")

@@ -195,6 +195,7 @@ def test_an_empty_scene_and_one_behind_the_camera_give_zeros(primitive):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("implementation", [n for n in KERNELS if n not in PALLAS or os.getenv("JAXGS_EVERY_MESH")])
+@pytest.mark.runs_once
 def test_vmap_and_sharding_equal_one_view_at_a_time(implementation):
     scene, cameras = random_gaussians(), jaxgs.Camera.stack([odd_camera(angle=angle) for angle in (0.1, 0.4)])
     options = {"primitive": "surfel", "geometry": True, "implementation": implementation}

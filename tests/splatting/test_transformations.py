@@ -42,6 +42,7 @@ def summed_over_cameras():
 
 @pytest.mark.parametrize("implementation", END_TO_END)
 @pytest.mark.slow
+@pytest.mark.runs_once
 def test_nested_vmap_of_grad(implementation):
     step = jax.value_and_grad(functools.partial(loss, implementation=implementation), (0, 1))
     nested = jax.vmap(jax.vmap(step, (None, 0)), (0, None))
@@ -59,6 +60,7 @@ def test_grad_of_vmap(implementation):
 
 @pytest.mark.parametrize("implementation", END_TO_END)
 @pytest.mark.slow
+@pytest.mark.runs_once
 def test_grad_of_scan_of_checkpoint(implementation):
     def total(gaussians, cameras):
         step = jax.checkpoint(functools.partial(loss, implementation=implementation))
@@ -70,6 +72,7 @@ def test_grad_of_scan_of_checkpoint(implementation):
 @pytest.mark.parametrize(
     "implementation", [None, *(pytest.param(name, marks=pytest.mark.slow) for name in ("xla", "cuda"))]
 )
+@pytest.mark.runs_once
 def test_grad_of_shard_map(implementation):
     mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")[:2]), ("views",))
 

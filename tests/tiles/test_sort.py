@@ -67,6 +67,7 @@ def test_a_scrambled_schedule_changes_nothing(implementation):
 
 
 @every_implementation
+@pytest.mark.runs_once
 def test_under_shard_map_nested_vmap_grad_and_x64(implementation, x64):
     counts, depths, ids = random_rows(np.array([[[7, 0, 4]]]), 7)
     schedule, _, _, _, offsets = arguments(counts, depths, ids)
