@@ -112,9 +112,10 @@ def is_for_a_chip(backend):
 def surfaces(backend):
     """Mosaic GPU takes a card on which it can be the default. CI builds that card's cases with two versions of JAX."""
     chip = "v5e" if backend.platform == "tpu" else "sm_90" if backend.name == "mosaic_gpu" else "sm_89"
-    build = functools.partial(operators.surfaces, backend.name)
-    # One loop fills the table from which a distorted lens's rays are found.
-    return Case(build, ("composite_forward", "composite_backward"), (chip,), backend.name, counted_loops=1)
+    dearest = backend.name == "cuda"  # the others have no kernels of their own to project with
+    build = functools.partial(operators.surfaces, backend.name, dearest)
+    loops = 1 if dearest else 0  # it fills the table from which a distorted lens's rays are found
+    return Case(build, ("composite_forward", "composite_backward"), (chip,), backend.name, counted_loops=loops)
 
 
 def training_step(chips, *kernels, **options):

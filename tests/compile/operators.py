@@ -59,8 +59,8 @@ def contributions(transform, channels, primitive):
     return transformed(transform, run, shaped(100), inputs)
 
 
-def surfaces(implementation):
-    """Each primitive with all that it can have, through the dearest lens that it takes.
+def surfaces(implementation, dearest):
+    """Each primitive with all that it can have. The lens has six planes of rays, and may be the `dearest` to project.
 
     Ray Gaussians are drawn at listed positions, which get a gradient, and also as training draws them.
     """
@@ -69,7 +69,7 @@ def surfaces(implementation):
         scene, features, probe, pixels = arrays
         draw = functools.partial(jaxgs.render, scene, probe=probe, implementation=implementation)
         draw_all = functools.partial(draw, features=features, geometry=True)
-        pinhole = camera.replace(distortion=None, viewmat_end=None)
+        pinhole = camera.replace(model="pinhole", distortion=None, viewmat_end=None)
         views = (
             draw_all(pinhole, primitive="surfel"),
             draw_all(camera),
@@ -79,7 +79,8 @@ def surfaces(implementation):
         return fields, draw(pinhole, primitive="ray_gaussian").image
 
     scene = jaxgs.Gaussians(*(shaped(100, *shape) for shape in ((3,), (4,), (3,), (), (16, 3))))
-    camera = jaxgs.Camera(shaped(4, 4), shaped(3, 3), 96, 64, distortion=shaped(8), viewmat_end=shaped(4, 4))
+    lens = {"distortion": shaped(8), "viewmat_end": shaped(4, 4)} if dearest else {"model": "ortho"}
+    camera = jaxgs.Camera(shaped(4, 4), shaped(3, 3), 96, 64, **lens)
     return transformed("grad", run, (scene, shaped(100, 2), shaped(100, 4), shaped(2000, 2)), camera)
 
 

@@ -64,8 +64,8 @@ def planted(folder, kernel, file, right, wrong):
         (
             "composite_backward",
             "back_to_front.h",
-            "atomicAdd(address(first + part), ",
-            "*address(first + part) = (",
+            "atomicAdd(address(kFirst + lane() / kBatch), ",
+            "*address(kFirst + lane() / kBatch) = (",
         ),
     ],
     ids=["early read", "early store", "early queue", "unwritten output", "early sum", "no atomic"],
