@@ -164,7 +164,7 @@ def _on_panorama(ellipse: Ellipse, elevation: Array, angle: Array, field: lenses
     outermost = jnp.abs(ellipse.centre[0] - middle) + jnp.sqrt(_SLACK * spread[0][0]) + _NEAR_POLE
     plain = (cosine > angle + _NEAR_POLE) & (outermost < 2 * math.pi - half_width)
     height_squared = (angle + _NEAR_POLE) ** 2 / (1 - _BAND**-2)
-    band = [[(_BAND * half_width) ** 2, 0.0], [0.0, height_squared]]
+    band: list[list[Any]] = [[(_BAND * half_width) ** 2, 0.0], [0.0, height_squared]]
     return Ellipse(
         [jnp.where(plain, own, other) for own, other in zip(ellipse.centre, (middle, elevation), strict=True)],
         [[jnp.where(plain, spread[i][j], band[i][j]) for j in range(2)] for i in range(2)],
