@@ -23,7 +23,7 @@ from jaxgs.perception.voxels.backends import BACKENDS as VOXELIZERS
 from jaxgs.scene import Camera, Gaussians, rotations
 from jaxgs.splatting import compositing
 from jaxgs.splatting.backends import BACKENDS as RENDERERS
-from jaxgs.splatting.backends import FOR_SURFACES, FOR_TANGENTS
+from jaxgs.splatting.backends import FOR_RAY_TANGENTS, FOR_RAYS, FOR_SURFACES, FOR_TANGENTS
 from jaxgs.splatting.stages.backends import BACKENDS as STAGES
 from jaxgs.splatting.weights.backends import BACKENDS as WEIGHERS
 from jaxgs.tiles.render.backends import BACKENDS as COMPOSITORS
@@ -341,8 +341,8 @@ OPERATORS = {
     "tangents": Operator(FOR_TANGENTS, _tangents),
     "stages": Operator(STAGES, _stages),
     "contributions": Operator(WEIGHERS, _contributions),
-    "rays": Operator(FOR_SURFACES, _rays),
-    "ray_tangents": Operator(FOR_TANGENTS, _ray_tangents),
+    "rays": Operator(FOR_RAYS, _rays),
+    "ray_tangents": Operator(FOR_RAY_TANGENTS, _ray_tangents),
     "calc_render": Operator(COMPOSITORS, _calc_render),
     "gaussian_sort": Operator(SORTS, _gaussian_sort),
     "voxelization": Operator(VOXELIZERS, _voxelization),

@@ -28,14 +28,20 @@ FOR_TANGENTS: Registry[Renderer] = Registry(*_COMPLETE)
 FOR_SURFACES: Registry[Renderer] = Registry(
     *(BACKENDS[name] for name in ("mosaic_tpu", "cuda", "triton", "mosaic_gpu", "native", "xla", "reference"))
 )
+# Ray Gaussians and listed pixels have the same back ends. A registry of their own gives them trials of their own, for
+# which no other call waits.
+FOR_RAYS: Registry[Renderer] = Registry(*FOR_SURFACES)
+FOR_RAY_TANGENTS: Registry[Renderer] = Registry(*FOR_TANGENTS)
 
 
 def choose(implementation: str | None, dtype: DTypeLike, options: RenderOptions) -> Plan[Renderer]:
     """Checks `implementation`, and returns the plan of a call with these options."""
+    along_rays = options.listed or options.primitive == "ray_gaussian"
     if options.autodiff == "forward":
-        registry, asked = FOR_TANGENTS, 'autodiff="forward"'
+        registry = FOR_RAY_TANGENTS if along_rays else FOR_TANGENTS
+        asked = 'autodiff="forward"'
     elif options.has_surfaces:
-        registry = FOR_SURFACES
+        registry = FOR_RAYS if along_rays else FOR_SURFACES
         asked = "geometry=True" if options.geometry else "pixels"
         asked = asked if options.primitive == "gaussian" else f'primitive="{options.primitive}"'
     else:
