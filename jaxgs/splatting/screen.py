@@ -117,7 +117,7 @@ def to_screen(
     if is_doubled(options, camera):
         splats = seam.with_copies(splats, camera)
         values, probe = jax.tree.map(seam.twice, (values, probe))
-    return Screen(splats, values, *bounds, probe=probe), radii
+    return Screen(splats, values, *bounds)._replace(probe=probe), radii
 
 
 def is_doubled(options: RenderOptions, camera: Camera) -> bool:

@@ -15,7 +15,7 @@ QUICK = [
     ("grid_sample-own", "set_mesh"),
 ]
 KINDS = ("explicit", "auto", "set_mesh", "shard_map")
-DEAR = ("rasterize-xla", "calc_render-xla", "frustum")  # 15 s or more each
+DEAR = ("rasterize-xla", "calc_render-xla", "frustum", "rays", "ray_tangents")  # the slowest
 
 
 def kinds_for(name):
