@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import jaxgs
-from benchmarks import room
-from jaxgs import train
+from benchmarks import room, wide_lenses
+from jaxgs import cli, train
 from jaxgs.io import load_dataset
 from jaxgs.train import poses
 from jaxgs.train.data.batches import with_primitive
@@ -22,6 +22,7 @@ SIDE = 96
 RAYS, IS_LIT = room.rays("fisheye", SIDE)
 COSINES = RAYS[..., 2]
 ALONG_RAYS = {"primitive": "ray_gaussian"}
+SHORT_RUN = {"steps": 120, "downscale": 3, "max_gaussians": 2400, "sh_degree": 0}
 
 
 @pytest.fixture(scope="module")
@@ -135,3 +136,24 @@ def test_a_run_keeps_the_primitive_of_the_scene_that_it_starts_from():
     assert (
         train.run.starting_scene.drawing_options(scene.replace(primitive="gaussian", antialias=True), ALONG_RAYS) == {}
     )
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_ray_gaussians_beat_plain_ones_through_a_fisheye(capture):
+    parts = wide_lenses.regions("fisheye", SIDE // 3)
+    plain = wide_lenses.scores(capture, parts, **SHORT_RUN)
+    along_rays = wide_lenses.scores(capture, parts, **SHORT_RUN, **ALONG_RAYS)
+    assert along_rays["up to 90°"] > plain["up to 90°"] + 1
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_the_commands_resume_and_score_a_run_over_the_whole_field(capture, tmp_path, capsys):
+    train.Run(capture, tmp_path, **SHORT_RUN, **ALONG_RAYS).train(until=60)
+    assert cli.main(["train", str(capture), "-o", str(tmp_path), "--resume"]) == 0
+    assert jaxgs.load(tmp_path / "scene.ply").primitive == "ray_gaussian"
+    capsys.readouterr()
+    assert cli.main(["eval", str(tmp_path), str(capture)]) == 0
+    own = json.loads((tmp_path / "metrics.json").read_text())["psnr"]
+    assert json.loads(capsys.readouterr().out)["psnr"] == pytest.approx(own, abs=1e-3)
