@@ -4,6 +4,7 @@ The positions are sorted by y and cut into bands of equal count. Each band is so
 made-up image, column by column. Neighbours in the true image so stay neighbours, however the positions are spread.
 A primitive's box in the true image then holds a run of bands, and a run of columns in each. An ellipse around those is
 its bounds in the made-up image. The compositor reads each pixel's true position from the rays.
+`backends/native/lookup.h` finds the same runs in C++.
 """
 
 from __future__ import annotations
@@ -18,9 +19,9 @@ from jax import Array, lax
 from jaxgs._common.columns import join, split, stage
 from jaxgs._common.ordering import sort_pairs
 from jaxgs.scene.camera import Camera
-from jaxgs.splatting.backends.record import Pictures
+from jaxgs.splatting.backends.record import Layers, Lookup, Pictures
 from jaxgs.splatting.binning.passes import take
-from jaxgs.splatting.options import MAX_SIDE
+from jaxgs.splatting.options import MAX_SIDE, RenderOptions
 from jaxgs.splatting.primitives import gaussian
 
 if TYPE_CHECKING:
@@ -44,15 +45,16 @@ class _Axis(NamedTuple):
 
     low: Array
     high: Array
+    scale: Array  # cells in a pixel of the true image
     cells: int
 
     @classmethod
     def of(cls, values: Array, inside: Array, pixels: int) -> _Axis:
-        return cls(values.min(where=inside, initial=MAX_SIDE), values.max(where=inside, initial=0), _CELLS * pixels)
+        low, high = values.min(where=inside, initial=MAX_SIDE), values.max(where=inside, initial=0)
+        return cls(low, high, _CELLS * pixels / jnp.maximum(high - low, 1), _CELLS * pixels)
 
     def cell(self, values: Array) -> Array:
-        cells = (values - self.low) * (self.cells / jnp.maximum(self.high - self.low, 1))
-        return jnp.clip(cells, 0, self.cells - 1).astype(jnp.int32)
+        return jnp.clip((values - self.low) * self.scale, 0, self.cells - 1).astype(jnp.int32)
 
     def span(self, centres: Array, radii: Array) -> tuple[Array, Array, Array]:
         """The first and last cells within reach, and whether there are any."""
@@ -67,9 +69,7 @@ class Arrangement(NamedTuple):
     y: Float[Array, "h w"]
     used: Bool[Array, "h w"]  # false for padding, and for a position that is outside the true image or NaN
     places: Int[Array, "p"]  # each position's pixel, counted row by row
-    axes: tuple[_Axis, _Axis]
-    above: Int[Array, "cells+1"]  # how many positions come before each cell along y
-    left: Int[Array, "bands cells+1"]  # the same along x, within each band
+    lookup: Lookup
 
 
 def arrange(pixels: Float[Array, "p 2"], camera: Camera, width: int, height: int) -> Arrangement:
@@ -91,7 +91,8 @@ def arrange(pixels: Float[Array, "p 2"], camera: Camera, width: int, height: int
     places = jnp.zeros_like(order).at[order].set(slots, unique_indices=True)[: len(pixels)]
     x, y, used = (take(each, order).reshape(height, width) for each in (x, y, inside))
     above = _counts_before(rows, 1, down.cells + 1)[0]
-    return Arrangement(x, y, used, places, (across, down), above, _counts_before(keys, bands, across.cells + 1))
+    left = _counts_before(keys, bands, across.cells + 1)
+    return Arrangement(x, y, used, places, Lookup(jnp.array([across[:3], down[:3]]), above, left))
 
 
 def _counts_before(keys: Array, rows: int, cells: int) -> Array:
@@ -100,19 +101,28 @@ def _counts_before(keys: Array, rows: int, cells: int) -> Array:
     return jnp.cumsum(counts, axis=1, dtype=jnp.int32) - counts
 
 
-def bounds_among(arrangement: Arrangement, bounds: Float[Array, "n 6"], alpha_min: float) -> Float[Array, "n 6"]:
+def with_made_up_bounds(options: RenderOptions, layers: Layers) -> Layers:
+    """The layers with bounds in the made-up image, in place of any lookup."""
+    if layers.lookup is None:
+        return layers
+    return layers._replace(bounds=bounds_among(layers.lookup, layers.binned, options.alpha_min), lookup=None)
+
+
+def bounds_among(lookup: Lookup, bounds: Float[Array, "n 6"], alpha_min: float) -> Float[Array, "n 6"]:
     """Bounds in the made-up image, from those in the true one. Each is the ellipse through the corners of a box."""
     splat = gaussian.Splat(*split(lax.stop_gradient(bounds)))
     radii, shows = gaussian.half_extents(splat, alpha_min)
+    cells = lookup.left.shape[1] - 1, len(lookup.above) - 1
+    axes = [_Axis(low, high, scale, count) for (low, high, scale), count in zip(lookup.axes, cells, strict=True)]
     (left, right, across), (top, bottom, down) = stage(
-        [axis.span(centre, radius) for axis, centre, radius in zip(arrangement.axes, splat, radii, strict=False)]
+        [axis.span(centre, radius) for axis, centre, radius in zip(axes, splat, radii, strict=False)]
     )
-    band_size = jnp.int32(_BAND * arrangement.x.shape[1])
-    start, end = take(arrangement.above, top), take(arrangement.above, bottom + 1)
+    band_size = jnp.int32(_BAND * cells[0] // _CELLS)
+    start, end = take(lookup.above, top), take(lookup.above, bottom + 1)
     shows &= across & down & (start < end)
     first_band, last_band = stage([jnp.where(shows, lax.div(each, band_size), 0) for each in (start, end - 1)])
-    start = _over_bands(jnp.minimum, arrangement.left, first_band, last_band, left)
-    end = _over_bands(jnp.maximum, arrangement.left, first_band, last_band, right + 1)
+    start = _over_bands(jnp.minimum, lookup.left, first_band, last_band, left)
+    end = _over_bands(jnp.maximum, lookup.left, first_band, last_band, right + 1)
     shows &= start < end
 
     centre, falloff = [], []

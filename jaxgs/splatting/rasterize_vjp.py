@@ -16,7 +16,7 @@ from jaxgs._dispatch.derivatives import for_reverse_mode
 from jaxgs._dispatch.registry import Choice, Plan
 from jaxgs._dispatch.tangents import with_tangent_kernel
 from jaxgs._dispatch.varying import vary_like
-from jaxgs.splatting import reference
+from jaxgs.splatting import pixel_lists, reference
 from jaxgs.splatting.backends import xla
 from jaxgs.splatting.backends.record import (
     Cotangents,
@@ -39,7 +39,7 @@ def composite(plan: Plan[Renderer], options: RenderOptions, layers: Layers, prob
     if plan.is_reference or layers.depths.shape[0] == 0:
         return reference.draw(options, layers.with_culled_zeroed(), probe)
     if options.autodiff == "forward":
-        return _draw_in_forward_mode(plan, options, layers)
+        return _draw_in_forward_mode(plan, options, pixel_lists.with_made_up_bounds(options, layers))
     return _draw_reversible(plan, options, *for_reverse_mode((layers, probe)))
 
 
@@ -47,7 +47,7 @@ def composite(plan: Plan[Renderer], options: RenderOptions, layers: Layers, prob
 def _draw_in_forward_mode(plan: Plan[Renderer], options: RenderOptions, layers: Layers) -> Pictures:
     def run(choice: Choice[Renderer], layers: Layers) -> Pictures:
         rasterizer = choice.functions.rasterizer
-        layers = _readable(choice, layers)
+        layers = _readable(choice, options, layers)
 
         def draw(rasterizer: Rasterizer, layers: Layers) -> Pictures:
             return vary_like(rasterizer.forward(choice.on_cpu, options, layers)[0], layers)
@@ -145,9 +145,9 @@ def _forward(plan: Plan[Renderer], options: RenderOptions, layers: Layers) -> tu
     def run(choice: Choice[Renderer], layers: Layers) -> tuple[Pictures, list[Any]]:
         slots = []
         for each in plan.choices:
-            shapes = jax.eval_shape(bound(each), layers)[1]
+            shapes = jax.eval_shape(bound(each), _readable(each, options, layers))[1]
             slots.append(jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes))
-        pictures, slots[plan.choices.index(choice)] = bound(choice)(_readable(choice, layers))
+        pictures, slots[plan.choices.index(choice)] = bound(choice)(_readable(choice, options, layers))
         return vary_like((pictures, slots), layers)
 
     return plan.dispatch(run, in_turn=True)(layers)
@@ -159,7 +159,7 @@ def _backward(plan: Plan[Renderer], options: RenderOptions, wanted: Wanted, slot
 
     def run(choice: Choice[Renderer], slots: list[Any], layers: Layers, cotangents: Cotangents) -> Gradients:
         saved = slots[plan.choices.index(choice)]
-        arguments = _readable(choice, layers), cotangents
+        arguments = _readable(choice, options, layers), cotangents
         found = choice.functions.rasterizer.backward(choice.on_cpu, options, wanted, saved, *arguments)
         kept = Gradients(
             found.d_splats if wanted.splats else None,
@@ -173,6 +173,8 @@ def _backward(plan: Plan[Renderer], options: RenderOptions, wanted: Wanted, slot
     return plan.dispatch(run, in_turn=True)(slots, *arguments)
 
 
-def _readable(choice: Choice[Renderer], layers: Layers) -> Layers:
-    """Zeroing culled rows copies the values, which is slow for many channels. So it is done only where it must be."""
-    return layers if choice.functions.rasterizer.skips_culled else layers.with_culled_zeroed()
+def _readable(choice: Choice[Renderer], options: RenderOptions, layers: Layers) -> Layers:
+    """Both steps make arrays with a row for each primitive, which is slow. So they are taken only if needed."""
+    rasterizer = choice.functions.rasterizer
+    layers = layers if rasterizer.reads_lookup else pixel_lists.with_made_up_bounds(options, layers)
+    return layers if rasterizer.skips_culled else layers.with_culled_zeroed()

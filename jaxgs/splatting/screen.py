@@ -18,7 +18,7 @@ from jaxgs.scene.camera import Camera
 from jaxgs.scene.gaussians import Gaussians
 from jaxgs.splatting import pixel_lists, project_vjp, rasterize_vjp, seam
 from jaxgs.splatting.backends import plain_projector
-from jaxgs.splatting.backends.record import Layers, Pictures, Renderer
+from jaxgs.splatting.backends.record import Layers, Lookup, Pictures, Renderer
 from jaxgs.splatting.options import RenderOptions
 from jaxgs.splatting.primitives import gaussian
 from jaxgs.splatting.projection import Projection
@@ -154,12 +154,17 @@ def _probed_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> 
 
 
 def composite(
-    plan: Plan[Renderer], options: RenderOptions, screen: Screen, rays: tuple[Array, ...], entering: Array | None = None
+    plan: Plan[Renderer],
+    options: RenderOptions,
+    screen: Screen,
+    rays: tuple[Array, ...],
+    entering: Array | None = None,
+    lookup: Lookup | None = None,
 ) -> Pictures:
-    """The half that gives the weighted sums at each pixel. `rays` and `entering` are as in `Layers`."""
+    """The half that gives the weighted sums at each pixel. The last three arguments are as in `Layers`."""
     colors, depths, *others = screen.values
     values = [colors, *others] if options.has_surfaces else screen.values  # plain Gaussians blend depth as a value
-    layers = Layers(screen.splats, depths[:, 0], values, screen.bounds, lax.stop_gradient(entering), rays)
+    layers = Layers(screen.splats, depths[:, 0], values, screen.bounds, lax.stop_gradient(entering), rays, lookup)
     return rasterize_vjp.composite(plan, options, layers, screen.probe)
 
 
@@ -168,11 +173,10 @@ def composite_at(
 ) -> Pictures:
     """The same at a list of positions."""
     arrangement = pixel_lists.arrange(pixels, camera, options.width, options.height)
-    bounds = screen.splats if screen.bounds is None else screen.bounds
-    screen = screen._replace(bounds=pixel_lists.bounds_among(arrangement, bounds, options.alpha_min))
     rays = tuple(options.shape.rays_at(camera, arrangement.x, arrangement.y))
     entering = arrangement.used[..., None].astype(pixels.dtype)  # unused pixels start opaque, and hold up no tile
-    return pixel_lists.in_given_order(arrangement, composite(plan, options, screen, rays, entering))
+    pictures = composite(plan, options, screen, rays, entering, arrangement.lookup)
+    return pixel_lists.in_given_order(arrangement, pictures)
 
 
 def to_rendering(options: RenderOptions, pictures: Pictures, background: Array | None) -> Rendering:

@@ -122,7 +122,7 @@ def test_a_small_gaussian_reaches_few_pixels_of_the_made_up_image():
     @jax.jit
     def among(pixels):
         arrangement = pixel_lists.arrange(pixels, camera, *pixel_lists.made_up_size(len(pixels), camera))
-        return pixel_lists.bounds_among(arrangement, bounds, 1 / 255)
+        return pixel_lists.bounds_among(arrangement.lookup, bounds, 1 / 255)
 
     _, _, xx, _, yy, log2_opacity = np.float64(among(pixels)).T
     assert (np.pi / np.sqrt(xx * yy))[log2_opacity > -np.inf].mean() < 64  # four blocks, of 1,250

@@ -26,6 +26,14 @@ from jaxgs.splatting.projection import Projection
 MEDIAN = 0.5  # the last contributor with more transmittance than this before it gives the median depth
 
 
+class Lookup(NamedTuple):
+    """Finds the pixels of a list's made-up image that lie in a box of the true image. See pixel_lists.py."""
+
+    axes: Array  # `[2,3]`: along x and along y, the least and greatest positions, and the number of cells in a pixel
+    above: Array  # `[cells+1]`: how many positions come before each cell along y
+    left: Array  # `[bands,cells+1]`: the same along x, within each band
+
+
 class Layers(NamedTuple):
     """What is composited, a row for each primitive."""
 
@@ -39,6 +47,8 @@ class Layers(NamedTuple):
     # A pixel's ray is six numbers: a direction and an origin. They are (x, y, 1) of its centre and (0, 0, 0), apart
     # from the first 0, 2, 3 or 6, which these `[H,W]` planes replace. Only options that have surfaces come with any.
     rays: tuple[Array, ...] = ()
+    # With this, `binned` still lies in a list's true image. Only a rasterizer that `reads_lookup` ever gets one.
+    lookup: Lookup | None = None
 
     @property
     def binned(self) -> Array:
@@ -56,7 +66,8 @@ class DepthStatistics(NamedTuple):
     """The depths at which a pixel meets the primitives. All are 0 where nothing is drawn.
 
     They are summed as a running mean and a `spread`, the weighted sum of squares about that mean (West 1979). Unlike a
-    mean of squares, that does not cancel for a thin surface far away.
+    mean of squares, that does not cancel for a thin surface far away. Without `options.geometry` only the mean is used,
+    and a back end may give zeros for the others.
     """
 
     mean: Array
@@ -168,6 +179,7 @@ class Rasterizer(NamedTuple):
     # It is None for plain JAX, which needs none, and for kernels that have no forward mode.
     tangents: Callable[[bool, RenderOptions, Layers, Layers], tuple[Pictures, Pictures]] | None = None
     skips_culled: bool = False  # whether it never reads the values of culled rows; if not, it gets zeros there
+    reads_lookup: bool = False  # whether it takes `Layers.lookup`; if not, it gets bounds in the made-up image
 
 
 class Renderer(NamedTuple):

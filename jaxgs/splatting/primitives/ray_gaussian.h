@@ -47,13 +47,14 @@ struct RayGaussianOf {
     const Number squared = fused_dot(moment, moment) * inverse, depth = -fused_dot(o, d) * inverse;
     const Mask counts = (depth > near) & (squared < infinity());  // not for a direction of 0, which gives NaN
     const Number exponent = fma(squared, all(-0.5F * kLog2E), log2_opacity);
-    PeakHit hit{
-        {select(counts, exponent, as<Number>(-infinity())), only(counts, depth)}, {}, {}, only(counts, inverse)};
-    for (int i = 0; i < 3; ++i) hit.back[i] = only(counts, d[i] * inverse);
+    const Vector<3, Number> back = {only(counts, d[0] * inverse), only(counts, d[1] * inverse),
+                                    only(counts, d[2] * inverse)};
     // As a sum, the peak would cancel along the short axis of a flat Gaussian.
-    const Vector<3, Number> peak = fused_cross(hit.back, moment);
-    for (int i = 0; i < 3; ++i) hit.peak[i] = only(counts, peak[i]);
-    return hit;
+    const Vector<3, Number> peak = fused_cross(back, moment);
+    return {{select(counts, exponent, as<Number>(-infinity())), only(counts, depth)},
+            {only(counts, peak[0]), only(counts, peak[1]), only(counts, peak[2])},
+            back,
+            only(counts, inverse)};
   }
 
   // The first three terms are the gradient of o. That of d is depth times as much, less d_depth · peak / |d|².

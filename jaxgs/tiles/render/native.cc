@@ -14,6 +14,7 @@ constexpr int kGroup = 4;
 
 template <int kChannels = kAnyChannels>
 using SplatLayer = Layer<Splat, false, kChannels>;
+using AllSums = Sums<SplatLayer<>, Summed::kAbsolute>;  // each entry has room for these
 
 // The inputs that both directions start with.
 struct Work {
@@ -168,7 +169,7 @@ void backward_strips(const Work& work, Index tile, Index length, const Canvas<kC
       strips.each_vector(reach, splat, [&](Index vector, Floats dx, Floats dy, Floats exponent) {
         sums.unblend(layer, through_pixel(dx, dy), Hit{}, alpha_of(thresholds, exponent), number, canvas[vector]);
       });
-      sums.write(entry_sums + entry * Sums<SplatLayer<>, Summed::kColumns>::quads(canvas.channels()));
+      sums.write(entry_sums + entry * AllSums::quads(canvas.channels()));
     }
   }
 }
@@ -185,15 +186,14 @@ void read_channels(const Work& work, const float* image, Index tile, const Canva
 // Adds the sums of the entries, in order, to those rows of `totals` that lie from `begin` to `end`.
 void add_up(const Work& work, Index entries, const std::int32_t* ids, const Quad* entry_sums, Array<float> totals,
             Index begin, Index end) {
+  const Index first_value = totals.shape[1] > work.width ? AllSums::kOwn : AllSums::kTerms;
   for (Index entry = 0; entry < entries; ++entry) {
     if (ids[entry] < begin || ids[entry] >= end) continue;
-    const auto* sums =
-        reinterpret_cast<const float*>(entry_sums + entry * Sums<SplatLayer<>, Summed::kColumns>::quads(work.channels));
+    const auto* sums = reinterpret_cast<const float*>(entry_sums + entry * AllSums::quads(work.channels));
     float* total = &totals[ids[entry] * totals.shape[1]];
     for (Index i = 0; i < kSplat; ++i) total[i] += sums[i];
-    for (Index c = 0; c < work.channels; ++c) total[kSplat + c] += sums[SplatLayer<>::kValueSums + c];
-    for (Index i = work.width; i < totals.shape[1]; ++i)
-      total[i] += kLn2 * sums[SplatLayer<>::kAbsoluteSums + i - work.width];
+    for (Index c = 0; c < work.channels; ++c) total[kSplat + c] += sums[first_value + c];
+    for (Index i = work.width; i < totals.shape[1]; ++i) total[i] += kLn2 * sums[AllSums::kTerms + i - work.width];
   }
 }
 
@@ -242,7 +242,7 @@ JAXGS_KERNEL(composite_backward) {
     firsts[tile + 1] = firsts[tile] + std::min<Index>(furthest, work.length(tile));
   }
   const auto length = [&](Index tile) { return firsts[tile + 1] - firsts[tile]; };
-  const Index quads = Sums<SplatLayer<>, Summed::kColumns>::quads(work.channels);
+  const Index quads = AllSums::quads(work.channels);
   const Scratch<std::int32_t> ids(firsts.back());
   const Scratch<Quad> entry_sums(firsts.back() * quads);
 

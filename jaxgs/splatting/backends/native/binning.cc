@@ -1,38 +1,54 @@
 #include "binning.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "_native/rows.h"
+#include "lookup.h"
 
 namespace jaxgs {
 namespace {
 
+// A radius that allows for rounding.
+JAXGS_INLINE Floats with_margin(Floats centre, Floats radius) {
+  constexpr float kMargin = 0.02F;  // pixels; several times the rounding at the far edge of the largest image
+  return radius + (kMargin + Ellipse::kRounding * (radius + abs(centre)));
+}
+
 // The first and last pixels whose centres lie within `radius` of `centre`. There are none if first > last.
 std::pair<Ints, Ints> pixel_span(Floats centre, Floats radius, Index size) {
-  constexpr float kMargin = 0.02F;  // pixels; several times the rounding at the far edge of the largest image
   const auto limit = static_cast<float>(size);
-  radius += kMargin + Ellipse::kRounding * (radius + abs(centre));
+  radius = with_margin(centre, radius);
   return {truncate(clamp(centre - radius + 0.5F, 0, limit)), truncate(clamp(centre + radius + 0.5F, 0, limit)) - 1};
 }
 
-// Appends the Gaussians from `begin` to `end` that may show to `found`, and returns their number.
-Index find_visible(const Screen& screen, const Thresholds& thresholds, const float* splats, const float* depths,
-                   Index begin, Index end, Visible* found) {
+// Appends the Gaussians from `begin` to `end` that may show to `found`, and returns their number. `lookup` is null
+// unless the image is a made-up one.
+Index find_visible(const Screen& screen, const Thresholds& thresholds, const Lookup* lookup, const float* splats,
+                   const float* depths, Index begin, Index end, Visible* found) {
+  const auto span = [&](int axis, Floats centre, Floats radius) JAXGS_LAMBDA {
+    if (lookup != nullptr) return lookup->cell_span(axis, centre, with_margin(centre, radius));
+    return pixel_span(centre, radius, axis == 0 ? screen.width : screen.height);
+  };
   Index count = 0;
   for (Index first = begin; first < end; first += kLanes) {
     const Vector<kSplat> columns = Rows(first, end).read<kSplat>(splats);
     const Splat splat = Splat::from([&](int column) JAXGS_LAMBDA { return columns[column]; });
     const Ellipse ellipse(splat, thresholds.exponent_min);
-    const auto [left, right] = pixel_span(splat.x, ellipse.radius_x(), screen.width);
-    const auto [top, bottom] = pixel_span(splat.y, ellipse.radius_y(), screen.height);
-    const Mask seen =
-        (left <= right) & (top <= bottom) & (splat.log2_opacity > -kInfinity) & ((ellipse.room > 0) | ~ellipse.bounded);
-    for (int lane = 0; lane < std::min<Index>(kLanes, end - first); ++lane) {
-      const auto side = [lane](const Ints& pixels) { return static_cast<std::uint16_t>(pixels[lane]); };
-      const auto id = static_cast<std::int32_t>(first + lane);
-      found[count] = {depth_key(depths[id]), id, side(left), side(top), side(right), side(bottom)};
-      count += seen[lane] & 1;
-    }
+    const auto [lefts, rights] = span(0, splat.x, ellipse.radius_x());
+    const auto [tops, bottoms] = span(1, splat.y, ellipse.radius_y());
+    const Mask seen = (lefts <= rights) & (tops <= bottoms) & (splat.log2_opacity > -kInfinity) &
+                      ((ellipse.room > 0) | ~ellipse.bounded);
+    const auto present = static_cast<int>(std::min<Index>(kLanes, end - first));
+    each_bit(set_lanes(seen) & ((1U << present) - 1),
+             [&, box = std::array{lefts, tops, rights, bottoms}](unsigned lane) JAXGS_LAMBDA {
+               std::int32_t left = box[0][lane], top = box[1][lane], right = box[2][lane], bottom = box[3][lane];
+               const bool holds_pixels = lookup == nullptr || lookup->to_pixels(left, top, right, bottom);
+               const auto side = [](std::int32_t pixel) { return static_cast<std::uint16_t>(pixel); };
+               const auto id = static_cast<std::int32_t>(first + lane);
+               found[count] = {depth_key(depths[id]), id, side(left), side(top), side(right), side(bottom)};
+               count += holds_pixels;
+             });
   }
   return count;
 }
@@ -88,15 +104,16 @@ JAXGS_INLINE bool is_narrow(const Visible& box) { return std::min(tiles_across(b
 
 // Calls visit(row, first, last) with the columns of the tiles that list a Gaussian, for each row of its box.
 template <typename Visit>
-JAXGS_INLINE void each_row(const Thresholds& thresholds, const Visible& box, const float* splat, const Visit& visit) {
+JAXGS_INLINE void each_row(const Thresholds& thresholds, const Table& table, Index rank, const Visible& box,
+                           const Visit& visit) {
   const Index left = box.left / kTileWidth, right = box.right / kTileWidth;
   const Index top = box.top / kTileHeight, bottom = box.bottom / kTileHeight;
-  if (is_narrow(box)) {
+  if (is_narrow(box) || table.boxes() != nullptr) {
     for (Index row = top; row <= bottom; ++row) visit(row, left, right);
     return;
   }
   for (Index row = top; row <= bottom; row += kLanes) {
-    const auto [first, last] = reached_columns(thresholds, box, splat, row);
+    const auto [first, last] = reached_columns(thresholds, box, table.row(rank), row);
     for (int lane = 0; lane < kLanes && row + lane <= bottom; ++lane) visit(row + lane, first[lane], last[lane]);
   }
 }
@@ -123,6 +140,16 @@ JAXGS_INLINE Reach reached_blocks(const Thresholds& thresholds, const Tile& tile
   return reach;
 }
 
+JAXGS_INLINE Bits blocks_in_box(const Tile& tile, const Visible& box) {
+  const auto first = [](Index pixel, Index block) { return std::max<Index>(pixel, 0) / block; };
+  const auto after = [](Index pixel, Index block) { return kSide - 1 - std::min<Index>(pixel / block, kSide - 1); };
+  const Bits columns =
+      (0xFFU << first(box.left - tile.left, kBlockWidth)) & (0xFFU >> after(box.right - tile.left, kBlockWidth));
+  const Bits rows = (~Bits{0} << kSide * first(box.top - tile.top, kBlockHeight)) &
+                    (~Bits{0} >> kSide * after(box.bottom - tile.top, kBlockHeight));
+  return rows & columns * 0x0101010101010101;
+}
+
 }  // namespace
 
 // The leading bits of the depths split the Gaussians into bins, and each bin is then sorted in the cache.
@@ -133,14 +160,16 @@ Index rank_by_depth(const Call& call, const Screen& screen, const Thresholds& th
     std::uint32_t low = UINT32_MAX, high = 0;
   };
   const Index count = splats.shape[0];
+  std::optional<Lookup> lookup;
+  if (Lookup::is_given(call)) lookup.emplace(call, screen.width);
   const int bin_bits = std::clamp(bit_length(count) - 11, 1, 10);
   const Scratch<Visible> unsorted(count);
   std::vector<Found> parts(count_parts(count, Index{1} << bin_bits));
   const auto part_count = static_cast<Index>(parts.size());
   parallel(call, part_count, [&](Index part) {
     const auto [begin, end] = part_of({0, count}, part, part_count);
-    Found found{begin,
-                begin + find_visible(screen, thresholds, splats.data, depths, begin, end, unsorted.data() + begin)};
+    Found found{begin, begin + find_visible(screen, thresholds, lookup ? &*lookup : nullptr, splats.data, depths, begin,
+                                            end, unsorted.data() + begin)};
     for (Index i = found.begin; i < found.end; ++i) {
       found.low = std::min(found.low, unsorted[i].key), found.high = std::max(found.high, unsorted[i].key);
     }
@@ -178,8 +207,7 @@ Pass pass_from(const Thresholds& thresholds, const Table& table, const Visible* 
     if (is_narrow(box)) {
       pairs += tiles_across(box) * tiles_down(box);
     } else {
-      each_row(thresholds, box, table.row(end),
-               [&](Index /*row*/, Index first, Index last) { pairs += last - first + 1; });
+      each_row(thresholds, table, end, box, [&](Index /*row*/, Index first, Index last) { pairs += last - first + 1; });
     }
     if (pairs > capacity && end > begin) break;
   }
@@ -206,7 +234,7 @@ Lists list_pass(const Call& call, const Screen& screen, const Thresholds& thresh
         offer(tile + down + right, (right != 0) & (down != 0));
         continue;
       }
-      each_row(thresholds, box, table.row(rank), [&](Index row, Index first, Index last) {
+      each_row(thresholds, table, rank, box, [&](Index row, Index first, Index last) {
         for (Index tile = row * columns + first; tile <= row * columns + last; ++tile) {
           emit(tile, rank, rank < limits[tile]);
         }
@@ -224,6 +252,7 @@ Table::Table(const Call& call, const Visible* ranked, Index count, Array<const f
              const std::vector<Column<const float>>& values)
     : width_(kSplat + static_cast<Index>(values.size())),
       first_column_(call.integer("has_bounds") != 0 ? kSplat : 0),
+      boxes_(Lookup::is_given(call) ? ranked : nullptr),
       rows_(count * width_) {
   constexpr Index kTask = 4096, kAhead = 16, kLine = 16;
   const Scratch<std::int32_t> rank_of(splats.shape[0]);
@@ -249,6 +278,10 @@ Table::Table(const Call& call, const Visible* ranked, Index count, Array<const f
 
 void read_chunk(const Thresholds& thresholds, const Tile& tile, const Table& table, const std::int32_t* ranks,
                 Index count, Chunk& chunk) {
+  if (const Visible* boxes = table.boxes()) {
+    for (Index entry = 0; entry < count; ++entry) chunk.set_reach(entry, blocks_in_box(tile, boxes[ranks[entry]]));
+    return;
+  }
   chunk.read(
       count, [&](Index entry) { return table.row(ranks[entry]); },
       [&](const Splat& splat) { return reached_blocks(thresholds, tile, splat); });

@@ -31,6 +31,9 @@ class Table {
   // What a `Layer` reads: the row without its bounds, unless those are the primitive itself.
   JAXGS_INLINE const float* layer(Index rank) const { return row(rank) + first_column_; }
 
+  // In a list's made-up image, the boxes of the ranks alone say which pixels they reach. Elsewhere this is null.
+  const Visible* boxes() const { return boxes_; }
+
   // Starts loading the rows of entries that come soon.
   JAXGS_INLINE void prefetch(const std::int32_t* begin, const std::int32_t* end) const {
     for (const std::int32_t* rank = begin; rank < end; ++rank) {
@@ -40,6 +43,7 @@ class Table {
 
  private:
   Index width_, first_column_;
+  const Visible* boxes_;
   Scratch<float> rows_;
 };
 

@@ -63,8 +63,6 @@ struct Layer {
   static constexpr int kChannels = kValues, kColumns = Primitive::kColumns;
   static constexpr int kPosition = Primitive::kPosition;
   static constexpr int kFirstValue = kColumns + int{kDepth};
-  // The layout of its sums, in floats. The terms of the columns come first.
-  static constexpr int kAbsoluteSums = kColumns, kDepthSum = kColumns + kPosition, kValueSums = kDepthSum + int{kDepth};
 
   using Hit = decltype(Primitive{}.hit(Ray{}, Floats{}, 0));
   using WithAnyChannels = Layer<Primitive, kDepth, kAnyChannels>;
@@ -151,12 +149,13 @@ JAXGS_INLINE Floats blend(const Thresholds& thresholds, Floats alpha, const PerC
 // What a backward pass sums. Each includes those before it.
 enum class Summed : std::uint8_t { kValues, kColumns, kAbsolute };
 
-// The sums of one primitive over a tile, in the layout that `Layer` gives, or only the values' sums. Its terms lack a
-// factor of ln 2, which saves a product at each pixel.
+// The sums of one primitive over a tile: the terms of its columns and depth, then any absolute sums, and then the
+// values' sums. Its terms lack a factor of ln 2, which saves a product at each pixel.
 template <typename Layer, Summed kSummed>
 class Sums {
  public:
-  static constexpr std::size_t kOwn = kSummed == Summed::kValues ? 0 : Layer::kValueSums;  // sums before the values'
+  static constexpr std::size_t kTerms = kSummed == Summed::kValues ? 0 : Layer::kFirstValue;
+  static constexpr std::size_t kOwn = kTerms + (kSummed == Summed::kAbsolute ? Layer::kPosition : 0);
 
   // It sums the first `channels` values, or all of them if their number is a constant.
   explicit Sums(Index channels) : d_values_(channels) {}
@@ -166,7 +165,9 @@ class Sums {
   }
 
   JAXGS_INLINE void clear() {
+#pragma GCC unroll 32  // as a `memset` it would be slow, and keep the sums out of registers
     for (Floats& sum : own_) sum = Floats{};
+#pragma GCC unroll 8
     for (Floats& sum : d_values_) sum = Floats{};
   }
 
@@ -192,11 +193,11 @@ class Sums {
 
     const Floats d_log_alpha = only(bits(alpha) < bits(all(kAlphaMax)), weight * contrast);
     const auto terms = layer.shape.terms(hit, ray, layer.depth, d_log_alpha, d_depth, depths != nullptr);
-    for (int column = 0; column < Layer::kColumns; ++column) own_[column] += terms[column];
-    if constexpr (Layer::kHasDepth) own_[Layer::kDepthSum] += terms[Layer::kColumns];
+#pragma GCC unroll 32
+    for (int i = 0; i < Layer::kFirstValue; ++i) own_[i] += terms[i];
     if constexpr (kSummed == Summed::kAbsolute) {
       const auto gradient = layer.shape.gradient(terms);
-      for (int i = 0; i < Layer::kPosition; ++i) own_[Layer::kAbsoluteSums + i] += abs(gradient[i]);
+      for (int i = 0; i < Layer::kPosition; ++i) own_[kTerms + i] += abs(gradient[i]);
       if (d_ray != nullptr) *d_ray = layer.shape.ray_gradient(hit, gradient, d_depth);
     }
     return weight;
@@ -215,7 +216,7 @@ class Sums {
   }
 
  private:
-  Floats own_[Layer::kValueSums] = {};
+  Floats own_[Layer::kFirstValue + Layer::kPosition] = {};
   PerChannel<Layer::kChannels> d_values_;
 };
 

@@ -36,6 +36,10 @@ class Chunk {
     }
   }
 
+  JAXGS_INLINE void set_reach(Index entry, Bits blocks) {
+    halves_[0][entry] = static_cast<std::uint32_t>(blocks), halves_[1][entry] = blocks >> 32;
+  }
+
   JAXGS_INLINE Bits reach(Index entry) const { return Bits{halves_[1][entry]} << 32 | halves_[0][entry]; }
 
  private:

@@ -2,12 +2,14 @@
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxgs._native import library
 from jaxgs._native.library import floats, integers
 from jaxgs.splatting.backends.record import (
     Cotangents,
+    DepthStatistics,
     Gradients,
     Layers,
     Pictures,
@@ -32,7 +34,7 @@ class Residuals(NamedTuple):
     ranked: Array  # the Gaussians that may show, near to far, with their boxes
     visible: Array  # how many of them there are
     taken: Array  # one more than the rank of the last Gaussian that each pixel took, tile by tile
-    at_median: Array  # the same for the Gaussian that gave its median depth; unused unless the options have surfaces
+    at_median: Array  # the same for the Gaussian that gave its median depth; unused without `geometry`
     transmittance: Array
 
 
@@ -43,7 +45,13 @@ def _rasterize(on_cpu: bool, options: RenderOptions, layers: Layers) -> tuple[Pi
     outputs["images"] = [shapes.images[i] for i in few]
     outputs["feature_image"] = [shapes.images[i] for i in many]
     inputs = _table(options, layers, few, many) | {"depths": layers.depths, "entering": layers.entering}
-    results = _call_forward(options, inputs, outputs)
+    only_mean = options.has_surfaces and not options.geometry
+    if only_mean:
+        outputs["statistics"] = shapes.alpha  # the weighted sum of depths
+    results = _call_forward(options, layers, inputs, outputs)
+    if only_mean:
+        mean = results["statistics"] / jnp.where(results["alpha"] > 0, results["alpha"], 1.0)
+        results["statistics"] = DepthStatistics(mean, jnp.zeros_like(mean), jnp.zeros_like(mean))
     results["images"] = at_positions(few + many, results["images"] + results["feature_image"], len(layers.values))
     return pictures_in(results), Residuals(*(results[name] for name in Residuals._fields))
 
@@ -59,13 +67,17 @@ def _rasterize_tangents(
     inputs["d_columns"] = [tangents.splats, *d_depths, *tangents.values]
     inputs["d_rays"] = tangents.rays
     outputs = dual_picture_shapes(options, layers, len(tangents.splats)) | _residual_shapes(options, layers)
-    results = _call_forward(options, inputs, outputs)
+    if options.has_surfaces:  # with tangents, the walk always finds the median
+        outputs["at_median"] = outputs["taken"]
+    results = _call_forward(options, layers, inputs, outputs)
     return pictures_in(results), pictures_in(results, prefix="d_")
 
 
-def _call_forward(options: RenderOptions, inputs: dict[str, Any], outputs: dict[str, Any]) -> dict[str, Any]:
+def _call_forward(
+    options: RenderOptions, layers: Layers, inputs: dict[str, Any], outputs: dict[str, Any]
+) -> dict[str, Any]:
     """Only a backward pass reads the residuals, and most callers read only some of the pictures."""
-    return library.call("rasterize_forward", inputs, outputs, "in_xla", **rasterizer_settings(options, pair_bytes=4))
+    return library.call("rasterize_forward", inputs, outputs, "in_xla", **_settings(options, layers, pair_bytes=4))
 
 
 def _residual_shapes(options: RenderOptions, layers: Layers) -> dict[str, Any]:
@@ -75,7 +87,7 @@ def _residual_shapes(options: RenderOptions, layers: Layers) -> dict[str, Any]:
         "visible": integers(),
         "taken": by_tile,
         # An empty residual would crash JAX 0.11.2's partitioner inside `shard_map`.
-        "at_median": by_tile if options.has_surfaces else integers(1),
+        "at_median": by_tile if options.geometry else integers(1),
     }
 
 
@@ -88,6 +100,8 @@ def _rasterize_backward(
     inputs = _table(options, layers, few, many) | saved._asdict() | cotangents._asdict()
     inputs["d_images"] = [cotangents.d_images[i] for i in few]
     inputs["d_feature_image"] = [cotangents.d_images[i] for i in many]
+    if cotangents.d_statistics is not None and not options.geometry:
+        inputs["d_statistics"] = cotangents.d_statistics.mean, cotangents.d_statistics.by_mean
     outputs: dict[str, Any] = {
         "d_splats": floats(count, columns) if wanted.splats else None,
         "d_depths": floats(count) if wanted.splats and options.has_surfaces else None,
@@ -97,7 +111,7 @@ def _rasterize_backward(
         "d_rays": [floats(*plane.shape) for plane in layers.rays if wanted.rays],
     }
     pair_bytes = 16 + 4 * (columns + options.has_surfaces + sum(part.shape[1] for part in layers.values))
-    results = library.call("rasterize_backward", inputs, outputs, **rasterizer_settings(options, pair_bytes))
+    results = library.call("rasterize_backward", inputs, outputs, **_settings(options, layers, pair_bytes))
     summed = [i for i in few + many if wanted.values[i]]
     d_values = at_positions(summed, results["d_values"] + results["d_features"], len(layers.values))
     return Gradients(results["d_splats"], d_values, results["absolute"], results["d_depths"], results["d_rays"])
@@ -110,18 +124,24 @@ def _by_width(values: list[Array]) -> tuple[list[int], list[int]]:
 
 
 def _table(options: RenderOptions, layers: Layers, few: list[int], many: list[int]) -> dict[str, Any]:
-    """The arrays that make up the rows which a `Layer` in blend.h reads, any `Features`, and the rays."""
+    """The arrays that make up the rows which a `Layer` in blend.h reads, any `Features`, rays and lookup."""
     own = [] if layers.bounds is None else [layers.splats]
     depths = [layers.depths[:, None]] if options.has_surfaces else []
     columns = [*own, *depths, *(layers.values[i] for i in few)]
     features = [layers.values[i] for i in many]
-    return {"bounds": layers.binned, "columns": columns, "features": features, "rays": layers.rays}
+    lookup = {} if layers.lookup is None else {f"lookup_{name}": part for name, part in layers.lookup._asdict().items()}
+    return {"bounds": layers.binned, "columns": columns, "features": features, "rays": layers.rays} | lookup
+
+
+def _settings(options: RenderOptions, layers: Layers, pair_bytes: int) -> dict[str, float]:
+    """With a lookup, plain Gaussians are their own bounds even in a list."""
+    return rasterizer_settings(options, pair_bytes) | {"has_bounds": layers.bounds is not None}
 
 
 def rasterizer_settings(options: RenderOptions, pair_bytes: int) -> dict[str, float]:
     capacity = options.capacity or _PASS_BYTES // pair_bytes
-    own = {"alpha_min": options.alpha_min, "capacity": capacity, "has_bounds": options.has_bounds}
-    return blend_settings(options) | own
+    own = {name: getattr(options, name) for name in ("alpha_min", "has_bounds")}
+    return blend_settings(options) | own | {"capacity": capacity}
 
 
-RASTERIZER = Rasterizer(_rasterize, _rasterize_backward, _rasterize_tangents, skips_culled=True)
+RASTERIZER = Rasterizer(_rasterize, _rasterize_backward, _rasterize_tangents, skips_culled=True, reads_lookup=True)

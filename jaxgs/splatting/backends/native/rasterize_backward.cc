@@ -16,7 +16,8 @@ struct Backward {
   Walk walk;
   float near;
   std::vector<Column<const float>> d_image;
-  std::vector<Column<const float>> d_statistics;  // the floats of `DepthCotangents`, or none if the loss ignores depth
+  // The floats of `DepthCotangents`: none if the loss ignores depth, and only the first two if there is no median.
+  std::vector<Column<const float>> d_statistics;
   Column<const float> transmittance, d_transmittance;  // the second is null if it is all 0
   const std::int32_t *taken, *at_median;               // [tiles, blocks, lanes]
   Features<const float> features;
@@ -61,8 +62,11 @@ void read_pixels(const Backward& job, const Tile& tile, const PixelState* state,
 
 void read_depth_cotangents(const Backward& job, const Tile& tile, DepthCotangents<Ints>* depths) {
   Floats* const cotangents[] = {&depths->mean, &depths->by_mean, &depths->d_spread, &depths->d_median};
-  for (int i = 0; i < 4; ++i) tile.read(job.d_statistics[i], *cotangents[i], kVectorsIn<DepthCotangents<Ints>>);
-  for (unsigned block = 0; block < kBlocks; ++block) {
+  std::fill_n(depths, kBlocks, DepthCotangents<Ints>{});
+  for (std::size_t i = 0; i < job.d_statistics.size(); ++i) {
+    tile.read(job.d_statistics[i], *cotangents[i], kVectorsIn<DepthCotangents<Ints>>);
+  }
+  for (unsigned block = 0; block < kBlocks && job.d_statistics.size() > 2; ++block) {
     depths[block].at_median = load<Ints>(job.at_median + tile.offset(block));
   }
 }
@@ -115,12 +119,14 @@ void backward_tile(const Backward& job, Index number, PixelState* state, const P
       const Ints rank = all(ranks[entry]);
       seen.find(thresholds, near, rays, layer, blocks);
       sums.clear();
+      int hits = 0;
       each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA {
         // The step holds the features' share of the weight's cotangent, and then takes the weight.
         Floats* const step = has_features ? &steps->add(block, static_cast<std::int32_t>(begin + entry)) : nullptr;
         Ray d_ray{};
-        const Floats weight = sums.unblend(layer, rays[block], seen.hit(block), seen.alphas[block], rank, canvas[block],
-                                           uses_depth ? &depths[block] : nullptr, step, turns ? &d_ray : nullptr);
+        const Floats weight =
+            sums.unblend(layer, rays[block], seen.hit(hits++), seen.alphas[block], rank, canvas[block],
+                         uses_depth ? &depths[block] : nullptr, step, turns ? &d_ray : nullptr);
         if (turns) d_rays->add(block, kLn2, d_ray);
         if (has_features) *step = weight;
       });
@@ -147,13 +153,13 @@ void write_gradients(const Backward& job, Index rank, const float* sums) {
   const Index id = job.walk.ranked[rank].id;
   Vector<kColumns + 1> terms{};
   for (int column = 0; column < kColumns; ++column) terms[column] = all(sums[column]);
-  if constexpr (Layer::kHasDepth) terms[kColumns] = all(sums[Layer::kDepthSum]);
+  if constexpr (Layer::kHasDepth) terms[kColumns] = all(sums[kColumns]);
   const Vector<kColumns + 1> gradient = Layer::shape_in(job.walk.table.layer(rank)).gradient(terms);
   for (int column = 0; column < kColumns; ++column) job.d_splats[id * kColumns + column] = kLn2 * gradient[column][0];
   if constexpr (Layer::kHasDepth) job.d_depths[id] = kLn2 * gradient[kColumns][0];
   if (job.absolute == nullptr) return;
   for (int i = 0; i < Layer::kPosition; ++i)
-    job.absolute[Layer::kPosition * id + i] = kLn2 * sums[Layer::kAbsoluteSums + i];
+    job.absolute[Layer::kPosition * id + i] = kLn2 * sums[Layer::kFirstValue + i];
 }
 
 // How one kind of layer goes back.

@@ -13,7 +13,7 @@ namespace {
 // The outputs, or one of their tangents.
 struct Pictures {
   std::vector<Column<float>> images;
-  std::vector<Column<float>> statistics;  // of depth: the mean, the spread and the median, or none
+  std::vector<Column<float>> statistics;  // of depth: none, only the weighted sum, or the mean, spread and median
   Column<float> alpha, transmittance;
 };
 
@@ -27,6 +27,7 @@ struct Forward {
   std::vector<std::vector<Column<const float>>> d_rays;  // the planes of each tangent, or nothing if no ray moves
 
   Index tangents() const { return static_cast<Index>(pictures.size()) - 1; }
+  bool has_median() const { return pictures[0].statistics.size() > 1; }
 };
 
 std::vector<Pictures> pictures_of(const Call& call) {
@@ -68,12 +69,14 @@ void transfer(const Forward& job, const Tile& tile, bool writes, const Canvases<
     if constexpr (Layer::kHasDepth) {
       Floats* const statistics[] = {&depths[i * kBlocks].mean, &depths[i * kBlocks].spread,
                                     &depths[i * kBlocks].median};
-      for (int j = 0; j < 3; ++j) image(pictures.statistics[j], *statistics[j], kVectorsIn<DepthStatistics<Ints>>);
+      for (std::size_t j = 0; j < pictures.statistics.size(); ++j) {
+        image(pictures.statistics[j], *statistics[j], kVectorsIn<DepthStatistics<Ints>>);
+      }
     }
   }
   for (unsigned block = 0; block < kBlocks; ++block) {
     integers(job.taken, block, canvas[block].taken);
-    if constexpr (Layer::kHasDepth) integers(job.at_median, block, depths[block].at_median);
+    if (Layer::kHasDepth && job.has_median()) integers(job.at_median, block, depths[block].at_median);
   }
 }
 
@@ -101,6 +104,9 @@ bool draw_tile(const Forward& job, Index number, bool fresh, const std::int32_t*
   const bool has_features = !kHasTangents && job.features;
   if (has_features) features.emplace(job.features, tile, length, fresh);
 
+  // A median comes with normals, so there are more than three channels. As a constant it shortens the loop.
+  const bool has_median = Layer::kHasDepth && (kHasTangents || (Layer::kChannels != 3 && job.has_median()));
+  DepthStatistics<Ints>* const depths = canvases.depths.data();
   const RaysFor<Layer> rays(tile, job.walk.rays);
   std::vector<TileRays> d_rays;
   for (const auto& planes : job.d_rays) d_rays.emplace_back(tile, planes, true);
@@ -119,13 +125,16 @@ bool draw_tile(const Forward& job, Index number, bool fresh, const std::int32_t*
         }
         const Ints next = all(ranks[entry] + 1);
         Floats weights[kBlocks];
+        int step = 0;
         each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA {
-          const auto hit = kHasTangents ? seen.hit(block) : layer.shape.hit(rays[block], layer.depth, near);
+          const auto hit = kHasTangents ? seen.hit(step++) : layer.shape.hit(rays[block], layer.depth, near);
           const Floats alpha = kHasTangents ? seen.alphas[block] : alpha_of(thresholds, hit.exponent);
           const Pixels before = canvas[block];
           const Floats weight = blend(thresholds, alpha, layer.values, next, canvas[block]);
-          if constexpr (Layer::kHasDepth) {
-            canvases.depths[block].add(before.alpha, before.transmittance, weight, hit.depth, next);
+          if (has_median) {
+            depths[block].add(before.alpha, before.transmittance, weight, hit.depth, next);
+          } else if (Layer::kHasDepth) {
+            depths[block].mean += weight * hit.depth;
           }
           if (has_features) weights[block] = weight;
         });
@@ -153,7 +162,8 @@ JAXGS_KERNEL(rasterize_forward) {
   call.output<std::int32_t>("visible")[0] = static_cast<std::int32_t>(job.walk.count);
 
   decltype(&draw_tile<Layer<Splat, false, 3>, false>) draw = nullptr;
-  with_layer(call, static_cast<Index>(job.pictures[0].images.size()), [&](auto* layer) {
+  const auto channels = static_cast<Index>(job.pictures[0].images.size());
+  with_layer(call, job.has_median() && channels == 3 ? kAnyChannels : channels, [&](auto* layer) {
     using Layer = std::remove_pointer_t<decltype(layer)>;
     // To keep the library small, the tangents of surfaces have one version for any number of channels.
     using Moving = std::conditional_t<Layer::kHasDepth, typename Layer::WithAnyChannels, Layer>;

@@ -30,24 +30,30 @@ using RaysFor = std::conditional_t<Layer::kHasDepth, TileRays, PixelCentres>;
 template <typename Layer>
 class Seen {
  public:
+  using Hit = typename Layer::Hit;
+
   Floats alphas[kBlocks];
 
   JAXGS_INLINE void find(const Thresholds& thresholds, float near, const RaysFor<Layer>& rays, const Layer& layer,
                          Bits blocks) {
-    each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA {
-      const auto hit = layer.shape.hit(rays[block], layer.depth, near);
-      alphas[block] = alpha_of(thresholds, hit.exponent);
-      if constexpr (Layer::kHasDepth) hits_[block] = hit;
-    });
+    const auto hit_at = [&](unsigned block) JAXGS_LAMBDA { return layer.shape.hit(rays[block], layer.depth, near); };
+    if constexpr (Layer::kHasDepth) {
+      Hit* place = hits_;
+      each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA { new (place++) Hit(hit_at(block)); });  // `=` would copy it
+      place = hits_;
+      each_bit(blocks, [&](unsigned block) JAXGS_LAMBDA { alphas[block] = alpha_of(thresholds, place++->exponent); });
+    } else {
+      each_bit(blocks,
+               [&](unsigned block) JAXGS_LAMBDA { alphas[block] = alpha_of(thresholds, hit_at(block).exponent); });
+    }
   }
 
-  // Plain Gaussians need only their alphas, so theirs is blank.
-  JAXGS_INLINE typename Layer::Hit hit(unsigned block) const {
-    return Layer::kHasDepth ? hits_[block] : typename Layer::Hit{};
-  }
+  // The hit at one of those blocks, which are counted from 0. Plain Gaussians need only their alphas, so theirs is
+  // blank.
+  JAXGS_INLINE Hit hit(int step) const { return Layer::kHasDepth ? hits_[step] : Hit{}; }
 
  private:
-  typename Layer::Hit hits_[Layer::kHasDepth ? kBlocks : 1];
+  Hit hits_[Layer::kHasDepth ? kBlocks : 1];  // with no gaps between them, they stay in the nearest cache
 };
 
 inline Index count_tangents(const Call& call) {
