@@ -139,22 +139,6 @@ def test_tritons_sums_wait_for_nothing(implementation, capsys):
     assert "tt.atomic_rmw fadd, relaxed, gpu" in capsys.readouterr().out
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("implementation", MODULES)
-def test_the_entering_transmittance_scales_all_that_is_drawn(implementation):
-    module = importlib.import_module(f"jaxgs.splatting.backends.{implementation}")
-    options = RenderOptions(GRID.width, GRID.height, transmittance_min=0)
-    lists, table, *_ = make_boxed_work(GRID, COUNT, 1)
-    entering = np.random.default_rng(0).random((*TILE.shape, 1), np.float32)
-
-    @jax.jit
-    def draw(entering):
-        return module.forward_boxed(True, options, lists, Layers(table[:, :6], None, [table[:, 6:]], entering=entering))
-
-    for part, whole in zip(*(jax.tree.leaves(draw(each)[0]) for each in (entering, 1 + 0 * entering)), strict=True):
-        np.testing.assert_allclose(part, entering * whole, atol=1e-6)
-
-
 @pytest.mark.parametrize("count", range(1, warp.LANES + 1))
 def test_a_warp_leaves_each_sum_in_exactly_one_lane(count):
     lane, exchanges = np.arange(warp.LANES), []

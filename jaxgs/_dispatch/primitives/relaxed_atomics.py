@@ -4,6 +4,9 @@ Pallas gives every atomic acquire-release order, so a warp waits for each one. S
 no order.
 """
 
+# JAX 0.12.2 has no Triton back end.
+# mypy: disable-error-code="import-not-found"
+
 from typing import Any
 
 import jax

@@ -24,7 +24,7 @@ _COMPLETE = [BACKENDS[name] for name in ("cuda", "native", "xla", "reference")]
 # Those that serve `autodiff="forward"`. They pass a trial of their own for that.
 FOR_TANGENTS: Registry[Renderer] = Registry(*_COMPLETE)
 # Those that also draw with `geometry=True`, and every primitive. They pass a trial of their own for that.
-# Here "cuda" comes before Pallas, in which autodiff gives the derivatives and takes more registers.
+# Here "cuda" comes before Pallas: they take about as many registers, and its derivatives are written out.
 FOR_SURFACES: Registry[Renderer] = Registry(
     *(BACKENDS[name] for name in ("mosaic_tpu", "cuda", "triton", "mosaic_gpu", "native", "xla", "reference"))
 )

@@ -106,7 +106,7 @@ def make_lists(
     shift = shifts(grid)[0] + (_totals(pairs) > capacity).sum(dtype=jnp.int32)
     ranked = _rank(boxes, keys, shift)
     bins, ids = sort_by_key(*expand(grid, capacity, ranked), grid.tiles)
-    empty = np.array([[_NO_BLOCK, 0]], np.int32)
+    empty = jnp.array([[_NO_BLOCK, 0]], jnp.int32)
     if short_boxes and max(grid.width, grid.height) <= 256 * BLOCK:
         boxes, empty = ((each[:, :1] & _LOW_BYTES) | (each[:, 1:] << 8) for each in (boxes, empty))
     boxes = passes.take(boxes, ids)

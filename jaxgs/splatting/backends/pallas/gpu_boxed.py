@@ -307,8 +307,8 @@ def _forward_kernel(
     def write_once() -> None:
         patch.write(pictures.transmittance, canvas.transmittance)
         patch.write(stops.taken, canvas.taken)
-        statistics: Any = pictures.statistics or [None] * 3
-        jax.tree.map(patch.write, DepthSums(pictures.alpha, *statistics, stops.at_median), canvas.sums)
+        outputs: Any = (pictures.alpha, *(pictures.statistics or [None] * 3), stops.at_median)
+        jax.tree.map(patch.write, DepthSums(*outputs), canvas.sums)
 
 
 def _backward_kernel(
