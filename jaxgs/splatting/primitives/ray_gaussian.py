@@ -107,7 +107,8 @@ def trial_projection(gaussians: Columns, camera: Camera, alpha_min: float) -> tu
     kept = (camera.near < depth) & (depth < camera.far) & (opacities > alpha_min)
     kept &= functools.reduce(jnp.logical_or, [component != 0 for component in quats])
     columns = _columns(point, axes, scales, camera)
-    kept &= finite_rows(*columns[:3], dot(scales, scales), sum(each * each for each in columns[3:]))
+    sharpness = functools.reduce(jnp.add, [each * each for each in columns[3:]])
+    kept &= finite_rows(*columns[:3], dot(scales, scales), sharpness)
 
     reach_squared = 2 * jnp.log(opacities / alpha_min) if alpha_min else jnp.full_like(opacities, jnp.inf)
     lengths = [jnp.sqrt(reach_squared) * scale for scale in _resolved(scales, point, camera)]
