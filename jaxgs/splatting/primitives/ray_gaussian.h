@@ -120,7 +120,7 @@ using RayGaussian = RayGaussianOf<Floats>;
 
 // Such a Gaussian before a camera.
 template <typename Number>
-struct Ellipsoid {
+struct SeenEllipsoid {
   bool in_pixels;  // whether the frame of the columns is multiplied by K
   Vector<3, Number> point, scales, inverse_scales;
   Mask resolved[3];           // false where a scale was raised to the rounding of a position
@@ -128,7 +128,7 @@ struct Ellipsoid {
   Vector<3, Number> centre, rows[3];
 
   template <typename Scalar>
-  JAXGS_INLINE Ellipsoid(const CameraOf<Scalar>& camera, const ShapeOf<Number>& shape)
+  JAXGS_INLINE SeenEllipsoid(const CameraOf<Scalar>& camera, const ShapeOf<Number>& shape)
       : in_pixels(camera.model == Model::kPinhole && camera.distortion_terms == 0 && !camera.rolling),
         point(camera.from_world(shape.mean)),
         centre(point) {
@@ -174,7 +174,7 @@ JAXGS_INLINE Floats ordering_depth(const Camera& camera, Vector<3> point) {
 }
 
 // Fills in all that has no derivative.
-JAXGS_INLINE void find_bounds(const Camera& camera, const Shape& shape, const Ellipsoid<Floats>& ellipsoid,
+JAXGS_INLINE void find_bounds(const Camera& camera, const Shape& shape, const SeenEllipsoid<Floats>& ellipsoid,
                               float alpha_min, Projected<RayGaussian::kColumns>& projected) {
   const Floats depth = projected.depth = ordering_depth(camera, ellipsoid.point);
   Floats sharpness{};
@@ -209,7 +209,7 @@ JAXGS_INLINE Projected<RayGaussian::kColumns, Number> project(const RayGaussian&
                                                               const CameraOf<Scalar>& camera,
                                                               const ShapeOf<Number>& shape, bool /*antialias*/,
                                                               [[maybe_unused]] float alpha_min) {
-  const Ellipsoid<Number> ellipsoid(camera, shape);
+  const SeenEllipsoid<Number> ellipsoid(camera, shape);
   Projected<RayGaussian::kColumns, Number> projected{};
   for (int k = 0; k < 3; ++k) {
     projected.splat[k] = ellipsoid.centre[k];
@@ -226,7 +226,7 @@ JAXGS_INLINE ShapeGradient project_backward(const RayGaussian& /*primitive*/, co
                                             const Moved& /*moved*/, const Shape& shape, bool /*antialias*/,
                                             const Vector<RayGaussian::kColumns>& d_splat, Floats /*d_depth*/, Mask kept,
                                             CameraGradient* d_camera) {
-  const Ellipsoid<Floats> ellipsoid(camera, shape);
+  const SeenEllipsoid<Floats> ellipsoid(camera, shape);
   const RayGaussian d = RayGaussian::from([&](int column) { return d_splat[column]; });
   const auto add_to_intrinsics = [&](const Vector<3>& left, const Vector<3>& right, float sign) JAXGS_LAMBDA {
     if (d_camera == nullptr) return;
