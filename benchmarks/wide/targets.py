@@ -1,7 +1,7 @@
 """The renderer's derivatives and other ways of calling it, each as a multiple of a plain call, beside its target."""
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import numpy as np
 import jaxgs
 from benchmarks import render, timing
 from benchmarks.wide.settings import SIZES, scene_of
+from jaxgs.scene.gaussians import Primitive
 
 
 class Row(NamedTuple):
@@ -23,6 +24,10 @@ class Row(NamedTuple):
 
 def image(scene, camera, **options):
     return jaxgs.render(scene, camera, **options).image
+
+
+def image_at(pixels, scene, camera, **options):
+    return image(scene, camera, pixels=pixels, **options)
 
 
 def image_by_stages(scene, camera):
@@ -82,13 +87,42 @@ def large_rows(scene, camera):
     yield Row("large: a camera's gradient with surfels, to one with Gaussians", with_surfels, pinhole, 1.2)
 
 
+def ray_rows(prefix, scene, camera):
+    """Ray Gaussians are measured against the same call with plain ones."""
+    for lens in ("pinhole", "fisheye"):
+        job = scene, camera.replace(model=lens)
+        name = f"{prefix}ray Gaussians through a {lens}"
+        yield Row(name, (functools.partial(image, primitive="ray_gaussian"), *job), (image, *job), 2)
+        gradients = (gradient_of(image, primitive="ray_gaussian"), *job), (gradient_of(image), *job)
+        yield Row(f"{name}, with the scene's gradient", *gradients, 2)
+
+
+def pixel_rows(prefix, scene, camera):
+    """A hundredth of the pixels is measured against the whole image, with the same primitive."""
+    size = np.float32([camera.width, camera.height])
+    count = camera.width * camera.height // 100
+    anywhere = np.random.default_rng(0).random((count, 2), np.float32)
+    beams = np.stack([anywhere[:, 0], (np.arange(count, dtype="f") % 32 + 0.5) / 32], axis=1)
+    for primitive in get_args(Primitive):
+        whole = functools.partial(image, primitive=primitive), scene, camera
+        for spread, fractions in (("at random", anywhere), ("in 32 rows", beams)):
+            listed = functools.partial(image_at, primitive=primitive), jnp.asarray(fractions * size), scene, camera
+            yield Row(f"{prefix}1% of the pixels {spread}, `{primitive}`", listed, whole, 0.33)
+
+
 def all_rows(settings):
     if settings.sizes == [SIZES["tiny"]]:
         usual = large = scene_of(SIZES["tiny"])
+        full_size = SIZES["tiny"].width, SIZES["tiny"].height
     else:
         usual = render.make_job(render.Options(settings.scene, settings.camera))[:2]
         large = render.make_job(render.Options(settings.large_scene, count=None if settings.large_scene else 500_000))
-    return [*usual_rows(*jax.device_put(usual)), *large_rows(*jax.device_put(large[:2]))]
+        full_size = 1920, 1080
+    usual, large = jax.device_put((usual, large[:2]))
+    rows = [*usual_rows(*usual), *large_rows(*large)]
+    for prefix, (scene, camera) in (("", usual), ("large: ", large)):
+        rows += [*ray_rows(prefix, scene, camera), *pixel_rows(prefix, scene, camera.resized(*full_size))]
+    return rows
 
 
 def measure(settings, row):

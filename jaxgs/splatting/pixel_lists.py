@@ -87,12 +87,14 @@ def arrange(pixels: Float[Array, "p 2"], camera: Camera, width: int, height: int
     columns = take(jnp.where(inside, across.cell(fixed_x), across.cells), by_y)
     keys = slots // (_BAND * width) * (across.cells + 1) + columns
     keys, by_x = sort_pairs(keys, slots, bands * (across.cells + 1) - 1, count - 1)
-    order = take(by_y, by_x).reshape(bands, width, _BAND).swapaxes(1, 2).reshape(count)
+    in_bands = take(by_y, by_x)
+    positions = jnp.pad(jnp.stack([take(fixed_x, in_bands), take(fixed_y, in_bands)]), ((0, 0), (0, 16)))
+    order = in_bands.reshape(bands, width, _BAND).swapaxes(1, 2).reshape(count)
     places = jnp.zeros_like(order).at[order].set(slots, unique_indices=True)[: len(pixels)]
     x, y, used = (take(each, order).reshape(height, width) for each in (x, y, inside))
     above = _counts_before(rows, 1, down.cells + 1)[0]
     left = _counts_before(keys, bands, across.cells + 1)
-    return Arrangement(x, y, used, places, Lookup(jnp.array([across[:3], down[:3]]), above, left))
+    return Arrangement(x, y, used, places, Lookup(jnp.array([across[:3], down[:3]]), above, left, positions))
 
 
 def _counts_before(keys: Array, rows: int, cells: int) -> Array:

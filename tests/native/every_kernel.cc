@@ -195,6 +195,65 @@ void render(Caller& c) {
         {{"sums", c.array({3})}, {"d_image", c.array({h, w, 3})}});
 }
 
+// Ray Gaussians with all six planes, first in the true image and then in a list's made-up one.
+void render_rays(Caller& c) {
+  constexpr Index n = 5000, h = 36, w = 50, bands = h / 4, cells = 10;
+  c.set("primitive", 2), c.set("surfaces", 1), c.set("has_bounds", 1), c.set("capacity", 2000);
+  auto flat = c.run("project_forward",
+                    {{"means", c.array({n, 3}, -1, 1)},
+                     {"quats", c.array({n, 4}, -1, 1)},
+                     {"log_scales", c.array({n, 3}, -4, -2)},
+                     {"opacity_logits", c.array({n}, -4, 1)},
+                     {"sh", c.array({n, 4, 3}, 0, 1)},
+                     {"viewmat", c.listed<float>({1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 3, 0, 0, 0, 1})},
+                     {"intrinsics", c.listed<float>({50, 0, 25, 0, 50, 18, 0, 0, 1})}},
+                    {{"splats", c.array({n, 13})},
+                     {"colors", c.array({n, 3})},
+                     {"depths", c.array({n})},
+                     {"radii", c.array({n, 2})},
+                     {"bounds", c.array({n, 6})}});
+  Buffers table = {{"bounds", flat["bounds"]}, {"depths", flat["depths"]}};
+  for (const Buffer& columns : {flat["splats"], c.array({n, 1}, 1, 2), flat["colors"]})
+    table.emplace("columns", columns);
+  Buffers gradients = {{"d_splats", c.array({n, 13})}, {"d_depths", c.array({n})}, {"absolute", c.array({n, 3})}};
+  Buffers tangents = {{"d_columns", c.array({2, n, 17}, -1, 1)}};
+  const Buffer positions = c.array({2, h * w + 16}, 0, h);
+  for (Index plane = 0; plane < 6; ++plane) {
+    const Buffer numbers = c.array({h, w}, plane == 2, 1);
+    for (Index at = 0; at < h * w && plane < 2; ++at) numbers.as<float>()[at] += plane == 0 ? at % w : at / w;
+    table.emplace("rays", numbers);
+    gradients.emplace("d_rays", c.array({h, w}));
+    tangents.emplace("d_rays", c.array({2, h, w}, -1, 1));
+  }
+  const Buffer above = c.array<int>({cells + 1}), left = c.array<int>({bands, cells + 1});
+  for (int cell = 0; cell <= cells; ++cell) {
+    above.as<int>()[cell] = h * w * cell / cells;
+    for (Index band = 0; band < bands; ++band) left.as<int>()[band * (cells + 1) + cell] = 2 * w * cell * cell / 50;
+  }
+  const Buffers lookup = {{"lookup_axes", c.listed<float>({0, w, 0.2F, 0, h, 0.25F})},
+                          {"lookup_above", above},
+                          {"lookup_left", left},
+                          {"lookup_positions", positions}};
+  const Buffers saved = {{"ranked", c.array<int>({n, 4})},
+                         {"visible", c.array<int>({})},
+                         {"taken", c.array<int>({64, 64})},
+                         {"at_median", c.array<int>({64, 64})},
+                         {"transmittance", c.array({h, w, 1})}};
+  const Buffers pictures = {{"alpha", c.array({h, w, 1})}, {"images", c.array({h, w, 3})}};
+  for (const Buffers& layers : {table, table + lookup}) {
+    auto drawn = c.run("rasterize_forward", layers, saved + pictures + Buffers{{"statistics", c.array({h, w, 1})}});
+    const Buffers cotangents = {{"d_images", drawn["images"]}, {"d_statistics", c.array({h, w, 2}, 0, 1)}};
+    c.run("rasterize_backward", layers + saved + cotangents, gradients);
+  }
+  c.run("rasterize_forward", table + tangents,
+        saved + pictures +
+            Buffers{{"statistics", c.array({h, w, 3})},
+                    {"d_alpha", c.array({2, h, w, 1})},
+                    {"d_transmittance", c.array({2, h, w, 1})},
+                    {"d_statistics", c.array({2, h, w, 3})},
+                    {"d_images", c.array({2, h, w, 3})}});
+}
+
 void composite(Caller& c) {
   const auto plane = [&](double value) { return c.array({4, 64}, value, value); };
   const Buffers work = {{"coords", c.array({4, 2, 64}, 0, 1)},
@@ -276,6 +335,7 @@ void sample_and_scatter(Caller& c) {
 void run_all(const char* folder) {
   Caller caller(folder);
   render(caller), composite(caller), sort_and_perceive(caller), occupy(caller), sample_and_scatter(caller);
+  render_rays(caller);
 }
 
 }  // namespace

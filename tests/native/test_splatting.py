@@ -1,5 +1,7 @@
 """What the shared tests of rendering are too small or too tame to reach."""
 
+import functools
+
 import chex
 import jax
 import numpy as np
@@ -20,6 +22,30 @@ from tests.splatting.scenes import ANY_FLOAT, assert_close, weighted_sum
 def test_capacity_changes_no_value(implementation):
     scene = support.scene()
     chex.assert_trees_all_equal(support.render(*scene, capacity=1000), support.render(*scene))
+
+
+@functools.partial(jax.jit, static_argnames="capacity")
+def _at_pixels(gaussians, camera, pixels, capacity=None):
+    def loss(gaussians, pixels):
+        out = jaxgs.render(gaussians, camera, pixels=pixels, capacity=capacity, implementation="native")
+        return weighted_sum((out.image, out.depth * out.alpha)), out
+
+    return jax.grad(loss, (0, 1), has_aux=True)(gaussians, pixels)
+
+
+@pytest.mark.slow
+@each_variant
+def test_sparse_pixels_of_small_gaussians_match_the_image_in_any_number_of_passes(implementation):
+    """Most of these Gaussians lie between the positions, and the lookup drops them."""
+    gaussians, camera, _ = support.scene()
+    gaussians = gaussians.replace(log_scales=gaussians.log_scales - 1)
+    x, y = np.random.default_rng(0).integers(0, [camera.width, camera.height], (1500, 2)).T
+    pixels = np.float32(np.c_[x, y] + 0.5)
+    gradients, out = _at_pixels(gaussians, camera, pixels)
+    whole = jaxgs.render(gaussians, camera, implementation="native")
+    assert whole.alpha.mean() > 0.1 and np.any(gradients[1])
+    assert_close((out.image, out.depth), (whole.image[y, x], whole.depth[y, x]), 1e-5)
+    chex.assert_trees_all_equal(_at_pixels(gaussians, camera, pixels, capacity=300), (gradients, out))
 
 
 @pytest.mark.slow

@@ -32,6 +32,7 @@ class Lookup(NamedTuple):
     axes: Array  # `[2,3]`: along x and along y, the least and greatest positions, and the number of cells in a pixel
     above: Array  # `[cells+1]`: how many positions come before each cell along y
     left: Array  # `[bands,cells+1]`: the same along x, within each band
+    positions: Array  # `[2,pixels+16]`: x and y, band by band, and then padding for the widest vector
 
 
 class Layers(NamedTuple):

@@ -26,29 +26,33 @@ std::pair<Ints, Ints> pixel_span(Floats centre, Floats radius, Index size) {
 // unless the image is a made-up one.
 Index find_visible(const Screen& screen, const Thresholds& thresholds, const Lookup* lookup, const float* splats,
                    const float* depths, Index begin, Index end, Visible* found) {
-  const auto span = [&](int axis, Floats centre, Floats radius) JAXGS_LAMBDA {
-    if (lookup != nullptr) return lookup->cell_span(axis, centre, with_margin(centre, radius));
-    return pixel_span(centre, radius, axis == 0 ? screen.width : screen.height);
-  };
   Index count = 0;
   for (Index first = begin; first < end; first += kLanes) {
     const Vector<kSplat> columns = Rows(first, end).read<kSplat>(splats);
     const Splat splat = Splat::from([&](int column) JAXGS_LAMBDA { return columns[column]; });
     const Ellipse ellipse(splat, thresholds.exponent_min);
-    const auto [lefts, rights] = span(0, splat.x, ellipse.radius_x());
-    const auto [tops, bottoms] = span(1, splat.y, ellipse.radius_y());
-    const Mask seen = (lefts <= rights) & (tops <= bottoms) & (splat.log2_opacity > -kInfinity) &
-                      ((ellipse.room > 0) | ~ellipse.bounded);
-    const auto present = static_cast<int>(std::min<Index>(kLanes, end - first));
-    each_bit(set_lanes(seen) & ((1U << present) - 1),
-             [&, box = std::array{lefts, tops, rights, bottoms}](unsigned lane) JAXGS_LAMBDA {
-               std::int32_t left = box[0][lane], top = box[1][lane], right = box[2][lane], bottom = box[3][lane];
-               const bool holds_pixels = lookup == nullptr || lookup->to_pixels(left, top, right, bottom);
-               const auto side = [](std::int32_t pixel) { return static_cast<std::uint16_t>(pixel); };
-               const auto id = static_cast<std::int32_t>(first + lane);
-               found[count] = {depth_key(depths[id]), id, side(left), side(top), side(right), side(bottom)};
-               count += holds_pixels;
-             });
+    const Mask shows = (splat.log2_opacity > -kInfinity) & ((ellipse.room > 0) | ~ellipse.bounded);
+    const unsigned present = (1U << std::min<Index>(kLanes, end - first)) - 1;
+    const auto without_box = [&](unsigned lane) JAXGS_LAMBDA {
+      return Visible{depth_key(depths[first + lane]), static_cast<std::int32_t>(first + lane), 0, 0, 0, 0};
+    };
+    if (lookup != nullptr) {
+      const Lookup::Boxes boxes = lookup->boxes(
+          {splat.x, splat.y}, {with_margin(splat.x, ellipse.radius_x()), with_margin(splat.y, ellipse.radius_y())});
+      each_bit(set_lanes(shows & boxes.near) & present, [&](unsigned lane) JAXGS_LAMBDA {
+        Visible& visible = found[count] = without_box(lane);
+        count += lookup->find(boxes, lane, visible);
+      });
+      continue;
+    }
+    const auto across = pixel_span(splat.x, ellipse.radius_x(), screen.width);
+    const auto down = pixel_span(splat.y, ellipse.radius_y(), screen.height);
+    const Mask seen = shows & (across.first <= across.second) & (down.first <= down.second);
+    each_bit(set_lanes(seen) & present, [&](unsigned lane) JAXGS_LAMBDA {
+      Visible& visible = found[count++] = without_box(lane);
+      visible.left = across.first[lane], visible.right = across.second[lane];
+      visible.top = down.first[lane], visible.bottom = down.second[lane];
+    });
   }
   return count;
 }
@@ -254,7 +258,7 @@ Table::Table(const Call& call, const Visible* ranked, Index count, Array<const f
       first_column_(call.integer("has_bounds") != 0 ? kSplat : 0),
       boxes_(Lookup::is_given(call) ? ranked : nullptr),
       rows_(count * width_) {
-  constexpr Index kTask = 4096, kAhead = 16, kLine = 16;
+  constexpr Index kTask = 4096, kAhead = 16;
   const Scratch<std::int32_t> rank_of(splats.shape[0]);
   parallel_fill(call, Array<std::int32_t>{rank_of.data(), nullptr, splats.shape[0]}, -1);
   parallel_ranges(call, count, 16 * kTask, [&](Index begin, Index end) {

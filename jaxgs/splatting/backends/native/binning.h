@@ -38,10 +38,14 @@ class Table {
   JAXGS_INLINE void prefetch(const std::int32_t* begin, const std::int32_t* end) const {
     for (const std::int32_t* rank = begin; rank < end; ++rank) {
       __builtin_prefetch(row(*rank)), __builtin_prefetch(row(*rank) + width_ - 1);
+      for (Index at = kLine; at < width_; at += kLine) __builtin_prefetch(row(*rank) + at);
+      if (boxes_ != nullptr) __builtin_prefetch(boxes_ + *rank);
     }
   }
 
  private:
+  static constexpr Index kLine = 16;  // floats in a line of the cache
+
   Index width_, first_column_;
   const Visible* boxes_;
   Scratch<float> rows_;

@@ -265,8 +265,12 @@ JAXGS_KERNEL(rasterize_backward) {
   Method method{};
   with_layer(call, job.features ? kAnyChannels : job.channels(), [&](auto* layer) {
     using Layer = std::remove_pointer_t<decltype(layer)>;
-    method = job.d_splats == nullptr                         ? method_for<Layer, Summed::kValues>(job)
-             : job.absolute == nullptr && job.d_rays.empty() ? method_for<Layer, Summed::kColumns>(job)
+    // To keep the build short, surfaces have all versions only for colours alone.
+    constexpr bool kIsRare = Layer::kHasDepth && Layer::kChannels != 3;
+    using ForValues = std::conditional_t<kIsRare, typename Layer::WithAnyChannels, Layer>;
+    constexpr Summed kColumns = kIsRare ? Summed::kAbsolute : Summed::kColumns;
+    method = job.d_splats == nullptr                         ? method_for<ForValues, Summed::kValues>(job)
+             : job.absolute == nullptr && job.d_rays.empty() ? method_for<Layer, kColumns>(job)
                                                              : method_for<Layer, Summed::kAbsolute>(job);
   });
 
