@@ -186,7 +186,7 @@ void read_channels(const Work& work, const float* image, Index tile, const Canva
 // Adds the sums of the entries, in order, to those rows of `totals` that lie from `begin` to `end`.
 void add_up(const Work& work, Index entries, const std::int32_t* ids, const Quad* entry_sums, Array<float> totals,
             Index begin, Index end) {
-  const Index first_value = totals.shape[1] > work.width ? AllSums::kOwn : AllSums::kTerms;
+  const Index first_value = totals.shape[1] > work.width ? Index{AllSums::kOwn} : Index{AllSums::kTerms};
   for (Index entry = 0; entry < entries; ++entry) {
     if (ids[entry] < begin || ids[entry] >= end) continue;
     const auto* sums = reinterpret_cast<const float*>(entry_sums + entry * AllSums::quads(work.channels));

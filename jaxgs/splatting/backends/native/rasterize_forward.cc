@@ -109,6 +109,7 @@ bool draw_tile(const Forward& job, Index number, bool fresh, const std::int32_t*
   DepthStatistics<Ints>* const depths = canvases.depths.data();
   const RaysFor<Layer> rays(tile, job.walk.rays);
   std::vector<TileRays> d_rays;
+  d_rays.reserve(job.d_rays.size());
   for (const auto& planes : job.d_rays) d_rays.emplace_back(tile, planes, true);
 
   Layer layer(canvas.channels());
