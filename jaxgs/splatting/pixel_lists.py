@@ -10,6 +10,7 @@ its bounds in the made-up image. The compositor reads each pixel's true position
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
@@ -136,7 +137,7 @@ def bounds_among(lookup: Lookup, bounds: Float[Array, "n 6"], alpha_min: float) 
     return join([*centre, falloff[0], jnp.zeros_like(log2_opacity), falloff[1], log2_opacity])
 
 
-def _over_bands(extreme: jnp.ufunc, table: Array, first: Array, last: Array, cell: Array) -> Array:
+def _over_bands(extreme: Callable[..., Array], table: Array, first: Array, last: Array, cell: Array) -> Array:
     """The least or greatest of `table[first : last + 1, cell]`. Level k has the answers for runs of 2^k bands."""
     bands, cells = table.shape
     levels = [table]
