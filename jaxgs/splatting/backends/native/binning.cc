@@ -223,10 +223,17 @@ Pass Lists::part(Index number) const { return part_of(pass, number, bins.parts()
 Lists list_pass(const Call& call, const Screen& screen, const Thresholds& thresholds, const Table& table,
                 const Visible* ranked, Pass pass, const std::int32_t* limits) {
   const Index parts = count_parts(pass.end - pass.begin, screen.tiles());
+  const bool has_few_tiles =
+      screen.tiles() <= 32;  // then nearly all boxes lie in one, and a branch can tell them apart
   const auto source = [=, &thresholds, &table, columns = screen.columns](Index part, const auto& emit) {
     const auto [begin, end] = part_of(pass, part, parts);
     for (auto rank = static_cast<std::int32_t>(begin); rank < end; ++rank) {
       const Visible& box = ranked[rank];
+      if (has_few_tiles && tiles_across(box) * tiles_down(box) == 1) {
+        const Index tile = box.top / kTileHeight * columns + box.left / kTileWidth;
+        emit(tile, rank, rank < limits[tile]);
+        continue;
+      }
       if (tiles_across(box) <= 2 && tiles_down(box) <= 2) {
         // Most boxes are this small. Loops over them would be mispredicted, so all four tiles are offered.
         const Index tile = box.top / kTileHeight * columns + box.left / kTileWidth;
