@@ -12,7 +12,7 @@ from jaxgs.cli.options import SCENE_OUTPUT_HELP, ScenePath, SpzAxes, UpText, par
 from jaxgs.io.files import replacing
 from jaxgs.io.ledger import Ledger
 from jaxgs.io.scenes import formats
-from jaxgs.io.scenes.api import overridden
+from jaxgs.io.scenes.api import PLURALS, overridden
 from jaxgs.scene.gaussians import Primitive
 from jaxgs.viewer import standalone
 from jaxgs.viewer.stage import Content, Stage
@@ -65,6 +65,8 @@ def convert(
     scenes.check_not_input([target], scenes.scene_file(source))
     ledger.check(target)
     scene = scenes.open_scene(source, spz_axes, ignore_cameras=ignore_cameras)
+    if primitive:
+        _check_unrecorded(scene, primitive)
     if given_up is not None:
         scene = dataclasses.replace(scene, recorded_up=given_up)
     drawn = overridden(scene.gaussians, False, "gaussian") if plain else overridden(scene.gaussians, None, primitive)
@@ -75,6 +77,17 @@ def convert(
         scenes.write_scene(target, scene, scene.origin, ledger, None if source.suffix.lower() == ".spz" else spz_axes)
     print(f"Read {scene.gaussians.count:,} Gaussians and wrote {target} ({target.stat().st_size:,} bytes)")
     print(f"This format {loss}." if loss else "This format keeps every value.")
+
+
+def _check_unrecorded(scene: scenes.Scene, primitive: Primitive) -> None:
+    """Raises if `primitive` would overrule how the scene's file says that it is drawn."""
+    recorded = scene.gaussians
+    if primitive != recorded.primitive and (recorded.antialias or recorded.primitive != "gaussian"):
+        fact = "needs antialiasing" if recorded.antialias else f"is made of {PLURALS[recorded.primitive]}"
+        raise ValueError(
+            f"{scene.file}: it records that the scene {fact}, and --primitive is for files that do not say. "
+            "To drop that record, convert it with --plain"
+        )
 
 
 def _write_page(target: Path, scene: scenes.Scene, ledger: Ledger) -> None:

@@ -77,7 +77,7 @@ def test_an_unknown_way_to_draw_gets_a_note(tmp_path):
 
 def test_convert_records_the_primitive_that_a_file_does_not_name(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    scene = random_scene(degree=0).replace(antialias=True)
+    scene = random_scene(degree=0)
     jaxgs.save("a.ply", scene)
     assert cli.main(["convert", "a.ply", "b.ply", "--primitive", "ray_gaussian"]) == 0
     loaded = jaxgs.load("b.ply")
@@ -85,6 +85,24 @@ def test_convert_records_the_primitive_that_a_file_does_not_name(tmp_path, monke
     np.testing.assert_array_equal(loaded.log_scales, scene.log_scales)
     assert cli.main(["convert", "a.ply", "c.ply", "--primitive", "surfel", "--plain"]) == 1
     assert "not both" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("recorded", "same", "other"),
+    [
+        ({"antialias": True}, "gaussian", "ray_gaussian"),
+        ({"primitive": "surfel"}, "surfel", "ray_gaussian"),
+        ({"primitive": "ray_gaussian"}, "ray_gaussian", "gaussian"),
+    ],
+)
+def test_convert_does_not_overrule_how_a_file_says_that_it_is_drawn(tmp_path, capsys, recorded, same, other):
+    source, target = tmp_path / "a.ply", tmp_path / "b.ply"
+    jaxgs.save(source, jaxgs.Gaussians.from_points(np.eye(3)).replace(**recorded))
+    command = ["convert", str(source), str(target), "--primitive"]
+    assert cli.main([*command, other]) == 1
+    assert "--plain" in capsys.readouterr().err and not target.exists()
+    assert cli.main([*command, same]) == 0
+    assert {name: getattr(jaxgs.load(target), name) for name in recorded} == recorded
 
 
 @pytest.mark.parametrize("fields", FIELDS[1:], ids=str)
