@@ -105,7 +105,9 @@ def eval(
     gaussians, origin, up = load_with_settings(scene, spz_axes=spz_axes)
     # Another program may have dropped the mark from the file of a run with antialiasing.
     gaussians = drawn_as(scene, gaussians, antialias or (usual.antialias and gaussians.primitive == "gaussian"))
-    reading = (run or Record(usual)).reading._replace(depth=False, depth_unit=None, primitive=gaussians.primitive)
+    reading = (run or Record(usual)).reading._replace(
+        depth=False, depth_unit=None, depth_measure=None, primitive=gaussians.primitive
+    )
     chosen: dict[str, Any] = {name: given[name] for name in reading._fields if given.get(name) is not None}
     chosen["masks"] = not ignore_masks and (invert_masks or remove_background or reading.masks)
     chosen["undistort"] = undistort or reading.undistort or usual.primitive == "surfel"

@@ -51,7 +51,7 @@ def _is_data_set(folder: Path) -> bool:
 def _reading(run: Record | None, scene: Scene, invert: bool) -> Reading:
     """How the run read its data. For a scene without a run, its cameras tell the size and the lens."""
     if run:
-        reading = run.reading._replace(masks=True, depth=False, depth_unit=None)
+        reading = run.reading._replace(masks=True, depth=False, depth_unit=None, depth_measure=None)
     else:
         side = max(max(camera.width, camera.height) for camera in scene.cameras)
         undistort = all(camera.model != "fisheye" for camera in scene.cameras)

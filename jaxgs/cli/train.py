@@ -18,6 +18,7 @@ from jaxgs.cli import flags
 from jaxgs.cli.options import Count, Output, parse_color
 from jaxgs.cli.progress import Bar
 from jaxgs.cli.scenes import scene_file
+from jaxgs.io.captures.capture import DepthMeasure
 from jaxgs.scene.gaussians import Primitive
 from jaxgs.train import Options, Progress, Run, loop
 from jaxgs.train.run import hosts, outputs, perceptual
@@ -78,6 +79,7 @@ def train(
     ssim_weight: Annotated[float | None, tyro.conf.arg(metavar="SHARE", help_behavior_hint="")] = None,
     lpips: bool = False,
     coarse: Annotated[float | None, tyro.conf.arg(metavar="SHARE", help_behavior_hint="")] = None,
+    depth_measure: Annotated[DepthMeasure | None, tyro.conf.arg(metavar="{z,range}", help_behavior_hint="")] = None,
 ) -> int:
     """Train a scene on photos.
 
@@ -118,7 +120,8 @@ def train(
         score_every: Steps between held-out scores; 0 for none (default: a fifth of the run).
         tensorboard: Log the loss and the scores to the folder `tensorboard` in the output.
         primitive: Train surfels, the flat discs of 2D Gaussian splatting; or ray Gaussians, which are exact through
-            wide lenses and use the whole of a fisheye's photo (default: gaussian).
+            wide lenses, and see past 90 degrees from the axis of an OPENCV_FISHEYE or a simpler fisheye
+            (default: gaussian).
         undistort: Cut the photos of wide fisheyes down to a pinhole's.
         invert_masks: Swap black and white in the masks, for masks in which white marks what to leave out.
         remove_background: Train masked pixels as empty space, so that the scene holds the object alone.
@@ -126,6 +129,8 @@ def train(
         ssim_weight: The share of 1 - SSIM in the loss, whose rest is L1 (default: 0.2).
         lpips: Also score LPIPS, with VGG. It needs the extra lpips.
         coarse: The share of the run whose steps see only some rows and columns of large photos (default: 1).
+        depth_measure: Whether the depth maps hold the depth along the camera's axis, or the distance from the camera
+            (default: what the data says, or z).
     """
     arguments = locals()
     given = {field.name: arguments[field.name] for field in dataclasses.fields(Options)}

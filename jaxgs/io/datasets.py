@@ -28,7 +28,7 @@ from jaxgs.io.captures import (
     unused,
     wide,
 )
-from jaxgs.io.captures.capture import Capture, Reading, Shot
+from jaxgs.io.captures.capture import Capture, DepthMeasure, Reading, Shot
 from jaxgs.io.files import FormatWarning, prefixed
 from jaxgs.scene import Camera
 from jaxgs.scene.depth_images import goes_by_range
@@ -58,7 +58,8 @@ class View(_ViewFields):
         photo: uint8 `[H,W,3]`, or `[H,W,4]` if any of it is transparent.
         targets: Further arrays to train on, by name; by default none. `load_dataset` may give `"mask"`, which is bool
             `[H,W]` and false where the photo is ignored, and `"depth"`, which is float32 `[H,W]` and NaN where unknown.
-            That is compared with the depth that `render` gives, times `"z_per_range"` if the view has such a map.
+            That is compared with the depth that `render` gives. For ray Gaussians a fisheye also needs the float32 map
+            `"depth_per_range"`, by which their depth is multiplied first. It is 1 if `"depth"` holds ranges.
     """
 
     __slots__ = ()
@@ -157,6 +158,7 @@ def load_dataset(
     remove_background: bool = False,
     depth_unit: float | None = None,
     primitive: Primitive = "gaussian",
+    depth_measure: DepthMeasure | None = None,
 ) -> Dataset:
     """Reads posed photos, just as `jaxgs train` does.
 
@@ -175,6 +177,8 @@ def load_dataset(
         depth_unit: The depth that a 1 in a depth map stands for, whatever the capture says.
         primitive: What will be trained. `"ray_gaussian"` keeps a wide fisheye's pixels past 90° from its axis, which
             are masked for `"gaussian"`. `"surfel"` implies `undistort`.
+        depth_measure: Whether the depth maps hold `"z"` or the `"range"`, whatever the capture says. If neither says,
+            they hold z. A panorama's always hold the range.
 
     Returns:
         The views and the points, in the capture's own coordinates.
@@ -182,8 +186,8 @@ def load_dataset(
     Raises:
         ValueError: The capture cannot be read. The message names the file and the cause.
     """
-    choices = downscale, max_size, masks, depth, undistort, invert_masks, remove_background, depth_unit, primitive
-    return read(path, Reading(*choices))
+    choices = downscale, max_size, masks, depth, undistort, invert_masks, remove_background, depth_unit
+    return read(path, Reading(*choices, primitive, depth_measure))
 
 
 def read(path: str | os.PathLike[str], reading: Reading) -> Dataset:
@@ -201,6 +205,7 @@ def read(path: str | os.PathLike[str], reading: Reading) -> Dataset:
     capture.shots.sort(key=lambda shot: shot.name)
     for shot in capture.shots:
         shot.keeps_lens = wide.keeps_lens(shot.lens, reading)
+        shot.depth_scale = shot.depth_scale._replace(measure=reading.depth_measure or shot.depth_scale.measure)
     if reading.invert_masks and not any("mask" in shot.maps for shot in capture.shots):
         raise ValueError(f"{path}: `invert_masks` needs masks, {_MASK_PLACES}")
     notes += photos.lens_notes(capture.shots)
@@ -210,6 +215,7 @@ def read(path: str | os.PathLike[str], reading: Reading) -> Dataset:
     with prefixed(path):
         notes += _left_out_notes([shot for shot in capture.shots if shot not in views], len(views), reading)
     notes += _rayless_notes(views, goes_by_range(reading.primitive))
+    notes += _measure_notes(views)
     for note in notes:
         warnings.warn(f"{path}: {note}", FormatWarning, stacklevel=3)
     files = tuple(shot.path for shot in views)
@@ -240,6 +246,9 @@ def _check(reading: Reading) -> None:
             raise ValueError(f"depth_unit must be a positive number, got {reading.depth_unit}")
         if not reading.depth:
             raise ValueError("depth_unit is that of the depth maps, so it needs depth=True")
+    checks.one_of("depth_measure", reading.depth_measure, (None, *get_args(DepthMeasure)))
+    if reading.depth_measure and not reading.depth:
+        raise ValueError("depth_measure is that of the depth maps, so it needs depth=True")
 
 
 def _left_out_notes(left_out: list[Shot], kept: int, reading: Reading) -> list[str]:
@@ -272,6 +281,20 @@ def _rayless_notes(views: dict[Shot, View], by_range: bool) -> list[str]:
         f"gave masks to photos that see over {degrees} degrees from a fisheye's axis, or past its fold: "
         f"{share:.0%} of {name}{advice}"
         for share, name in sorted(blind)[-1:]
+    ]
+
+
+def _measure_notes(views: dict[Shot, View]) -> list[str]:
+    """Tells of the fisheyes' maps that are taken for z in a scene whose own depth is the range."""
+    names = [
+        shot.name
+        for shot, view in views.items()
+        if shot.depth_scale.measure is None and {"depth", "depth_per_range"} <= view.targets.keys()
+    ]
+    return [
+        f"took the depth maps of {len(names)} fisheye photos to hold z, such as that of {name}: "
+        "give `depth_measure='range'` if they hold distances from the camera"
+        for name in names[:1]
     ]
 
 
@@ -345,10 +368,12 @@ def _view(shot: Shot, upright: bool, readers: Mapping[str, maps.Reader], reading
     by_range = goes_by_range(reading.primitive) and camera.model == "fisheye"
     if (seen := _seen_pixels(shot, width, height, by_range)) is not None:
         targets["mask"] = seen & targets["mask"] if "mask" in targets else seen
-    if "depth" in targets and shot.depth_scale.is_range and not by_range:
+    if "depth" in targets and shot.depth_scale.measure == "range" and not by_range:
         targets["depth"] = depths.from_ranges(targets["depth"], camera)
-    elif "depth" in targets and by_range and not shot.depth_scale.is_range:
-        targets |= depths.for_ranges(targets["depth"], wide.axis_cosines(shot.lens, width, height), targets.get("mask"))
+    if "depth" in targets and shot.depth_scale.measure is None and by_range:
+        depths.check_is_z(shot, targets["depth"], found["depth"].width)
+    if reading.depth and by_range:
+        targets |= depths.for_ranges(shot, targets, (width, height))
     return View(shot.name, camera, photo, targets) if np.any(targets.get("mask", True)) else None
 
 

@@ -1,6 +1,7 @@
 """Training ray Gaussians on whole fisheyes and on panoramas. The photos come from an independent ray tracer."""
 
 import json
+import re
 import shutil
 
 import jax
@@ -10,10 +11,11 @@ import pytest
 import jaxgs
 from benchmarks import room, wide_lenses
 from jaxgs import cli, train
-from jaxgs.io import load_dataset
+from jaxgs.io import datasets, load_dataset
 from jaxgs.train import poses
 from jaxgs.train.data.batches import with_primitive
 from jaxgs.train.run import depth_checks
+from jaxgs.train.run.records import Record
 from tests.io import captures
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgs.io.FormatWarning")
@@ -76,20 +78,76 @@ def test_a_data_set_that_was_read_for_another_primitive_is_refused(capture, data
         train.Options(antialias=True, **ALONG_RAYS)
 
 
-@pytest.mark.parametrize(("kind", "held"), [("metric", "range"), ("metric", "z"), ("relative", "z"), ("inverse", "z")])
-def test_a_depth_map_may_hold_the_range_or_z(capture, dataset, tmp_path, kind, held):
+def with_maps(capture, folder, maps, **keys):
+    """A capture of the first views, with those depth maps. Only the `keys` say what they hold."""
     content = json.loads((capture / "transforms.json").read_text())
     del content["is_euclidean_depth"]
-    captures.write_transforms(tmp_path, **content | {"frames": content["frames"][:1]})
-    (tmp_path / "depths").mkdir()
-    captures.save(tmp_path / "images/000.png", dataset.views[0].photo)
-    shutil.copy(capture / "points.npy", tmp_path)
+    shutil.copytree(capture / "images", folder / "images")
+    captures.write_transforms(folder, **content | {"frames": content["frames"][: len(maps)]} | keys)
+    shutil.copy(capture / "points.npy", folder)
+    (folder / "depths").mkdir()
+    for index, values in enumerate(maps):
+        np.save(folder / f"depths/{index:03}.npy", np.float32(values))
+    return folder
+
+
+@pytest.mark.parametrize(("step", "downscale"), [(1, 1), (1, 2), (1, 3), (1, 4), (2, 1), (4, 1), (4, 2)])
+def test_a_map_of_z_stays_z_at_any_size_and_that_is_told(capture, tmp_path, step, downscale):
+    with_maps(capture, tmp_path, [np.maximum(2 * COSINES, 0)[::step, ::step]])  # a sphere around the camera
+    found, notes = captures.load_with_notes(tmp_path, depth=True, downscale=downscale, **ALONG_RAYS)
+    targets = found.views[0].targets
+    assert np.nanmedian(abs(targets["depth"] / targets["depth_per_range"] - 2)) < 0.2
+    assert sum("1 fisheye photos to hold z" in note for note in notes) == 1
+
+
+def test_ranges_must_be_declared_and_then_all_views_hold_them(capture, tmp_path, capsys):
+    data = with_maps(capture, tmp_path / "data", [2 * (COSINES > 0), 2 * IS_LIT])
+    command = ["train", str(data), "-o", str(tmp_path / "run"), "--primitive", "ray_gaussian", "--depth", "metric"]
+    assert cli.main(command) != 0
+    assert re.search(r"001\.npy: it has depths over 90 degrees.*--depth-measure range", capsys.readouterr().err)
+    reading = Record(train.Options(depth="metric", depth_measure="range", **ALONG_RAYS)).reading
+    for view in datasets.read(data, reading).views:
+        assert loss_of(train.Depth(), view, np.full((SIDE, SIDE), 2, np.float32)) == 0
+    plain = load_dataset(data, depth=True, depth_measure="range").views[0]
+    np.testing.assert_allclose(plain.targets["depth"][COSINES > 0.1], 2 * COSINES[COSINES > 0.1], atol=1e-3)
+    with pytest.raises(ValueError, match="must become z"):
+        train.Run(data, tmp_path / "run", depth="inverse", depth_measure="range")
+
+
+@pytest.mark.parametrize("said_by", ["is_euclidean_depth", "depth_params", "depth_measure"])
+def test_a_map_that_is_said_to_hold_z_does_whatever_lies_behind_the_camera(capture, tmp_path, said_by):
+    z = np.where(COSINES > 0.04, 2 * COSINES, 9)
+    keys = {} if said_by == "depth_params" else {"is_euclidean_depth": said_by == "depth_measure"}
+    with_maps(capture, tmp_path, [z], **keys)
+    if said_by == "depth_params":
+        (tmp_path / "depths/000.npy").unlink()
+        captures.save(tmp_path / "depths/000.png", np.uint16(2**16 / 16 / z))
+        (tmp_path / "depth_params.json").write_text(json.dumps({"images/000": {"scale": 16, "offset": 0}}))
+    measure = "z" if said_by == "depth_measure" else None
+    found, notes = captures.load_with_notes(tmp_path, depth=True, depth_measure=measure, **ALONG_RAYS)
+    assert loss_of(train.Depth(), found.views[0], np.full((SIDE, SIDE), 2, np.float32)) < 1e-4
+    assert not any("to hold z" in note for note in notes)
+
+
+@pytest.mark.parametrize(("read_for", "drawn_as"), [("gaussian", "ray_gaussian"), ("ray_gaussian", "gaussian")])
+def test_ones_own_loop_refuses_depths_that_were_read_for_another_primitive(capture, tmp_path, read_for, drawn_as):
+    with_maps(capture, tmp_path, [2 * IS_LIT], is_euclidean_depth=True)
+    views = load_dataset(tmp_path, depth=True, primitive=read_for).views
+    config = train.Config(train.Classic(1, 8), terms=[train.Depth()])
+    scene = jaxgs.Gaussians.from_points(np.eye(3)).replace(primitive=drawn_as)
+    state = jax.eval_shape(lambda: train.init(config, scene, 1))
+    with pytest.raises(ValueError, match=f"not read for the scene's primitive, {drawn_as}"):
+        train.train_step.trace(config, state, train.Batches(views, config)[0])
+
+
+@pytest.mark.parametrize(("kind", "held"), [("metric", "range"), ("metric", "z"), ("relative", "z"), ("inverse", "z")])
+def test_a_depth_map_may_hold_the_range_or_z(capture, dataset, tmp_path, kind, held):
     ranges = np.load(capture / "depths/000.npy")
     z = ranges * COSINES
     values = ranges if held == "range" else {"metric": z, "relative": 3 * z + 1, "inverse": 2 / z + 1}[kind]
-    np.save(tmp_path / "depths/000.npy", np.where((COSINES > 0) | (held == "range"), values, 0))
+    with_maps(capture, tmp_path, [np.where((COSINES > 0) | (held == "range"), values, 0)])
 
-    found = load_dataset(tmp_path, depth=True, **ALONG_RAYS)
+    found = load_dataset(tmp_path, depth=True, depth_measure=held, **ALONG_RAYS)
     assert loss_of(train.Depth(kind), found.views[0], ranges) < 1e-4
     assert loss_of(train.Depth(kind), found.views[0], np.float32(ranges * (1.5 + RAYS[..., 0]))) > 0.005
     np.testing.assert_array_equal(dataset.views[0].targets["depth"], ranges)

@@ -4,13 +4,15 @@ import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from jaxgs.scene.gaussians import Primitive
 
 PANORAMA = "EQUIRECTANGULAR"  # its focal lengths are in pixels per radian
+
+DepthMeasure = Literal["z", "range"]  # along the camera's axis, or from the camera
 
 
 class Lens(NamedTuple):
@@ -37,7 +39,7 @@ class DepthScale(NamedTuple):
     unit: float | None = None  # the depth that a 1 stands for
     integer_unit: float | None = None  # the same, for integers alone
     inverse: tuple[float, float] | None = None  # the scale and offset that make the numbers 1 / depth
-    is_range: bool = False  # whether they are distances from the camera, and not its z
+    measure: DepthMeasure | None = None
 
 
 @dataclasses.dataclass(eq=False)
@@ -80,7 +82,7 @@ class Capture:
 
 
 class Reading(NamedTuple):
-    """How a capture is read. The first nine fields are the keywords of `load_dataset`."""
+    """How a capture is read. The first ten fields are the keywords of `load_dataset`."""
 
     downscale: float = 1
     max_size: int | None = None
@@ -91,6 +93,7 @@ class Reading(NamedTuple):
     remove_background: bool = False
     depth_unit: float | None = None
     primitive: Primitive = "gaussian"
+    depth_measure: DepthMeasure | None = None
     depth_params: bool = True  # whether a depth_params.json turns inverse depths into depths
     color_profiles: bool = True  # whether photos are converted from their own colour spaces to sRGB
     alpha_files: bool = True  # whether a file such as a.jpg.alpha.jpg gives its photo's transparency

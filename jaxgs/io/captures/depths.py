@@ -2,12 +2,13 @@
 
 import math
 import posixpath
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from jaxgs.io import camera_json
-from jaxgs.io.captures import arrays, finding
+from jaxgs.io.captures import arrays, finding, wide
 from jaxgs.io.captures.capture import Capture, DepthScale, Shot
 from jaxgs.io.files import prefixed
 from jaxgs.scene import Camera, rays
@@ -16,6 +17,7 @@ PARAMS_FILE = "depth_params.json"
 _MILLIMETRES = 1e-3  # the unit of integers, unless the data states another; it is nerfstudio's
 _LEVELS = 2**16  # the original 3DGS code divides a PNG by this, even one of 8 bits
 _ODD_SCALE = 5  # it distrusts a map whose scale is off from the median by this factor
+_LENS_ERROR = 0.01  # radians by which the calibration of a map may differ from that of its photo
 _SIDEWAYS = 0.05  # a ray with a smaller cosine to the axis has a z that tells too little of its range
 
 
@@ -52,17 +54,31 @@ def from_ranges(ranges: np.ndarray, camera: Camera) -> np.ndarray:
     return (ranges / np.linalg.norm(at_depth_one, axis=0)).astype(np.float32)
 
 
-def for_ranges(depths: np.ndarray, cosines: np.ndarray, mask: np.ndarray | None) -> dict[str, np.ndarray]:
-    """The targets for a fisheye's map that is not said to hold ranges, in a scene whose depth is the range.
+def for_ranges(shot: Shot, targets: Mapping[str, np.ndarray], size: tuple[int, int]) -> dict[str, np.ndarray]:
+    """The depth targets of a fisheye's photo at `size`, for a scene whose depth is the range.
 
     A map of z is not converted, since it may be known only up to a shift, or be an inverse.
-    It comes with the factor that converts the scene's depth instead.
+    The factor `"depth_per_range"` converts the scene's depth instead. It also marks the view as read for such a scene.
     """
-    behind = np.isfinite(depths) & (cosines < 0) & (True if mask is None else mask)
-    if 2 * np.sum(depths[behind] > 0) > np.sum(behind):  # behind the camera no z is positive, so these are ranges
-        return {"depth": depths}
-    is_ahead = cosines > _SIDEWAYS
-    return {"depth": np.where(is_ahead, depths, np.float32(np.nan)), "z_per_range": np.maximum(cosines, _SIDEWAYS)}
+    if "depth" not in targets or shot.depth_scale.measure == "range":
+        return {"depth_per_range": np.broadcast_to(np.float32(1), size[::-1])}
+    cosines = wide.axis_cosines(shot.lens, *size)
+    depths = np.where(cosines > _SIDEWAYS, targets["depth"], np.float32(np.nan))
+    return {"depth": depths, "depth_per_range": np.maximum(cosines, _SIDEWAYS)}
+
+
+def check_is_z(shot: Shot, depths: np.ndarray, map_width: int) -> None:
+    """Raises if a fisheye's map is positive behind the camera, where no z is. Its file is `map_width` pixels wide."""
+    height, width = depths.shape
+    pixel_angle = shot.lens.width / map_width / min(shot.lens.params[:2])
+    margin = _LENS_ERROR + 2 * pixel_angle  # resizing carries values about a pixel past 90°
+    is_behind = wide.axis_cosines(shot.lens, width, height) < -margin
+    if np.any(is_behind & (depths > 0)):
+        raise ValueError(
+            f"{shot.maps['depth']}: it has depths over 90 degrees from the fisheye's axis, where no z is positive. "
+            "Give `depth_measure='range'` if the maps hold distances from the camera, "
+            "or `depth_measure='z'` to ignore those pixels"
+        )
 
 
 def apply_params(capture: Capture, file: Path) -> None:
@@ -80,7 +96,7 @@ def apply_params(capture: Capture, file: Path) -> None:
             continue
         scale, offset = _params_of(shot, params)
         if usual / _ODD_SCALE <= scale <= usual * _ODD_SCALE and math.isfinite(offset):
-            shot.depth_scale = DepthScale(inverse=(scale, offset))
+            shot.depth_scale = DepthScale(inverse=(scale, offset), measure="z")
         else:
             del shot.maps["depth"]
             dropped.append(shot.name)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxgs._common import extras
 from jaxgs.io import camera_json
 from jaxgs.io.captures import clouds, decoding, finding, json_lenses, unused
-from jaxgs.io.captures.capture import Capture, DepthScale, Reading, Shot, absolute, skipped
+from jaxgs.io.captures.capture import Capture, DepthMeasure, DepthScale, Reading, Shot, absolute, skipped
 from jaxgs.io.files import prefixed
 
 _TRAIN, _TEST, _VALIDATION = (f"transforms_{part}.json" for part in ("train", "test", "val"))
@@ -152,9 +152,10 @@ def _alpha_file(shot: Shot, finder: finding.Finder) -> Path | None:
 
 def _depth_scale(fields: dict[str, Any]) -> DepthScale:
     """The first two keys are nerfstudio's names, and the last is instant-ngp's."""
+    measure: DepthMeasure = "range" if json_lenses.flag(fields, "is_euclidean_depth") else "z"
     return DepthScale(
         unit=_positive(fields, "depth_unit_scale_factor"),
-        is_range=json_lenses.flag(fields, "is_euclidean_depth"),
+        measure=measure if "is_euclidean_depth" in fields else None,
         integer_unit=_positive(fields, "integer_depth_scale"),
     )
 

@@ -14,7 +14,7 @@ from jaxgs.io.datasets import View
 Sources = Mapping[str, Callable[[View], Mapping[str, ArrayLike]]]  # each term's `targets`, by the term's name
 
 # Some views may lack these, and then have this value everywhere.
-_ABSENT = {"mask": np.True_, "depth": np.float32(np.nan), "z_per_range": np.float32(1)}
+_ABSENT = {"mask": np.True_, "depth": np.float32(np.nan), "depth_per_range": np.float32(1)}
 
 
 class Targets:

@@ -57,7 +57,7 @@ def _at_points(view: View, points: np.ndarray, primitive: Primitive) -> tuple[np
     pixels, depths, seen = locate(view.camera, in_front(view.camera, points, primitive), primitive)
     x, y = pixels[seen].astype(int).T
     mapped = np.asarray(view.targets["depth"])[y, x]
-    true = depths[seen] * (view.targets["z_per_range"][y, x] if "z_per_range" in view.targets else 1)
+    true = depths[seen] * (view.targets["depth_per_range"][y, x] if "depth_per_range" in view.targets else 1)
     return mapped[np.isfinite(mapped)], true[np.isfinite(mapped)]
 
 

@@ -37,7 +37,9 @@ def check_options(options: Options, given: Mapping[str, Any], is_loaded: bool) -
     """Raises for options that would have no effect. `is_loaded` tells that the run was given a `Dataset`."""
     if options.depth_unit is not None and options.depth != "metric":
         raise ValueError("`depth_unit` is for maps that hold true depths, so it needs `depth='metric'`")
-    names = ("ignore_masks", "undistort", "invert_masks", "remove_background", "depth_unit")
+    if options.depth_measure and options.depth in (None, "points"):
+        raise ValueError("`depth_measure` is for depth maps, so it needs `depth` to be metric, relative or inverse")
+    names = ("ignore_masks", "undistort", "invert_masks", "remove_background", "depth_measure", "depth_unit")
     if is_loaded and (options.downscale != 1 or options.max_size or any(given.get(name) for name in names)):
         raise ValueError(
             f"downscale, max_size, {', '.join(names[:-1])} and {names[-1]} are for loading: give them to load_dataset"
@@ -54,6 +56,10 @@ def check(data: str, dataset: Dataset, options: Options, report: Callable[[str],
         raise ValueError(
             f"{data}: `depth={options.depth!r}` needs maps in a folder named depths, or in depth_file_path"
         )
+    if options.depth_measure == "range" and options.depth != "metric":
+        for view in training.views:
+            if "depth" in view.targets and view.camera.model != "equirect" and "depth_per_range" not in view.targets:
+                raise ValueError(f"{data}: the ranges of {view.name} must become z, which needs `depth='metric'`")
     if options.primitive == "surfel":
         for view in (view for view in dataset.views if view.camera.model != "pinhole" or not view.camera.is_simple):
             raise ValueError(

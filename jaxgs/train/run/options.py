@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxgs._common import checks
+from jaxgs.io.captures.capture import DepthMeasure
 from jaxgs.io.datasets import Dataset
 from jaxgs.scene import harmonics
 from jaxgs.scene.gaussians import Primitive
@@ -63,6 +64,7 @@ class Options:
         depth_unit: The depth that a 1 in a depth map stands for, whatever the data says.
         ssim_weight: The share of 1 − SSIM in the loss. The rest is L1.
         coarse: The share of the run, from its start, whose steps see only some rows and columns of large photos.
+        depth_measure: Whether the depth maps hold `"z"` or the `"range"`, whatever the data says.
     """
 
     steps: int | None = None
@@ -88,6 +90,7 @@ class Options:
     depth_unit: float | None = None
     ssim_weight: float = Config.ssim_weight
     coarse: float = Config.coarse
+    depth_measure: DepthMeasure | None = None
 
     def __post_init__(self) -> None:
         if self.steps is not None:
@@ -109,6 +112,7 @@ class Options:
             checks.static_int("max_size", self.max_size, 1)
         checks.one_of("exposure", self.exposure, (None, *get_args(Exposure)))
         checks.one_of("depth", self.depth, (None, *get_args(DepthSource)))
+        checks.one_of("depth_measure", self.depth_measure, (None, *get_args(DepthMeasure)))
         checks.one_of("primitive", self.primitive, get_args(Primitive))
         if self.primitive != "gaussian" and self.antialias:
             raise ValueError(

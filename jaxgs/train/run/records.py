@@ -76,6 +76,7 @@ class Record:
             remove_background=options.remove_background,
             depth_unit=options.depth_unit if options.depth == "metric" else None,
             primitive=options.primitive,
+            depth_measure=options.depth_measure,
             depth_params=options.depth != "inverse",  # that loss takes the inverse depths as they are stored
         )
         return reading._replace(**migration.READING) if self.first_version < VERSION else reading

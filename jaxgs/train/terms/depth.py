@@ -50,9 +50,15 @@ class Depth(Term):
     def loss(self, parameters: Parameters, rendering: Rendering, batch: Batch) -> Array:
         if "depth" not in batch.targets:
             raise ValueError("no view has a depth map: load the data set with depth=True")
+        if batch.camera.model == "fisheye" and goes_by_range(batch.primitive) != ("depth_per_range" in batch.targets):
+            raise ValueError(
+                f"the fisheyes' depth maps were not read for the scene's primitive, {batch.primitive}: "
+                "give load_dataset that primitive. If you make the views yourself, give each fisheye the target "
+                '"depth_per_range" for ray Gaussians, and only for them'
+            )
         known = jnp.isfinite(batch.targets["depth"]) & (rendering.alpha > _SOLID) & batch.targets.get("mask", True)
         known &= batch.targets["depth"] > 0 if self.kind == "metric" else True
-        depth = rendering.depth * batch.targets.get("z_per_range", 1)
+        depth = rendering.depth * batch.targets.get("depth_per_range", 1)
         target, depth = (jnp.where(known, each, 1) for each in (batch.targets["depth"], depth))
         if self.kind == "metric":
             return self.weight * _mean(abs(depth - target) / target, known)
