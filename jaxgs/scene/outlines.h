@@ -12,6 +12,7 @@ using Spread = Vector<kSize, Vector<kSize>>;
 struct Outline {
   static constexpr float kClear = 0.01F, kBand = 4, kNearPole = 1e-3F, kSolved = 1e-4F;
   static constexpr float kSlack = 1.01F, kThinnest = 1e-6F, kRounded = 1e-4F, kSmallest = 0.01F;
+  static constexpr float kPoint = 1e-20F;
 
   Vector<2> centre;
   Spread<2> spread;
@@ -83,32 +84,16 @@ JAXGS_INLINE void widen(Spread<kSize>& spread, const Vector<kSize>& radii) {
   }
 }
 
-// Starts an outline as `_in_perspective` does, and returns the tilt.
-JAXGS_INLINE Floats start_outline(Outline& outline, const Lens<Floats>& lens, const Vector<3>& slope,
-                                  const Spread<3>& spread) {
-  const Vector<3> leaning = {dot(spread[0], slope), dot(spread[1], slope), dot(spread[2], slope)};
-  const Floats tilt = dot(leaning, slope), factor = 1 / (1 - tilt);
-  Vector<3> rows[2];
-  Vector<2> offset;
-  for (int i = 0; i < 2; ++i) {
-    rows[i] = {lens.jacobian[i][0], lens.jacobian[i][1], lens.jacobian[i][2]};
-    offset[i] = -dot(rows[i], leaning) * factor;
-    outline.centre[i] = lens.normalized[i] + offset[i];
-  }
-  outline.spread = mapped(spread, rows[0], rows[1]);
+JAXGS_INLINE Outline pinhole_outline(const Field& field, const Vector<3>& point, const Spread<3>& spread) {
+  const Floats inverse = 1 / point[2], x = point[0] * inverse, y = point[1] * inverse;
+  const Vector<3> rows[2] = {{inverse, Floats{}, -inverse * x}, {Floats{}, inverse, -inverse * y}};
+  const Floats clear = 1 - spread[2][2] * inverse * inverse, factor = 1 / clear;
+  const Vector<2> offset = {-dot(rows[0], spread[2]) * inverse * factor, -dot(rows[1], spread[2]) * inverse * factor};
+  Outline outline{{x + offset[0], y + offset[1]}, mapped(spread, rows[0], rows[1]), {}, {}};
   for (int i = 0; i < 2; ++i) {
     for (int j = 0; j < 2; ++j) outline.spread[i][j] = outline.spread[i][j] * factor + offset[i] * offset[j];
   }
-  outline.bounded = 1 - tilt > Outline::kClear, outline.missed = Mask{};
-  return tilt;
-}
-
-JAXGS_INLINE Outline pinhole_outline(const Field& field, const Vector<3>& point, const Spread<3>& spread) {
-  const Floats inverse = 1 / point[2], x = point[0] * inverse, y = point[1] * inverse, zero{};
-  const Lens<Floats> lens{{x, y}, {{inverse, zero, -inverse * x}, {zero, inverse, -inverse * y}}, point[2], {}, Mask{}};
-  Outline outline;
-  start_outline(outline, lens, {zero, zero, inverse}, spread);
-  outline.bounded &= point[2] > 0;
+  outline.bounded = (clear > Outline::kClear) & (point[2] > 0);
   for (int i = 0; i < 2; ++i) {
     const auto is_beside = [&](float edge, float sign) JAXGS_LAMBDA {
       const Floats extent_squared = spread[i][i] - 2 * edge * spread[i][2] + edge * edge * spread[2][2];
@@ -120,46 +105,147 @@ JAXGS_INLINE Outline pinhole_outline(const Field& field, const Vector<3>& point,
   return outline;
 }
 
-// `cosine` is that of the centre's elevation.
-JAXGS_INLINE void bend_on_panorama(const Camera& camera, const Field& field, Floats elevation, Floats cosine,
-                                   Floats angle, Outline& outline) {
+// `_Pyramid` of outlines.py. Arrays of its edges end with their first entry again.
+struct Pyramid {
+  static constexpr int kEdges = 12;
+
+  Vector<3> edges[kEdges + 1], axis;
+  Mask exists;
+
+  JAXGS_INLINE Pyramid(const Vector<3>& point, const Spread<3>& spread) {
+    constexpr float kCosine = 0.8660254F, kSine = 0.5F,
+                    kInner = 0.9659258F;  // of a 12th of a turn, and cos of half that
+    const Floats xx = sqrt(spread[0][0]), over_x = 1 / xx, yx = spread[1][0] * over_x, zx = spread[2][0] * over_x;
+    const Floats yy = sqrt(spread[1][1] - yx * yx), over_y = 1 / yy, zy = (spread[2][1] - zx * yx) * over_y;
+    const Floats zz = sqrt(spread[2][2] - zx * zx - zy * zy);
+    Floats x = point[0] * over_x, y = (point[1] - yx * x) * over_y, z = (point[2] - zx * x - zy * y) / zz;
+    const Floats inverse = 1 / sqrt(x * x + y * y + z * z), clear = 1 - inverse * inverse;
+    x *= inverse, y *= inverse, z *= inverse;
+    const Floats sign = z < 0 ? all(-1.0F) : all(1.0F), factor = -1 / (sign + z), radius = 1 / (kInner * sqrt(clear));
+    const auto from_sphere = [&](Floats a, Floats b, Floats c) JAXGS_LAMBDA {
+      return Vector<3>{radius * xx * a, radius * (yx * a + yy * b), radius * (zx * a + zy * b + zz * c)};
+    };
+    const Vector<3> first = from_sphere(1 + sign * x * x * factor, sign * x * y * factor, -sign * x);
+    const Vector<3> second = from_sphere(x * y * factor, sign + y * y * factor, -y);
+    axis = cross(first, second), exists = clear > Outline::kClear;
+    float cosine = 1, sine = 0;
+    JAXGS_UNROLL
+    for (int k = 0; k < kEdges; ++k) {
+      for (int i = 0; i < 3; ++i) edges[k][i] = point[i] + cosine * first[i] + sine * second[i];
+      const Floats shrink = 1 / sqrt(dot(edges[k], edges[k]));
+      for (int i = 0; i < 3; ++i) edges[k][i] *= shrink;
+      const float turned = kCosine * cosine - kSine * sine;
+      sine = kSine * cosine + kCosine * sine, cosine = turned;
+    }
+    edges[kEdges] = edges[0];
+  }
+
+  JAXGS_INLINE Floats arc(int k) const {
+    Floats squared{};
+    for (int i = 0; i < 3; ++i) squared += (edges[k][i] - edges[k + 1][i]) * (edges[k][i] - edges[k + 1][i]);
+    return sqrt(squared) * (1 + squared * (1.0F / 7));
+  }
+};
+
+// As `_fitted`. A corner that is NaN shows in the centre.
+JAXGS_INLINE void fit(const Vector<2> (&corners)[Pyramid::kEdges + 1], Outline& outline) {
+  Vector<2> centre{};
+  JAXGS_UNROLL
+  for (int k = 0; k < Pyramid::kEdges; ++k) centre += corners[k];
+  for (int i = 0; i < 2; ++i) centre[i] *= 1.0F / Pyramid::kEdges;
+  Floats xx = all(Outline::kPoint), xy{}, yy = xx, scale{};
+  JAXGS_UNROLL
+  for (int k = 0; k < Pyramid::kEdges; ++k) {
+    const Floats x = corners[k][0] - centre[0], y = corners[k][1] - centre[1];
+    xx += x * x, xy += x * y, yy += y * y;
+  }
+  const Floats inverse = 1 / (xx + yy);
+  xx = xx * inverse + Outline::kRounded, xy *= inverse, yy = yy * inverse + Outline::kRounded;
+  JAXGS_UNROLL
+  for (int k = 0; k < Pyramid::kEdges; ++k) {
+    const Floats x = corners[k][0] - centre[0], y = corners[k][1] - centre[1];
+    scale = max(scale, yy * x * x - 2 * xy * x * y + xx * y * y);
+  }
+  scale /= xx * yy - xy * xy;
+  outline.centre = centre, outline.spread = {{{scale * xx, scale * xy}, {scale * xy, scale * yy}}};
+}
+
+JAXGS_INLINE Outline fisheye_outline(const Field& field, const Pyramid& pyramid) {
+  constexpr int kEdges = Pyramid::kEdges;
+  Vector<2> corners[kEdges + 1];
+  Floats off_axis[kEdges + 1];
+  JAXGS_UNROLL
+  for (int k = 0; k < kEdges; ++k) {
+    const Vector<3>& edge = pyramid.edges[k];
+    const Floats across = sqrt(edge[0] * edge[0] + edge[1] * edge[1] + Outline::kPoint);
+    off_axis[k] = angle_of(across, edge[2]);
+    corners[k] = {edge[0] * (off_axis[k] / across), edge[1] * (off_axis[k] / across)};
+  }
+  off_axis[kEdges] = off_axis[0];
+  Outline outline{{}, {}, pyramid.exists, pyramid.exists};
+  fit(corners, outline);
+  Mask holds_front = pyramid.axis[2] > 0, holds_back = pyramid.axis[2] < 0;
+  Floats sag{};
+  JAXGS_UNROLL
+  for (int k = 0; k < kEdges; ++k) {
+    const Floats arc = pyramid.arc(k), outermost = 0.5F * (off_axis[k] + off_axis[k + 1] + arc);
+    const Floats rest = kHalfTurn - outermost, turn = cross(pyramid.edges[k], pyramid.edges[k + 1])[2];
+    sag = max(sag, outermost * (1 + 1.5F / (rest * rest)) * (0.125F * arc * arc));
+    holds_front &= turn > 0, holds_back &= turn < 0;
+    outline.bounded &= rest > Outline::kNearPole, outline.missed &= outermost - arc > field.radius + Outline::kNearPole;
+  }
+  widen(outline.spread, {sag, sag});
+  outline.bounded &= holds_back == 0, outline.missed &= holds_front == 0;
+  return outline;
+}
+
+JAXGS_INLINE Outline panorama_outline(const Camera& camera, const Field& field, const Pyramid& pyramid) {
+  constexpr int kEdges = Pyramid::kEdges;
   constexpr float kRootOfTwo = 1.4142136F, kNearPole = Outline::kNearPole, kBand = Outline::kBand;
-  cosine -= angle;
-  const Floats sag = min(abs(elevation) + angle, all(1.0F)) / cosine * (0.5F * kRootOfTwo * angle * angle);
-  widen(outline.spread, {sag / cosine, sag});
+  Vector<2> corners[kEdges + 1];
+  Floats levels[kEdges + 1], least = infinity(), most = -least;
+  JAXGS_UNROLL
+  for (int k = 0; k < kEdges; ++k) {
+    const Vector<3>& edge = pyramid.edges[k];
+    const Lens<Floats> lens = equirect(camera, edge);
+    corners[k] = {lens.normalized[0], lens.normalized[1]};
+    const Floats apart = corners[k][0] - corners[0][0];
+    corners[k][0] += only(apart < -kHalfTurn, all(2 * kHalfTurn)) - only(apart > kHalfTurn, all(2 * kHalfTurn));
+    least = min(least, corners[k][0]), most = max(most, corners[k][0]);
+    levels[k] = sqrt(edge[0] * edge[0] + edge[2] * edge[2]);
+  }
+  corners[kEdges] = corners[0], levels[kEdges] = levels[0];
+  Outline outline{{}, {}, pyramid.exists, {}};
+  fit(corners, outline);
+  const Mask encircles = most - least > kHalfTurn - kNearPole;
+  Mask plain = encircles == 0;
+  Vector<2> sags{};
+  Floats top = infinity(), bottom = -top;
+  JAXGS_UNROLL
+  for (int k = 0; k < kEdges; ++k) {
+    const Floats arc = pyramid.arc(k), here = corners[k][1], next = corners[k + 1][1];
+    const Floats cosine = 0.5F * (levels[k] + levels[k + 1] - arc), inverse = 1 / cosine;
+    const Floats sag =
+        min(0.5F * (abs(here) + abs(next) + arc), all(1.0F)) * inverse * (0.125F * kRootOfTwo * arc * arc);
+    sags = {max(sags[0], sag * inverse), max(sags[1], sag)}, plain &= cosine > kNearPole;
+    top = min(top, 0.5F * (here + next - arc)), bottom = max(bottom, 0.5F * (here + next + arc));
+  }
+  widen(outline.spread, sags);
+  outline.bounded &= is_finite(outline.centre[1]);
+
   const float half_width = field.high[0] - camera.middle;
   const Floats outermost = abs(outline.centre[0] - camera.middle) + sqrt(Outline::kSlack * outline.spread[0][0]);
-  const Mask plain = (cosine > angle + kNearPole) & (outermost + kNearPole < 2 * kHalfTurn - half_width);
-  const Vector<2> centre = {all(camera.middle), elevation};
-  const Vector<2> squares = {all(kBand * kBand * half_width * half_width),
-                             (angle + kNearPole) * (angle + kNearPole) / (1 - 1 / (kBand * kBand))};
+  plain &= outermost + kNearPole < 2 * kHalfTurn - half_width;
+  top = encircles & (pyramid.axis[1] < 0) ? all(-0.5F * kHalfTurn) : top;
+  bottom = encircles & (pyramid.axis[1] > 0) ? all(0.5F * kHalfTurn) : bottom;
+  const Floats height = 0.5F * (bottom - top) + kNearPole;
+  const Vector<2> centre = {all(camera.middle), 0.5F * (top + bottom)};
+  const Vector<2> squares = {all(kBand * kBand * half_width * half_width), height * height / (1 - 1 / (kBand * kBand))};
   for (int i = 0; i < 2; ++i) {
     outline.centre[i] = plain ? outline.centre[i] : centre[i];
     outline.spread[i][i] = plain ? outline.spread[i][i] : squares[i];
     outline.spread[i][1 - i] = only(plain, outline.spread[i][1 - i]);
   }
-}
-
-// Through a fisheye or a panorama.
-JAXGS_INLINE Outline curved_outline(const Camera& camera, const Field& field, const Vector<3>& point,
-                                    const Spread<3>& spread) {
-  const Lens<Floats> lens = camera.model == Model::kEquirect ? equirect(camera, point) : fisheye(point);
-  const Floats inverse = 1 / dot(point, point);
-  Outline outline;
-  const Floats tilt =
-      start_outline(outline, lens, {point[0] * inverse, point[1] * inverse, point[2] * inverse}, spread);
-  const Floats angle = sqrt(max(trace(spread) * inverse - tilt, Floats{})) / (1 - sqrt(tilt));
-  if (camera.model == Model::kEquirect) {
-    const Floats cosine = sqrt((point[0] * point[0] + point[2] * point[2]) * inverse);
-    bend_on_panorama(camera, field, lens.normalized[1], cosine, angle, outline);
-    return outline;
-  }
-  const Floats off_axis = sqrt(lens.normalized[0] * lens.normalized[0] + lens.normalized[1] * lens.normalized[1]);
-  const Floats outermost = off_axis + angle, rest = kHalfTurn - outermost;
-  outline.missed = outline.bounded & (off_axis - angle > field.radius);
-  outline.bounded &= rest > Outline::kNearPole;
-  const Floats sag = outermost * (1 + 1.5F / (rest * rest)) * (0.5F * angle * angle);
-  widen(outline.spread, {sag, sag});
   return outline;
 }
 
@@ -205,9 +291,12 @@ JAXGS_APART Outline still_outline(const Camera& camera, const Vector<3>& point, 
   if (camera.model == Model::kPinhole) {
     outline = pinhole_outline(field, point, spread);
   } else if (camera.model == Model::kOrtho) {
-    start_outline(outline, simple_lens(camera, point), {}, spread);
+    for (int i = 0; i < 2; ++i) outline.centre[i] = point[i], outline.spread[i] = {spread[i][0], spread[i][1]};
+    outline.bounded = is_finite(padding), outline.missed = Mask{};
   } else {
-    outline = curved_outline(camera, field, point, spread);
+    const Pyramid pyramid(point, spread);
+    outline =
+        camera.model == Model::kFisheye ? fisheye_outline(field, pyramid) : panorama_outline(camera, field, pyramid);
   }
   if (camera.distortion_terms > 0) distort_outline(camera, field, outline);
   outline_to_pixels(camera, outline);

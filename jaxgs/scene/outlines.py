@@ -2,9 +2,10 @@
 
 The answer is an ellipse that holds all such pixels, and is little larger than it must be. It is found in steps:
 
-1. Seen from the camera's centre, an ellipsoid is exactly an ellipse on any plane. For a pinhole, that is all.
-2. A fisheye, a panorama and distortion bend that ellipse. It goes through their Jacobian, and is then widened by as
-   much as their second derivative can add.
+1. The rays that meet an ellipsoid form a cone. A pinhole's image of it is exactly an ellipse. For a fisheye or a
+   panorama, a pyramid stands around the cone. An ellipse is fitted around the images of its edges, and widened by as
+   much as the lens can bend the faces between them.
+2. Distortion takes the ellipse through its Jacobian, and widens it by as much as its second derivative can add.
 3. A rolling shutter smears the ellipsoid. The rows that the smear reaches limit the time, which shortens the smear.
 
 An ellipse or ellipsoid is a centre and a symmetric matrix S, its *spread*. Its half-extent along a unit vector n is
@@ -13,22 +14,27 @@ sqrt(nᵀ S n). Vectors and matrices are lists of `[N]` arrays. No comparison he
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgs._common.columns import stage
 from jaxgs._common.culling import finite_rows
-from jaxgs._common.vectors import Vector, dot
+from jaxgs._common.vectors import Vector, cross, dot
 from jaxgs.scene import intrinsics, lenses, rays, shutter
 from jaxgs.scene.camera import Camera
 from jaxgs.scene.distortion import SOLVED, Distortion
 
 Matrix = list[Vector]
 
-_CLEAR = 0.01  # an ellipsoid that comes closer to the camera's plane, as 1 − (its extent / its depth)², has no outline
+# An ellipsoid has no outline if it comes closer than this to the camera, or to a pinhole's plane. The measure is
+# 1 − (its extent / its distance)².
+_CLEAR = 0.01
+_EDGES = 12  # of the pyramid, which is then 3.5% wider than the cone
 _ROUNDS = 5  # each shortens a rolling shutter's smear by the image's speed over the shutter's
 _BAND = 4.0  # an ellipse that stands for whole rows of a panorama is this many times as wide as they are
 _NEAR_POLE = 1e-3  # radians
@@ -36,6 +42,7 @@ _NEAR_POLE = 1e-3  # radians
 _SLACK = 1.01  # as a whole
 _THINNEST = 1e-6  # across a needle, as a share of the squared length
 _ROUNDED = 1e-4  # so that the determinant does not cancel
+_POINT = 1e-20  # radians²; the spread of corners that coincide
 _SMALLEST = 0.01  # pixels²
 
 
@@ -45,7 +52,7 @@ class Ellipse(NamedTuple):
 
 
 class Outline(NamedTuple):
-    """In pixels."""
+    """In pixels, as `outline_of` gives it."""
 
     ellipse: Ellipse
     bounded: Array  # elsewhere the ellipse means nothing, and any pixel's ray may meet the ellipsoid
@@ -85,24 +92,9 @@ def outline_of(point: Vector, axes: Matrix, camera: Camera) -> Outline:
 def _still(point: Vector, spread: Matrix, camera: Camera) -> Outline:
     """The outline for a camera that does not move."""
     spread = stage(_plus_diagonal(spread, _THINNEST * _trace(spread)))
-    lens = stage(lenses.ideal(point, camera))
-    ellipse, tilt = _in_perspective(lens, _depth_slope(point, camera), spread)
-    bounded = 1 - tilt > _CLEAR
-    missed = jnp.zeros_like(bounded)
     field = lenses.field_of(camera)
-    if camera.model == "pinhole":
-        bounded &= point[2] > 0
-        missed = _is_beside(point, spread, field)
-    elif camera.model != "ortho":
-        # No point of the ellipsoid lies at a larger angle from its centre than this.
-        angle = jnp.sqrt(jnp.maximum(_trace(spread) / dot(point, point) - tilt, 0)) / (1 - jnp.sqrt(tilt))
-        if camera.model == "equirect":
-            ellipse = _on_panorama(ellipse, lens.normalized[1], angle, field, camera)
-        else:
-            off_axis = jnp.hypot(*lens.normalized)
-            missed = bounded & (off_axis - angle > field.radius)
-            bounded &= off_axis + angle < math.pi - _NEAR_POLE
-            ellipse = _on_fisheye(ellipse, off_axis + angle, angle)
+    curved = {"fisheye": _on_fisheye, "equirect": _on_panorama}.get(camera.model)
+    ellipse, bounded, missed = (curved or _on_plane)(point, spread, field, camera)
     if camera.distortion is not None:
         ellipse, beyond = _distorted(stage(ellipse), field, camera)
         missed |= bounded & beyond
@@ -114,25 +106,22 @@ def _still(point: Vector, spread: Matrix, camera: Camera) -> Outline:
     return Outline(ellipse, bounded, missed)
 
 
-def _depth_slope(point: Vector, camera: Camera) -> Vector:
-    """The gradient of the distance by which the lens divides, over that distance."""
-    zero = jnp.zeros_like(point[2])
-    if camera.model in ("pinhole", "ortho"):
-        return [zero, zero, 1 / point[2] if camera.model == "pinhole" else zero]
-    return [each / dot(point, point) for each in point]
-
-
-def _in_perspective(lens: lenses.Lens, slope: Vector, spread: Matrix) -> tuple[Ellipse, Array]:
-    """The exact image of an ellipsoid under δ → J δ / (1 + g · δ), where g is the `slope`, and its tilt gᵀ S g.
+def _on_plane(point: Vector, spread: Matrix, field: lenses.Field, camera: Camera) -> Outline:
+    """The exact image of an ellipsoid under δ → J δ / (1 + g · δ). For a pinhole g is (0, 0, 1 / z), and for ortho 0.
 
     With k = 1 − gᵀ S g, it is the ellipse around c = −J S g / k whose spread is J S Jᵀ / k + c cᵀ.
     """
-    leaning = stage([dot(row, slope) for row in spread])
-    tilt = dot(leaning, slope)
-    offset = [-dot(row, leaning) / (1 - tilt) for row in lens.jacobian]
+    if camera.model == "ortho":
+        everywhere = jnp.ones_like(point[2], bool)
+        return Outline(Ellipse(point[:2], [row[:2] for row in spread[:2]]), everywhere, ~everywhere)
+    lens = stage(lenses.ideal(point, camera))
+    leaning = stage([each / point[2] for each in spread[2]])
+    clear = 1 - leaning[2] / point[2]
+    offset = stage([-dot(row, leaning) / clear for row in lens.jacobian])
     flat = _mapped(spread, lens.jacobian)
-    spread = [[flat[i][j] / (1 - tilt) + offset[i] * offset[j] for j in range(2)] for i in range(2)]
-    return stage((Ellipse([lens.normalized[i] + offset[i] for i in range(2)], spread), tilt))
+    image = [[flat[i][j] / clear + offset[i] * offset[j] for j in range(2)] for i in range(2)]
+    ellipse = Ellipse([lens.normalized[i] + offset[i] for i in range(2)], image)
+    return Outline(ellipse, (clear > _CLEAR) & (point[2] > 0), _is_beside(point, spread, field))
 
 
 def _is_beside(point: Vector, spread: Matrix, field: lenses.Field) -> Array:
@@ -145,30 +134,108 @@ def _is_beside(point: Vector, spread: Matrix, field: lenses.Field) -> Array:
     return beside
 
 
-def _on_fisheye(ellipse: Ellipse, outermost: Array, angle: Array) -> Ellipse:
+class _Pyramid(NamedTuple):
+    """It stands around the cone of rays that meet an ellipsoid. All but the last two have a first axis of edges."""
+
+    edges: Vector  # of length 1; they go round anticlockwise about `axis`
+    arcs: Array  # at least the angle from each edge to the next
+    axis: Vector  # every direction in the pyramid has a positive product with it
+    exists: Array
+
+
+def _pyramid_around(point: Vector, spread: Matrix) -> _Pyramid:
+    """Where the ellipsoid is the unit sphere, at a distance D, the cone has the radius 1 / sqrt(1 − 1 / D²) there."""
+    xx = jnp.sqrt(spread[0][0])  # these are the Cholesky factor of the spread
+    yx, zx = spread[1][0] / xx, spread[2][0] / xx
+    yy = jnp.sqrt(spread[1][1] - yx * yx)
+    zy = (spread[2][1] - zx * yx) / yy
+    zz = jnp.sqrt(spread[2][2] - zx * zx - zy * zy)
+    x = point[0] / xx
+    y = (point[1] - yx * x) / yy
+    z = (point[2] - zx * x - zy * y) / zz
+    inverse = lax.rsqrt(x * x + y * y + z * z)
+    clear = 1 - inverse * inverse
+    x, y, z = stage([each * inverse for each in (x, y, z)])
+    # Two unit vectors at right angles to that one, as in Duff et al. 2017.
+    sign = jnp.where(z < 0, -1, 1).astype(z.dtype)
+    factor = -1 / (sign + z)
+    across = [
+        [1 + sign * x * x * factor, sign * x * y * factor, -sign * x],
+        [x * y * factor, sign + y * y * factor, -y],
+    ]
+    radius = lax.rsqrt(clear) / math.cos(math.pi / _EDGES)
+    first, second = stage(
+        [[radius * each for each in (xx * a, yx * a + yy * b, zx * a + zy * b + zz * c)] for a, b, c in across]
+    )
+    angles = 2 * math.pi / _EDGES * jnp.arange(_EDGES, dtype=z.dtype)[:, None]
+    edges = [point[i][None] + jnp.cos(angles) * first[i][None] + jnp.sin(angles) * second[i][None] for i in range(3)]
+    edges = stage([each * lax.rsqrt(dot(edges, edges)) for each in edges])
+    squared = sum((each - _next(each)) ** 2 for each in edges)
+    return _Pyramid(edges, jnp.sqrt(squared) * (1 + squared / 7), cross(first, second), clear > _CLEAR)
+
+
+def _next(of_edges: Array) -> Array:
+    return jnp.roll(of_edges, -1, axis=0)
+
+
+def _fitted(corners: Vector) -> Ellipse:
+    """The corners' own covariance, enlarged until it holds them all."""
+    centre = [each.mean(axis=0) for each in corners]
+    x, y = stage([each - middle[None] for each, middle in zip(corners, centre, strict=True)])
+    xx, xy, yy = ((a * b).sum(axis=0) + _POINT * (a is b) for a, b in ((x, x), (x, y), (y, y)))
+    total = xx + yy
+    xx, xy, yy = stage([xx / total + _ROUNDED, xy / total, yy / total + _ROUNDED])
+    scale = (yy[None] * x * x - 2 * xy[None] * x * y + xx[None] * y * y).max(axis=0) / (xx * yy - xy * xy)
+    return Ellipse(centre, [[scale * xx, scale * xy], [scale * xy, scale * yy]])
+
+
+def _on_fisheye(point: Vector, spread: Matrix, field: lenses.Field, camera: Camera) -> Outline:
     """The image of a great circle curves by at most 1.16 (θ − sin θ cos θ) / sin² θ, which is less than `bend`."""
+    edges, arcs, axis, exists = _pyramid_around(point, spread)
+    corners = stage(lenses.ideal(edges, camera).normalized)
+    off_axis = jnp.hypot(*corners)
+    innermost, outermost = ((off_axis + _next(off_axis) + sign * arcs) / 2 for sign in (-1, 1))
     bend = outermost * (1 + 1.5 / (math.pi - outermost) ** 2)
-    return ellipse._replace(spread=_widened(ellipse.spread, [bend * angle**2 / 2] * 2))
+    ellipse = _fitted(corners)
+    ellipse = ellipse._replace(spread=_widened(ellipse.spread, [(bend * arcs**2 / 8).max(axis=0)] * 2))
+    turns = edges[0] * _next(edges[1]) - edges[1] * _next(edges[0])
+    holds_front, holds_back = (axis[2] > 0) & (turns > 0).all(axis=0), (axis[2] < 0) & (turns < 0).all(axis=0)
+    bounded = exists & ~holds_back & (outermost < math.pi - _NEAR_POLE).all(axis=0)
+    return Outline(ellipse, bounded, exists & ~holds_front & (innermost > field.radius + _NEAR_POLE).all(axis=0))
 
 
-def _on_panorama(ellipse: Ellipse, elevation: Array, angle: Array, field: lenses.Field, camera: Camera) -> Ellipse:
+def _on_panorama(point: Vector, spread: Matrix, field: lenses.Field, camera: Camera) -> Outline:
     """Along a great circle, the second derivative of elevation e is at most tan e, and that of azimuth tan e / cos e.
 
     Near a pole, or where it shows at both sides of the seam, the ellipsoid gets the whole width of its rows.
     """
-    cosine = jnp.cos(elevation) - angle
-    sag = jnp.minimum(jnp.abs(elevation) + angle, 1) / cosine * angle**2 / 2
-    spread = _widened(ellipse.spread, [math.sqrt(2) * sag / cosine, math.sqrt(2) * sag])
+    edges, arcs, axis, exists = _pyramid_around(point, spread)
+    azimuth, elevation = stage(lenses.ideal(edges, camera).normalized)
+    azimuth -= 2 * math.pi * jnp.round((azimuth - azimuth[:1]) / (2 * math.pi))
+    level = jnp.hypot(edges[0], edges[2])
+    cosine = (level + _next(level) - arcs) / 2
+    sag = jnp.minimum((jnp.abs(elevation) + jnp.abs(_next(elevation)) + arcs) / 2, 1) / cosine * arcs**2 / 8
+    centre, spread = _fitted([azimuth, elevation])
+    spread = _widened(spread, [math.sqrt(2) * each.max(axis=0) for each in (sag / cosine, sag)])
+
     middle = rays.middle_azimuth(camera)
     half_width = field.high[0] - middle
-    outermost = jnp.abs(ellipse.centre[0] - middle) + jnp.sqrt(_SLACK * spread[0][0]) + _NEAR_POLE
-    plain = (cosine > angle + _NEAR_POLE) & (outermost < 2 * math.pi - half_width)
-    height_squared = (angle + _NEAR_POLE) ** 2 / (1 - _BAND**-2)
-    band: list[list[Any]] = [[(_BAND * half_width) ** 2, 0.0], [0.0, height_squared]]
-    return Ellipse(
-        [jnp.where(plain, own, other) for own, other in zip(ellipse.centre, (middle, elevation), strict=True)],
-        [[jnp.where(plain, spread[i][j], band[i][j]) for j in range(2)] for i in range(2)],
+    outermost = jnp.abs(centre[0] - middle) + jnp.sqrt(_SLACK * spread[0][0]) + _NEAR_POLE
+    encircles = jnp.ptp(azimuth, axis=0) > math.pi - _NEAR_POLE
+    plain = ~encircles & (cosine > _NEAR_POLE).all(axis=0) & (outermost < 2 * math.pi - half_width)
+    top, bottom = (
+        sign
+        * jnp.where(
+            encircles & (sign * axis[1] > 0),
+            math.pi / 2,
+            ((sign * (elevation + _next(elevation)) + arcs) / 2).max(axis=0),
+        )
+        for sign in (-1, 1)
     )
+    height_squared = ((bottom - top) / 2 + _NEAR_POLE) ** 2 / (1 - _BAND**-2)
+    band: Any = [middle, (top + bottom) / 2], [[(_BAND * half_width) ** 2, 0.0], [0.0, height_squared]]
+    ellipse = jax.tree.map(functools.partial(jnp.where, plain), Ellipse(centre, spread), Ellipse(*band))
+    return Outline(ellipse, exists, jnp.zeros_like(exists))
 
 
 def _distorted(ellipse: Ellipse, field: lenses.Field, camera: Camera) -> tuple[Ellipse, Array]:
