@@ -17,6 +17,12 @@ namespace jaxgs {
 
 JAXGS_INLINE Floats infinity() { return all(kInfinity); }
 
+constexpr int kWorkedOnAtOnce = kLanes;
+JAXGS_INLINE Floats read_lanes(const float* numbers) { return load(numbers); }
+JAXGS_INLINE float in_lane(const Floats& x, int lane) { return x[lane]; }
+JAXGS_INLINE bool in_lane(const Mask& mask, int lane) { return mask[lane] != 0; }
+JAXGS_INLINE void set_lane(Floats& x, int lane, float value) { x[lane] = value; }
+
 }  // namespace jaxgs
 
 #else
@@ -50,6 +56,12 @@ JAXGS_INLINE float sqrt(float x) { return sqrtf(x); }
 JAXGS_INLINE float exp(float x) { return expf(x); }
 JAXGS_INLINE float log(float x) { return logf(x); }
 JAXGS_INLINE float atan2(float y, float x) { return atan2f(y, x); }
+
+constexpr int kWorkedOnAtOnce = 1;
+JAXGS_INLINE float read_lanes(const float* numbers) { return *numbers; }
+JAXGS_INLINE float in_lane(float x, int /*lane*/) { return x; }
+JAXGS_INLINE bool in_lane(bool mask, int /*lane*/) { return mask; }
+JAXGS_INLINE void set_lane(float& x, int /*lane*/, float value) { x = value; }
 
 }  // namespace jaxgs
 

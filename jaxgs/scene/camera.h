@@ -26,7 +26,8 @@ struct CameraNumbers {
   static constexpr int kFold = 35, kMiddle = 36, kFieldRadius = 39, kFieldBend = 40, kCount = 41;
 
   const float *viewmat, *intrinsics;
-  const float* optics;  // all the rest, or null
+  const float* optics;           // all the rest, or null
+  const float* cells = nullptr;  // the `CellGrid` of cells.h, if a projection needs one
 
   JAXGS_INLINE float operator()(int i) const {
     if (i < kIntrinsics) return viewmat[i];

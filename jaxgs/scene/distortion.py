@@ -21,8 +21,8 @@ _BETWEEN_ANGLES = 1.1  # a largest value over those angles is raised by this fac
 # terms. The table spares each pixel of an image most of them.
 _TABLE_SIZE = 2048
 _TABLE_STEPS = 12
-_RADIAL_STEPS = 2
-_TANGENTIAL_STEPS = 4
+_RADIAL_STEPS = 3
+_TANGENTIAL_STEPS = 5
 SOLVED = 1e-4  # a tenth of a pixel at a focal length of 1,000
 
 
@@ -37,6 +37,11 @@ class Distorted(NamedTuple):
     @property
     def determinant(self) -> Any:
         return self.xx * self.yy - self.xy * self.xy
+
+    def before(self, dx: Any, dy: Any) -> tuple[Any, Any]:
+        """The small step of the point that moves its image by (dx, dy)."""
+        inverse = 1 / dx.__array_namespace__().maximum(self.determinant, 1e-6)
+        return inverse * (self.yy * dx - self.xy * dy), inverse * (self.xx * dy - self.xy * dx)
 
 
 class Distortion(NamedTuple):
@@ -111,32 +116,12 @@ class Distortion(NamedTuple):
 
     def undo(self, x: Any, y: Any, fold: Any) -> tuple[Any, Any, Any]:
         """The point inside the fold that is distorted to (x, y), by Newton's method, and whether there is one."""
-        xp = x.__array_namespace__()
-
-        def fixed(arrays: Any) -> Any:
-            return arrays if xp is np else lax.stop_gradient(arrays)
-
-        def improved(point: tuple[Any, Any]) -> tuple[Any, Any]:
-            (u, v) = point
-            at = self.apply(*point)
-            inverse = 1 / xp.maximum(at.determinant, 1e-6)
-            du = inverse * (at.yy * (x - at.x) - at.xy * (y - at.y))
-            dv = inverse * (at.xx * (y - at.y) - at.xy * (x - at.x))
-            # A step that would cross the fold goes at most halfway there.
-            crosses = (u + du) ** 2 + (v + dv) ** 2 > fold
-            room = fold - u * u - v * v
-            share = xp.where(crosses, room / xp.where(crosses, 4 * xp.sqrt(fold) * (abs(du) + abs(dv)), 1), 1)
-            return u + share * du, v + share * dv
-
-        share = fixed(self)._undo_radius(xp.sqrt(fixed(x * x + y * y)), fixed(fold))
-        point = fixed((share * x, share * y))
-        for _ in range(_TANGENTIAL_STEPS * self.is_tangential):
-            point = fixed(improved(point))
-        u, v = improved(point)  # at the solution, one step has the solution's own derivative
+        solve = _solve if x.__array_namespace__() is np else _solve_differentiably
+        u, v = solve(self.is_tangential, self, x, y, fold)
         at = self.apply(u, v)
         return u, v, abs(at.x - x) + abs(at.y - y) < SOLVED
 
-    def _undo_radius(self, distance: Any, fold: Any) -> Any:
+    def undo_radius(self, distance: Any, fold: Any) -> Any:
         """The factor that undoes the radial terms at these distances from the axis. No step crosses the fold."""
         xp = distance.__array_namespace__()
         limit = xp.sqrt(fold)
@@ -166,6 +151,34 @@ class Distortion(NamedTuple):
         above, above_slope = _polynomial(self.numerator, squared)
         below, below_slope = _polynomial(self.denominator, squared)
         return above, below, above * below + 2 * squared * (above_slope * below - above * below_slope)
+
+
+def _solve(is_tangential: bool, distortion: Distortion, x: Any, y: Any, fold: Any) -> tuple[Any, Any]:
+    xp = x.__array_namespace__()
+    share = distortion.undo_radius(xp.sqrt(x * x + y * y), fold)
+    u, v = share * x, share * y
+    for _ in range(_TANGENTIAL_STEPS * is_tangential):
+        at = distortion.apply(u, v)
+        du, dv = at.before(x - at.x, y - at.y)
+        # A step that would cross the fold goes at most halfway there.
+        crosses = (u + du) ** 2 + (v + dv) ** 2 > fold
+        room = fold - u * u - v * v
+        share = xp.where(crosses, room / xp.where(crosses, 4 * xp.sqrt(fold) * (abs(du) + abs(dv)), 1), 1)
+        u, v = u + share * du, v + share * dv
+    return u, v
+
+
+_solve_differentiably = jax.custom_jvp(_solve, nondiff_argnums=(0,))
+
+
+@_solve_differentiably.defjvp
+def _solve_jvp(is_tangential: bool, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """By the implicit function theorem, which holds to every order."""
+    distortion, *_ = primals
+    d_distortion, dx, dy, _ = tangents
+    point = _solve_differentiably(is_tangential, *primals)
+    at, moved = jax.jvp(lambda terms: terms.apply(*point), [distortion], [d_distortion])
+    return point, at.before(dx - moved.x, dy - moved.y)
 
 
 def _squared_radii(camera: Camera) -> Any:

@@ -1,12 +1,10 @@
 // Where in an image the rays can be that meet an ellipsoid. The steps and their reasons are in outlines.py.
 #pragma once
 
+#include "cells.h"
 #include "lenses.h"
 
 namespace jaxgs {
-
-template <int kSize>
-using Spread = Vector<kSize, Vector<kSize>>;
 
 // An ellipse, which ends up in pixels.
 struct Outline {
@@ -48,42 +46,6 @@ struct Field {
   }
 };
 
-template <int kSize>
-JAXGS_INLINE Floats trace(const Spread<kSize>& spread) {
-  Floats sum = spread[0][0];
-  for (int i = 1; i < kSize; ++i) sum += spread[i][i];
-  return sum;
-}
-
-JAXGS_INLINE Spread<3> spread_of(const Vector<3> (&axes)[3]) {
-  Spread<3> spread;
-  for (int i = 0; i < 3; ++i) {
-    for (int j = 0; j < 3; ++j)
-      spread[i][j] = axes[0][i] * axes[0][j] + axes[1][i] * axes[1][j] + axes[2][i] * axes[2][j];
-  }
-  return spread;
-}
-
-// J S Jᵀ, for a J with these two rows.
-template <int kSize>
-JAXGS_INLINE Spread<2> mapped(const Spread<kSize>& spread, const Vector<kSize>& first, const Vector<kSize>& second) {
-  Vector<kSize> by_first, by_second;
-  for (int i = 0; i < kSize; ++i) by_first[i] = dot(spread[i], first), by_second[i] = dot(spread[i], second);
-  const Floats mixed = dot(by_first, second);
-  return {{{dot(by_first, first), mixed}, {mixed, dot(by_second, second)}}};
-}
-
-template <int kSize>
-JAXGS_INLINE void widen(Spread<kSize>& spread, const Vector<kSize>& radii) {
-  constexpr float kTiny = 1.2e-38F;
-  const Floats own = sqrt(trace(spread) + kTiny), added = sqrt(dot(radii, radii) + kTiny);
-  const Floats by_own = (own + added) / own, by_added = (own + added) / added;
-  for (int i = 0; i < kSize; ++i) {
-    for (int j = 0; j < kSize; ++j) spread[i][j] *= by_own;
-    spread[i][i] += radii[i] * radii[i] * by_added;
-  }
-}
-
 JAXGS_INLINE Outline pinhole_outline(const Field& field, const Vector<3>& point, const Spread<3>& spread) {
   const Floats inverse = 1 / point[2], x = point[0] * inverse, y = point[1] * inverse;
   const Vector<3> rows[2] = {{inverse, Floats{}, -inverse * x}, {Floats{}, inverse, -inverse * y}};
@@ -113,20 +75,15 @@ struct Pyramid {
   Mask exists;
 
   JAXGS_INLINE Pyramid(const Vector<3>& point, const Spread<3>& spread) {
-    constexpr float kCosine = 0.8660254F, kSine = 0.5F,
-                    kInner = 0.9659258F;  // of a 12th of a turn, and cos of half that
-    const Floats xx = sqrt(spread[0][0]), over_x = 1 / xx, yx = spread[1][0] * over_x, zx = spread[2][0] * over_x;
-    const Floats yy = sqrt(spread[1][1] - yx * yx), over_y = 1 / yy, zy = (spread[2][1] - zx * yx) * over_y;
-    const Floats zz = sqrt(spread[2][2] - zx * zx - zy * zy);
-    Floats x = point[0] * over_x, y = (point[1] - yx * x) * over_y, z = (point[2] - zx * x - zy * y) / zz;
-    const Floats inverse = 1 / sqrt(x * x + y * y + z * z), clear = 1 - inverse * inverse;
-    x *= inverse, y *= inverse, z *= inverse;
-    const Floats sign = z < 0 ? all(-1.0F) : all(1.0F), factor = -1 / (sign + z), radius = 1 / (kInner * sqrt(clear));
-    const auto from_sphere = [&](Floats a, Floats b, Floats c) JAXGS_LAMBDA {
-      return Vector<3>{radius * xx * a, radius * (yx * a + yy * b), radius * (zx * a + zy * b + zz * c)};
-    };
-    const Vector<3> first = from_sphere(1 + sign * x * x * factor, sign * x * y * factor, -sign * x);
-    const Vector<3> second = from_sphere(x * y * factor, sign + y * y * factor, -y);
+    constexpr float kCosine = 0.8660254F, kSine = 0.5F;  // of the angle between edges
+    constexpr float kInner = 0.9659258F;                 // the cosine of half that
+    const SpreadFactor factor = SpreadFactor::of(spread);
+    const Vector<3> o = factor.solve(point);
+    const Floats inverse = 1 / sqrt(dot(o, o)), clear = 1 - inverse * inverse, radius = 1 / (kInner * sqrt(clear));
+    const Floats x = o[0] * inverse, y = o[1] * inverse, z = o[2] * inverse;
+    const Floats sign = z < 0 ? all(-1.0F) : all(1.0F), turn = -radius / (sign + z);
+    const Vector<3> first = factor.times({radius + sign * x * x * turn, sign * x * y * turn, -sign * x * radius});
+    const Vector<3> second = factor.times({x * y * turn, sign * radius + y * y * turn, -y * radius});
     axis = cross(first, second), exists = clear > Outline::kClear;
     float cosine = 1, sine = 0;
     JAXGS_UNROLL
@@ -283,16 +240,47 @@ JAXGS_INLINE void outline_to_pixels(const Camera& camera, Outline& outline) {
   }
 }
 
-JAXGS_APART Outline still_outline(const Camera& camera, const Vector<3>& point, Spread<3> spread) {
+JAXGS_INLINE Spread<3> thickened(Spread<3> spread) {
   const Floats padding = Outline::kThinnest * trace(spread);
   for (int i = 0; i < 3; ++i) spread[i][i] += padding;
+  return spread;
+}
+
+JAXGS_INLINE Floats outline_area(const Camera& camera, const Outline& outline) {
+  const Spread<2>& spread = outline.spread;
+  Floats area = all(1.0F);
+  for (int i = 0; i < 2; ++i) {
+    const auto within = [&](Floats at) JAXGS_LAMBDA { return min(max(at, Floats{}), all(camera.size[i])); };
+    area *= within(outline.centre[i] + sqrt(spread[i][i])) - within(outline.centre[i] - sqrt(spread[i][i]));
+  }
+  area = min(area, kHalfTurn * sqrt(spread[0][0] * spread[1][1] - spread[0][1] * spread[0][1]));
+  return only(outline.missed == 0, outline.bounded ? area : all(camera.size[0] * camera.size[1]));
+}
+
+// As `_or_box`.
+JAXGS_INLINE void shrink_to_box(const Camera& camera, const PixelBox& box, Outline& outline) {
+  Outline other{{}, {}, is_finite(box.low[0]), box.low[0] > box.high[0]};
+  for (int i = 0; i < 2; ++i) {
+    other.centre[i] = 0.5F * (box.low[i] + box.high[i]);
+    other.spread[i][i] = 0.5F * Outline::kSlack * (box.high[i] - box.low[i]) * (box.high[i] - box.low[i]);
+  }
+  const Mask is_smaller = outline_area(camera, other) < outline_area(camera, outline);
+  for (int i = 0; i < 2; ++i) {
+    outline.centre[i] = is_smaller ? other.centre[i] : outline.centre[i];
+    for (int j = 0; j < 2; ++j) outline.spread[i][j] = is_smaller ? other.spread[i][j] : outline.spread[i][j];
+  }
+  outline.bounded |= is_smaller & other.bounded, outline.missed |= is_smaller & other.missed;
+}
+
+JAXGS_APART Outline still_outline(const Camera& camera, const Vector<3>& point, const Spread<3>& own) {
+  const Spread<3> spread = thickened(own);
   const Field field(camera);
   Outline outline;
   if (camera.model == Model::kPinhole) {
     outline = pinhole_outline(field, point, spread);
   } else if (camera.model == Model::kOrtho) {
     for (int i = 0; i < 2; ++i) outline.centre[i] = point[i], outline.spread[i] = {spread[i][0], spread[i][1]};
-    outline.bounded = is_finite(padding), outline.missed = Mask{};
+    outline.bounded = is_finite(trace(spread)), outline.missed = Mask{};
   } else {
     const Pyramid pyramid(point, spread);
     outline =
@@ -303,11 +291,23 @@ JAXGS_APART Outline still_outline(const Camera& camera, const Vector<3>& point, 
   return outline;
 }
 
-JAXGS_APART Outline rolling_outline(const Camera& camera, const Vector<3>& point, const Vector<3> (&axes)[3]) {
-  constexpr int kRounds = 5;
+JAXGS_APART Outline rolling_outline(const Camera& camera, const Vector<3>& point, const Vector<3> (&axes)[3],
+                                    Mask wanted) {
+  constexpr int kRounds = 4;
+  constexpr float kLargeSmear = 0.1F;
   const auto length = [](const float* v) { return sqrt(all(v[0] * v[0] + v[1] * v[1] + v[2] * v[2])); };
   const float per_row = camera.time_per_row();
-  Floats first = all(-0.5F * per_row), last = all((camera.size[1] - 0.5F) * per_row);
+  const Floats shifting = length(camera.motion.shift), turning = length(camera.motion.turn);
+  PixelBox box{{-infinity(), -infinity()}, {infinity(), infinity()}};
+  if (camera.numbers.cells != nullptr) {
+    const Spread<3> spread = spread_of(axes);
+    const Floats distance = sqrt(dot(point, point));
+    wanted &= sqrt(trace(spread)) + 0.5F * (shifting + turning * distance) > kLargeSmear * distance;
+    box = CellGrid(camera.numbers.cells).box_of(point, thickened(spread), wanted);
+  }
+  const auto time_at = [&](Floats y)
+                           JAXGS_LAMBDA { return (min(max(y, Floats{}), all(camera.size[1])) - 0.5F) * per_row; };
+  Floats first = time_at(box.low[1]), last = time_at(box.high[1]);
   Outline outline{};
   JAXGS_NO_UNROLL
   for (int round = 0; round < kRounds; ++round) {
@@ -316,7 +316,7 @@ JAXGS_APART Outline rolling_outline(const Camera& camera, const Vector<3>& point
                     turned[3] = {turn.ahead(axes[0]), turn.ahead(axes[1]), turn.ahead(axes[2])};
     Spread<3> spread = spread_of(turned);
     const Floats furthest = sqrt(dot(seen, seen)) + sqrt(trace(spread));
-    const Floats smear = 0.5F * (last - first) * (length(camera.motion.shift) + length(camera.motion.turn) * furthest);
+    const Floats smear = 0.5F * (last - first) * (shifting + turning * furthest);
     widen(spread, {smear, smear, smear});
     const Mask missed = outline.missed;
     outline = still_outline(camera, seen, spread);
@@ -326,15 +326,24 @@ JAXGS_APART Outline rolling_outline(const Camera& camera, const Vector<3>& point
     const Floats earliest = time_of(row - radius), latest = time_of(row + radius);
     first = outline.bounded ? earliest : first, last = outline.bounded ? latest : last;
   }
+  shrink_to_box(camera, box, outline);
   return outline;
 }
 
-// For ellipsoids with these centres and three semi-axes, in the frame of the camera's view matrix.
-JAXGS_INLINE Outline outline_of(const Camera& camera, const Vector<3>& point, const Vector<3> (&axes)[3]) {
+// For ellipsoids with these centres and three semi-axes, in the frame of the camera's view matrix. Those that are not
+// `wanted` may get a larger outline.
+JAXGS_INLINE Outline outline_of(const Camera& camera, const Vector<3>& point, const Vector<3> (&axes)[3], Mask wanted) {
+  constexpr float kLarge = 4;
   if constexpr (JAXGS_MAY_ROLL) {
-    if (camera.rolling) return rolling_outline(camera, point, axes);
+    if (camera.rolling) return rolling_outline(camera, point, axes, wanted);
   }
-  return still_outline(camera, point, spread_of(axes));
+  const Spread<3> spread = spread_of(axes);
+  Outline outline = still_outline(camera, point, spread);
+  if (camera.numbers.cells == nullptr) return outline;
+  wanted &= outline_area(camera, outline) > kLarge / CellGrid::kCells * camera.size[0] * camera.size[1];
+  if (any(wanted))
+    shrink_to_box(camera, CellGrid(camera.numbers.cells).box_of(point, thickened(spread), wanted), outline);
+  return outline;
 }
 
 }  // namespace jaxgs

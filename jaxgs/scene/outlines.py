@@ -8,8 +8,9 @@ The answer is an ellipse that holds all such pixels, and is little larger than i
 2. Distortion takes the ellipse through its Jacobian, and widens it by as much as its second derivative can add.
 3. A rolling shutter smears the ellipsoid. The rows that the smear reaches limit the time, which shortens the smear.
 
-An ellipse or ellipsoid is a centre and a symmetric matrix S, its *spread*. Its half-extent along a unit vector n is
-sqrt(nᵀ S n). Vectors and matrices are lists of `[N]` arrays. No comparison here counts a NaN as a miss.
+For a large ellipsoid, those widenings can be far too much. The cells of `cells.py` then give a box instead.
+
+An ellipse or ellipsoid is a centre and a spread, as in `spreads.py`. No comparison here counts a NaN as a miss.
 """
 
 from __future__ import annotations
@@ -23,19 +24,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgs._common.columns import stage
-from jaxgs._common.culling import finite_rows
+from jaxgs._common.culling import finite_rows, keep_rows
 from jaxgs._common.vectors import Vector, cross, dot
-from jaxgs.scene import intrinsics, lenses, rays, shutter
+from jaxgs.scene import cells, intrinsics, lenses, rays, shutter
 from jaxgs.scene.camera import Camera
 from jaxgs.scene.distortion import SOLVED, Distortion
-
-Matrix = list[Vector]
+from jaxgs.scene.spreads import Factor, Matrix, mapped, plus_diagonal, spread_of, trace, widened
 
 # An ellipsoid has no outline if it comes closer than this to the camera, or to a pinhole's plane. The measure is
 # 1 − (its extent / its distance)².
 _CLEAR = 0.01
 _EDGES = 12  # of the pyramid, which is then 3.5% wider than the cone
-_ROUNDS = 5  # each shortens a rolling shutter's smear by the image's speed over the shutter's
+_ROUNDS = 4  # each shortens a rolling shutter's smear by the image's speed over the shutter's
+_LARGE = 4  # cells; an outline with more pixels than they have is compared with the cells' box
+_LARGE_SMEAR = 0.1  # radians; under a rolling shutter, an ellipsoid that may reach further starts from that box
 _BAND = 4.0  # an ellipse that stands for whole rows of a panorama is this many times as wide as they are
 _NEAR_POLE = 1e-3  # radians
 # An outline is wider than it need be, by more than rounding takes.
@@ -61,8 +63,47 @@ class Outline(NamedTuple):
 
 def outline_of(point: Vector, axes: Matrix, camera: Camera) -> Outline:
     """For ellipsoids with these centres and three semi-axes, in the frame of `camera.viewmat`."""
-    if camera.viewmat_end is None:
-        return _still(point, _spread_of(axes), camera)
+    if camera.viewmat_end is not None:
+        return _rolling(point, axes, camera)
+    spread = spread_of(axes)
+    outline = _still(point, spread, camera)
+    if not cells.has_grid(camera):
+        return outline
+    is_large = _area(outline, camera) > _LARGE * camera.width * camera.height / cells.CELLS
+    return _or_box(outline, _box_where(is_large, point, spread, camera), camera)
+
+
+def _box_where(wanted: Array, point: Vector, spread: Matrix, camera: Camera) -> tuple[Vector, Vector]:
+    """The cells' box, which for the others is infinite."""
+    low, high = cells.box_of(point, _thickened(spread), cells.grid_of(camera))
+    return keep_rows(wanted, low, -jnp.inf), keep_rows(wanted, high, jnp.inf)
+
+
+def _area(outline: Outline, camera: Camera) -> Array:
+    """About how many of the image's pixels it holds."""
+    centre, ((xx, xy), (_, yy)) = outline.ellipse
+    width, height = (
+        jnp.clip(middle + jnp.sqrt(squared), 0, size) - jnp.clip(middle - jnp.sqrt(squared), 0, size)
+        for middle, squared, size in zip(centre, (xx, yy), (camera.width, camera.height), strict=True)
+    )
+    area = jnp.minimum(width * height, math.pi * jnp.sqrt(xx * yy - xy * xy))
+    return jnp.where(outline.missed, 0, jnp.where(outline.bounded, area, camera.width * camera.height))
+
+
+def _or_box(outline: Outline, box: tuple[Vector, Vector], camera: Camera) -> Outline:
+    """The outline, or the ellipse through the box's corners if that is smaller."""
+    (left, top), (right, bottom) = box
+    zero = jnp.zeros_like(left)
+    spread = [[_SLACK * (right - left) ** 2 / 2, zero], [zero, _SLACK * (bottom - top) ** 2 / 2]]
+    other = Outline(Ellipse([(left + right) / 2, (top + bottom) / 2], spread), jnp.isfinite(left), left > right)
+    return jax.tree.map(functools.partial(jnp.where, _area(other, camera) < _area(outline, camera)), other, outline)
+
+
+def _thickened(spread: Matrix) -> Matrix:
+    return stage(plus_diagonal(spread, _THINNEST * trace(spread)))
+
+
+def _rolling(point: Vector, axes: Matrix, camera: Camera) -> Outline:
     motion = shutter.Motion.of(camera)
     per_row = shutter.time_per_row(camera)
     turning, shifting = (jnp.sqrt(dot(vector, vector)) for vector in motion)
@@ -71,10 +112,10 @@ def outline_of(point: Vector, axes: Matrix, camera: Camera) -> Outline:
         first, last, before = state
         time = (first + last) / 2
         seen = stage(motion.seen_at(point, time))
-        spread = _spread_of(stage([motion.turned(axis, time) for axis in axes]))
-        furthest = jnp.sqrt(dot(seen, seen)) + jnp.sqrt(_trace(spread))
+        spread = spread_of(stage([motion.turned(axis, time) for axis in axes]))
+        furthest = jnp.sqrt(dot(seen, seen)) + jnp.sqrt(trace(spread))
         smear = (last - first) / 2 * (shifting + turning * furthest)
-        found = _still(seen, _widened(spread, [smear] * 3), camera)
+        found = _still(seen, widened(spread, [smear] * 3), camera)
         row = found.ellipse.centre[1] - 0.5
         radius = jnp.sqrt(found.ellipse.spread[1][1])
         first, last = (
@@ -85,13 +126,18 @@ def outline_of(point: Vector, axes: Matrix, camera: Camera) -> Outline:
 
     zero = jnp.zeros_like(point[0] + axes[0][0])
     unknown = Outline(Ellipse([zero] * 2, [[zero] * 2] * 2), zero > 0, zero > 0)
-    start = zero - 0.5 * per_row, zero + (camera.height - 0.5) * per_row, unknown
-    return lax.fori_loop(0, _ROUNDS, narrowed, start)[2]
+    box = [zero - jnp.inf] * 2, [zero + jnp.inf] * 2
+    if cells.has_grid(camera):
+        spread, distance = spread_of(axes), jnp.sqrt(dot(point, point))
+        is_large = jnp.sqrt(trace(spread)) + (shifting + turning * distance) / 2 > _LARGE_SMEAR * distance
+        box = _box_where(is_large, point, spread, camera)
+    first, last = ((jnp.clip(corner[1], 0, camera.height) - 0.5) * per_row for corner in box)
+    return _or_box(lax.fori_loop(0, _ROUNDS, narrowed, (first, last, unknown))[2], box, camera)
 
 
 def _still(point: Vector, spread: Matrix, camera: Camera) -> Outline:
     """The outline for a camera that does not move."""
-    spread = stage(_plus_diagonal(spread, _THINNEST * _trace(spread)))
+    spread = _thickened(spread)
     field = lenses.field_of(camera)
     curved = {"fisheye": _on_fisheye, "equirect": _on_panorama}.get(camera.model)
     ellipse, bounded, missed = (curved or _on_plane)(point, spread, field, camera)
@@ -118,7 +164,7 @@ def _on_plane(point: Vector, spread: Matrix, field: lenses.Field, camera: Camera
     leaning = stage([each / point[2] for each in spread[2]])
     clear = 1 - leaning[2] / point[2]
     offset = stage([-dot(row, leaning) / clear for row in lens.jacobian])
-    flat = _mapped(spread, lens.jacobian)
+    flat = mapped(spread, lens.jacobian)
     image = [[flat[i][j] / clear + offset[i] * offset[j] for j in range(2)] for i in range(2)]
     ellipse = Ellipse([lens.normalized[i] + offset[i] for i in range(2)], image)
     return Outline(ellipse, (clear > _CLEAR) & (point[2] > 0), _is_beside(point, spread, field))
@@ -145,28 +191,17 @@ class _Pyramid(NamedTuple):
 
 def _pyramid_around(point: Vector, spread: Matrix) -> _Pyramid:
     """Where the ellipsoid is the unit sphere, at a distance D, the cone has the radius 1 / sqrt(1 − 1 / D²) there."""
-    xx = jnp.sqrt(spread[0][0])  # these are the Cholesky factor of the spread
-    yx, zx = spread[1][0] / xx, spread[2][0] / xx
-    yy = jnp.sqrt(spread[1][1] - yx * yx)
-    zy = (spread[2][1] - zx * yx) / yy
-    zz = jnp.sqrt(spread[2][2] - zx * zx - zy * zy)
-    x = point[0] / xx
-    y = (point[1] - yx * x) / yy
-    z = (point[2] - zx * x - zy * y) / zz
+    factor = Factor.of(spread)
+    x, y, z = factor.solve(point)
     inverse = lax.rsqrt(x * x + y * y + z * z)
     clear = 1 - inverse * inverse
     x, y, z = stage([each * inverse for each in (x, y, z)])
     # Two unit vectors at right angles to that one, as in Duff et al. 2017.
     sign = jnp.where(z < 0, -1, 1).astype(z.dtype)
-    factor = -1 / (sign + z)
-    across = [
-        [1 + sign * x * x * factor, sign * x * y * factor, -sign * x],
-        [x * y * factor, sign + y * y * factor, -y],
-    ]
+    turn = -1 / (sign + z)
+    across = [[1 + sign * x * x * turn, sign * x * y * turn, -sign * x], [x * y * turn, sign + y * y * turn, -y]]
     radius = lax.rsqrt(clear) / math.cos(math.pi / _EDGES)
-    first, second = stage(
-        [[radius * each for each in (xx * a, yx * a + yy * b, zx * a + zy * b + zz * c)] for a, b, c in across]
-    )
+    first, second = stage([[radius * each for each in factor.times(unit)] for unit in across])
     angles = 2 * math.pi / _EDGES * jnp.arange(_EDGES, dtype=z.dtype)[:, None]
     edges = [point[i][None] + jnp.cos(angles) * first[i][None] + jnp.sin(angles) * second[i][None] for i in range(3)]
     edges = stage([each * lax.rsqrt(dot(edges, edges)) for each in edges])
@@ -197,7 +232,7 @@ def _on_fisheye(point: Vector, spread: Matrix, field: lenses.Field, camera: Came
     innermost, outermost = ((off_axis + _next(off_axis) + sign * arcs) / 2 for sign in (-1, 1))
     bend = outermost * (1 + 1.5 / (math.pi - outermost) ** 2)
     ellipse = _fitted(corners)
-    ellipse = ellipse._replace(spread=_widened(ellipse.spread, [(bend * arcs**2 / 8).max(axis=0)] * 2))
+    ellipse = ellipse._replace(spread=widened(ellipse.spread, [(bend * arcs**2 / 8).max(axis=0)] * 2))
     turns = edges[0] * _next(edges[1]) - edges[1] * _next(edges[0])
     holds_front, holds_back = (axis[2] > 0) & (turns > 0).all(axis=0), (axis[2] < 0) & (turns < 0).all(axis=0)
     bounded = exists & ~holds_back & (outermost < math.pi - _NEAR_POLE).all(axis=0)
@@ -216,7 +251,7 @@ def _on_panorama(point: Vector, spread: Matrix, field: lenses.Field, camera: Cam
     cosine = (level + _next(level) - arcs) / 2
     sag = jnp.minimum((jnp.abs(elevation) + jnp.abs(_next(elevation)) + arcs) / 2, 1) / cosine * arcs**2 / 8
     centre, spread = _fitted([azimuth, elevation])
-    spread = _widened(spread, [math.sqrt(2) * each.max(axis=0) for each in (sag / cosine, sag)])
+    spread = widened(spread, [math.sqrt(2) * each.max(axis=0) for each in (sag / cosine, sag)])
 
     middle = rays.middle_azimuth(camera)
     half_width = field.high[0] - middle
@@ -245,55 +280,18 @@ def _distorted(ellipse: Ellipse, field: lenses.Field, camera: Camera) -> tuple[E
     """
     centre, spread = ellipse
     distance = jnp.hypot(*centre)
-    radius = jnp.sqrt(_SLACK * _trace(spread))
+    radius = jnp.sqrt(_SLACK * trace(spread))
     nearest = [each * field.radius / jnp.maximum(distance, field.radius) for each in centre]
     image = stage(Distortion.of(camera).apply(*nearest))
     jacobian = [[image.xx, image.xy], [image.xy, image.yy]]
     rest = [centre[i] - nearest[i] for i in range(2)]
     centre = [at + row[0] * rest[0] + row[1] * rest[1] for at, row in zip((image.x, image.y), jacobian, strict=True)]
-    spread = _widened(_mapped(spread, jacobian), [field.bend * radius**2 / 2 + SOLVED] * 2)
+    spread = widened(mapped(spread, jacobian), [field.bend * radius**2 / 2 + SOLVED] * 2)
     return Ellipse(centre, spread), distance - radius > field.radius
 
 
 def _in_pixels(ellipse: Ellipse, camera: Camera) -> Ellipse:
-    (xx, xy), (_, yy) = _mapped(ellipse.spread, [list(row) for row in camera.K[:2, :2]])
+    (xx, xy), (_, yy) = mapped(ellipse.spread, [list(row) for row in camera.K[:2, :2]])
     padding = _THINNEST * (xx + yy) + _SMALLEST
     xx, yy = ((_SLACK + _ROUNDED) * each + padding for each in (xx, yy))
     return Ellipse(intrinsics.to_pixels(camera.K, ellipse.centre), [[xx, _SLACK * xy], [_SLACK * xy, yy]])
-
-
-def _spread_of(axes: Matrix) -> Matrix:
-    rows = [list(row) for row in zip(*axes, strict=True)]
-    return [[dot(left, right) for right in rows] for left in rows]
-
-
-def _trace(spread: Matrix) -> Any:
-    return sum(row[i] for i, row in enumerate(spread))
-
-
-def _plus_diagonal(spread: Matrix, amount: Array) -> Matrix:
-    return [[entry + amount if i == j else entry for j, entry in enumerate(row)] for i, row in enumerate(spread)]
-
-
-def _mapped(spread: Matrix, rows: Matrix) -> Matrix:
-    """J S Jᵀ, for a J with these rows."""
-
-    def product(a: Vector, b: Vector) -> Any:
-        return sum(left * right for left, right in zip(a, b, strict=True))
-
-    halfway = stage([[product(row, column) for column in spread] for row in rows])
-    return [[product(left, right) for right in rows] for left in halfway]
-
-
-def _widened(spread: Matrix, radii: Vector) -> Matrix:
-    """Holds every point of the spread, moved by any point of an upright ellipsoid with these radii.
-
-    For any positive a and b, (a + b) (A / a + B / b) holds the sum of A and B. These make its trace the least.
-    """
-    tiny = jnp.finfo(radii[0].dtype).tiny
-    own = jnp.sqrt(_trace(spread) + tiny)
-    added = jnp.sqrt(sum(radius**2 for radius in radii) + tiny)
-    return [
-        [(own + added) * (entry / own + (radii[i] ** 2 / added if i == j else 0)) for j, entry in enumerate(row)]
-        for i, row in enumerate(spread)
-    ]

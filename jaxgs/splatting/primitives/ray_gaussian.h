@@ -191,7 +191,7 @@ JAXGS_INLINE void find_bounds(const Camera& camera, const Shape& shape, const Se
     semi_axes[a] = camera.turned(shape.axes[a]);
     for (int j = 0; j < 3; ++j) semi_axes[a][j] *= reach * ellipsoid.scales[a];
   }
-  const Outline outline = outline_of(camera, ellipsoid.point, semi_axes);
+  const Outline outline = outline_of(camera, ellipsoid.point, semi_axes, kept);
   const Spread<2>& spread = outline.spread;
   const Floats falloff = -0.5F * kLog2E * reach_squared / (spread[0][0] * spread[1][1] - spread[0][1] * spread[0][1]);
   for (int i = 0; i < 2; ++i) {

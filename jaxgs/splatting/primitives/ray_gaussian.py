@@ -21,7 +21,7 @@ from jax import Array, lax
 from jaxgs._common.columns import join, stage
 from jaxgs._common.culling import finite_rows, keep_rows
 from jaxgs._common.vectors import Vector, cross, dot
-from jaxgs.scene import intrinsics, lenses, rays, rotations, shutter
+from jaxgs.scene import intrinsics, lenses, pixel_rays, rays, rotations, shutter
 from jaxgs.scene.camera import Camera
 from jaxgs.scene.outlines import outline_of
 from jaxgs.splatting.primitives import gaussian
@@ -61,17 +61,7 @@ def rays_at(camera: Camera, x: Array, y: Array) -> list[Array]:
     """The leading numbers of the rays at these pixel coordinates. Where the lens has none, the direction is 0."""
     if _is_in_pixels(camera):
         return [x, y]
-    zero = jnp.zeros_like(x)
-    direction, exists = rays.unproject(camera, x, y, zero + 1, by_range=True)
-    origin = []
-    if camera.model == "ortho":
-        origin = [*direction[:2], zero]
-        direction = [zero, zero, zero + 1]
-    if camera.viewmat_end is not None:
-        motion = shutter.Motion.of(camera)
-        time = (y - 0.5) * shutter.time_per_row(camera)
-        origin = motion.in_first_frame(origin, time) if origin else [time * each for each in motion.shift]
-        direction = motion.turned(stage(direction), -time)
+    direction, origin, exists = pixel_rays.rays_at(camera, x, y)
     return [*(jnp.where(exists, each, 0.0) for each in direction), *origin]
 
 

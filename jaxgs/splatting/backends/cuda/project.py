@@ -25,7 +25,9 @@ def forward(
 ) -> list[Array]:
     kernel = _kernel("project_forward.cu", options, gaussians, camera, alpha_min=float(options.alpha_min))
     shapes = projector.projected_shapes(options, gaussians.count)
-    return list(_launch(on_cpu, kernel, gaussians, camera, {"active": active}, shapes).values())
+    return list(
+        _launch(on_cpu, kernel, gaussians, camera, projector.culling_arrays(options, camera, active), shapes).values()
+    )
 
 
 def backward(

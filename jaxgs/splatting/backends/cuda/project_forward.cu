@@ -9,6 +9,7 @@ namespace jaxgs {
 struct Arrays {
   const float *means, *quats, *log_scales, *opacity_logits, *sh, *viewmat, *intrinsics;
   const float* optics;                               // null for a simple camera
+  const float* cells;                                // null unless the outlines need them
   const bool* active;                                // null if all are
   float *splats, *colors, *depths, *bounds, *radii;  // not all primitives have bounds
 };
@@ -16,7 +17,8 @@ struct Arrays {
 __forceinline__ void run(int block, const Arrays& arrays) {
   const int index = block * kThreads + threadIdx.x;
   const int n = min(index, kCount - 1);  // threads past the end still help to load harmonics
-  const Camera camera = read_camera(arrays);
+  Camera camera = read_camera(arrays);
+  camera.numbers.cells = arrays.cells;
   const Gaussian gaussian = read_gaussian(arrays, n);
   auto projected = project(Primitive{}, camera, activate(gaussian), kAntialias, kAlphaMin);
   projected.kept &= index < kCount && (arrays.active == nullptr || arrays.active[n]);

@@ -49,7 +49,7 @@ inline Camera read_camera(const Call& call) {
                         call.integer("rolling") != 0};
   return {kind,
           {call.input<float>("viewmat").data, call.input<float>("intrinsics").data,
-           call.optional_input<float>("optics").data}};
+           call.optional_input<float>("optics").data, call.optional_input<float>("cells").data}};
 }
 
 // An output that the caller may leave out. It is then null.

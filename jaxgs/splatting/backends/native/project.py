@@ -17,7 +17,8 @@ def _project(
     on_cpu: bool, options: RenderOptions, gaussians: Gaussians, camera: Camera, active: Array | None
 ) -> list[Array]:
     shapes = projector.projected_shapes(options, gaussians.count)
-    results = _call("project_forward", options, gaussians, camera, {"active": active}, shapes)
+    inputs = projector.culling_arrays(options, camera, active)
+    results = _call("project_forward", options, gaussians, camera, inputs, shapes)
     return [results[name] for name in shapes]
 
 
