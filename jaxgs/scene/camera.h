@@ -23,11 +23,11 @@ struct CameraKind {
 struct CameraNumbers {
   // Where each part starts. A simple camera has only the first two.
   static constexpr int kViewmat = 0, kIntrinsics = 12, kDistortion = 18, kTurn = 26, kShift = 29, kPosition = 32;
-  static constexpr int kFold = 35, kMiddle = 36, kFieldRadius = 39, kFieldBend = 40, kCount = 41;
+  static constexpr int kFold = 35, kMiddle = 36, kCount = 39;
 
   const float *viewmat, *intrinsics;
   const float* optics;           // all the rest, or null
-  const float* cells = nullptr;  // the `CellGrid` of cells.h, if a projection needs one
+  const float* cells = nullptr;  // `lens_numbers` of outlines.py, if a projection needs them
 
   JAXGS_INLINE float operator()(int i) const {
     if (i < kIntrinsics) return viewmat[i];

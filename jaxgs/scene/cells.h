@@ -10,10 +10,10 @@ struct PixelBox {
   Vector<2> low, high;
 };
 
-// The numbers are those of `grid_numbers`.
+// It reads the arrays of a `Grid`, one after another.
 class CellGrid {
  public:
-  static constexpr int kCells = 256;
+  static constexpr int kCells = 256, kArrays = 10, kCount = kArrays * kCells + 3;
 
   JAXGS_INLINE explicit CellGrid(const float* numbers) : numbers_(numbers) {}
 
@@ -42,7 +42,7 @@ class CellGrid {
   }
 
  private:
-  static constexpr int kMiddle = 0, kAxis = 2, kSine = 5, kCosine = 6, kOrigin = 7, kArrays = 10;
+  static constexpr int kMiddle = 0, kAxis = 2, kSine = 5, kCosine = 6, kOrigin = 7;
   static constexpr float kLarger = 1.02F;
 
   // Each lane's box of the middles of the cells that it tried. The test is `_misses` of cells.py.

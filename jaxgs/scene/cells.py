@@ -84,11 +84,6 @@ def grid_of(camera: Camera) -> Grid:
     return Grid(cells, half_size, jnp.sqrt(dot(travel, travel)))
 
 
-def grid_numbers(camera: Camera) -> Array | None:
-    """The grid in one vector, for the kernels."""
-    return jnp.hstack(jax.tree.leaves(grid_of(camera))) if has_grid(camera) else None
-
-
 def box_of(point: Vector, spread: Matrix, grid: Grid) -> tuple[Vector, Vector]:
     """The low and high corners of the cells whose rays may meet each ellipsoid. With none, low > high."""
     spread = spreads.widened(spread, [jnp.broadcast_to(grid.shift, point[0].shape)] * 3)

@@ -23,6 +23,7 @@ _TABLE_SIZE = 2048
 _TABLE_STEPS = 12
 _RADIAL_STEPS = 3
 _TANGENTIAL_STEPS = 5
+BENDS = 32
 SOLVED = 1e-4  # a tenth of a pixel at a focal length of 1,000
 
 
@@ -96,8 +97,11 @@ class Distortion(NamedTuple):
         return xp.max(xp.where(xp.cumsum(~grows) == 0, squared, 0))
 
     def over_image(self, camera: Camera, corner: Any) -> tuple[Any, Any]:
-        """For an image that reaches `corner` from the axis: how far its points lie from the axis before distortion,
-        and a bound on the distortion's second derivative within that radius."""
+        """For an image that reaches `corner` from the axis: how far its points lie from the axis before distortion.
+
+        It also gives `BENDS` bounds on the distortion's second derivative. Bound k holds out to (k + 1) / `BENDS` of
+        that radius.
+        """
 
         def radial(squared: Any) -> Any:
             return _polynomial(self.numerator, squared)[0] / _polynomial(self.denominator, squared)[0]
@@ -111,8 +115,12 @@ class Distortion(NamedTuple):
         tangential = jnp.sqrt(self.p1**2 + self.p2**2)
         may_show = radii * factor - 3 * tangential * squared <= corner + SOLVED
         within = (jnp.roll(may_show, 1) | (radii == 0)) & (squared <= self.fold(camera))
-        bend = radii * (6 * jnp.abs(slope) + 4 * jnp.abs(curve) * squared) + 6 * tangential
-        return radii.max(where=within, initial=0), _BETWEEN_ANGLES * bend.max(where=within, initial=0)
+        radius = radii.max(where=within, initial=0)
+        along, across = jnp.abs(radii * (6 * slope + 4 * curve * squared)), jnp.abs(2 * radii * slope)
+        bend = _BETWEEN_ANGLES * (jnp.maximum(along, across) + across + 6 * tangential)
+        limits = radius * jnp.arange(1, BENDS + 1, dtype=radii.dtype) / BENDS
+        counts = within[None] & (jnp.roll(radii, 1).at[0].set(0)[None] <= limits[:, None])
+        return radius, jnp.where(counts, bend[None], 0).max(axis=1)
 
     def undo(self, x: Any, y: Any, fold: Any) -> tuple[Any, Any, Any]:
         """The point inside the fold that is distorted to (x, y), by Newton's method, and whether there is one."""

@@ -6,7 +6,6 @@ Vectors and matrices are lists of `[N]` arrays. `lenses.h` has the same models i
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -34,15 +33,6 @@ class Lens(NamedTuple):
     time: Array | float = 0.0  # when a rolling shutter sees it
 
 
-class Field(NamedTuple):
-    """Holds all that the image shows, at a focal length of 1 and before distortion."""
-
-    low: Vector  # the corners of a box
-    high: Vector
-    radius: Array  # of a disc around the axis
-    bend: Array | float = 0.0  # a bound on the distortion's second derivative within that disc
-
-
 def through_lens(point: Vector, camera: Camera) -> Lens:
     """The points are in the frame of `camera.viewmat`."""
     return _MODELS[camera.model](point, camera) if camera.viewmat_end is None else _rolling(point, camera)
@@ -54,18 +44,6 @@ def ideal(point: Vector, camera: Camera) -> Lens:
         return _MODELS[camera.model](point, camera.replace(distortion=None))
     normalized = [point[i] / point[2] for i in range(2)]
     return Lens(normalized, _pinhole_jacobian(normalized, 1 / point[2]), point[2])
-
-
-def field_of(camera: Camera) -> Field:
-    """It has no gradient."""
-    camera = lax.stop_gradient(jax.tree.map(jnp.asarray, camera))
-    corners = jnp.array([[0, 0, camera.width, camera.width], [0, camera.height] * 2], camera.K.dtype)
-    corners = jnp.stack(intrinsics.from_pixels(camera.K, list(corners)))
-    radius = jnp.sqrt(jnp.square(corners).sum(axis=0).max())
-    if camera.distortion is None:
-        return Field(list(corners.min(axis=1)), list(corners.max(axis=1)), radius)
-    radius, bend = Distortion.of(camera).over_image(camera, radius)
-    return Field([-radius] * 2, [radius] * 2, radius, bend)
 
 
 def _pinhole_jacobian(normalized: Vector, inverse_z: Array) -> list[Vector]:
@@ -226,8 +204,7 @@ def optics(camera: Camera) -> Array | None:
     turn, shift = ([0.0] * 3,) * 2 if camera.viewmat_end is None else shutter.Motion.of(camera)
     position = [0.0] * 3 if camera.viewmat_end is None else shutter.middle_position(camera)
     middle = _middle_azimuth(camera)
-    field = field_of(camera)
-    numbers = [*terms, *turn, *shift, *position, fold, middle, jnp.cos(middle), jnp.sin(middle), *field[2:]]
+    numbers = [*terms, *turn, *shift, *position, fold, middle, jnp.cos(middle), jnp.sin(middle)]
     return jnp.stack([jnp.asarray(number, jnp.float32) for number in numbers])
 
 

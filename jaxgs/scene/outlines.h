@@ -17,15 +17,18 @@ struct Outline {
   Mask bounded, missed;
 };
 
-// `Field` of lenses.py.
+// `Field` of outlines.py.
 struct Field {
-  float low[2], high[2], bend = 0;
+  static constexpr int kBends = 32;
+
+  float low[2], high[2];
+  const float* bends = nullptr;
   Floats radius;
 
   JAXGS_INLINE explicit Field(const Camera& camera) {
     if (camera.distortion_terms > 0) {
-      high[0] = high[1] = camera.numbers(CameraNumbers::kFieldRadius), low[0] = low[1] = -high[0];
-      radius = all(high[0]), bend = camera.numbers(CameraNumbers::kFieldBend);
+      high[0] = high[1] = camera.numbers.cells[CellGrid::kCount], low[0] = low[1] = -high[0];
+      radius = all(high[0]), bends = camera.numbers.cells + CellGrid::kCount + 1;
       return;
     }
     float furthest = 0;
@@ -208,7 +211,11 @@ JAXGS_INLINE Outline panorama_outline(const Camera& camera, const Field& field, 
 
 JAXGS_INLINE void distort_outline(const Camera& camera, const Field& field, Outline& outline) {
   const Floats distance = sqrt(dot(outline.centre, outline.centre));
-  const Floats radius = sqrt(Outline::kSlack * trace(outline.spread));
+  const Floats uneven = 0.5F * (outline.spread[0][0] - outline.spread[1][1]), xy = outline.spread[0][1];
+  const Floats radius = sqrt(Outline::kSlack * (0.5F * trace(outline.spread) + sqrt(uneven * uneven + xy * xy)));
+  const Floats ring = (distance + radius) * (Field::kBends / field.radius);
+  Floats bend = all(field.bends[Field::kBends - 1]);
+  for (int k = Field::kBends - 1; k > 0; --k) bend = ring < static_cast<float>(k) ? all(field.bends[k - 1]) : bend;
   const Floats share = field.radius / max(distance, field.radius);
   const Floats nearest[2] = {share * outline.centre[0], share * outline.centre[1]};
   const Distorted<Floats> image = camera.distortion.apply(nearest);
@@ -216,7 +223,7 @@ JAXGS_INLINE void distort_outline(const Camera& camera, const Field& field, Outl
   const Vector<2> rest = {outline.centre[0] - nearest[0], outline.centre[1] - nearest[1]};
   outline.centre = {image.point[0] + dot(across, rest), image.point[1] + dot(down, rest)};
   outline.spread = mapped(outline.spread, across, down);
-  const Floats sag = 0.5F * field.bend * radius * radius + Outline::kSolved;
+  const Floats sag = 0.5F * bend * radius * radius + Outline::kSolved;
   widen(outline.spread, {sag, sag});
   outline.missed |= outline.bounded & (distance - radius > field.radius);
 }

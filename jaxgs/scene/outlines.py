@@ -28,7 +28,7 @@ from jaxgs._common.culling import finite_rows, keep_rows
 from jaxgs._common.vectors import Vector, cross, dot
 from jaxgs.scene import cells, intrinsics, lenses, rays, shutter
 from jaxgs.scene.camera import Camera
-from jaxgs.scene.distortion import SOLVED, Distortion
+from jaxgs.scene.distortion import BENDS, SOLVED, Distortion
 from jaxgs.scene.spreads import Factor, Matrix, mapped, plus_diagonal, spread_of, trace, widened
 
 # An ellipsoid has no outline if it comes closer than this to the camera, or to a pinhole's plane. The measure is
@@ -59,6 +59,23 @@ class Outline(NamedTuple):
     ellipse: Ellipse
     bounded: Array  # elsewhere the ellipse means nothing, and any pixel's ray may meet the ellipsoid
     missed: Array  # true where no ray of the image does
+
+
+class Field(NamedTuple):
+    """Holds all that the image shows, at a focal length of 1 and before distortion."""
+
+    low: Vector  # the corners of a box
+    high: Vector
+    radius: Array  # of a disc around the axis
+    bends: Any = None  # as `Distortion.over_image` gives them
+
+
+def lens_numbers(camera: Camera) -> Array | None:
+    """What outlines.h reads beside the camera: the grid of cells, and with distortion the field's radius and bends."""
+    if not cells.has_grid(camera):
+        return None
+    of_field = () if camera.distortion is None else _field_of(camera)[2:]
+    return jnp.hstack(jax.tree.leaves((cells.grid_of(camera), of_field)))
 
 
 def outline_of(point: Vector, axes: Matrix, camera: Camera) -> Outline:
@@ -135,10 +152,22 @@ def _rolling(point: Vector, axes: Matrix, camera: Camera) -> Outline:
     return _or_box(lax.fori_loop(0, _ROUNDS, narrowed, (first, last, unknown))[2], box, camera)
 
 
+def _field_of(camera: Camera) -> Field:
+    """It has no gradient."""
+    camera = lax.stop_gradient(jax.tree.map(jnp.asarray, camera))
+    corners = jnp.array([[0, 0, camera.width, camera.width], [0, camera.height] * 2], camera.K.dtype)
+    corners = jnp.stack(intrinsics.from_pixels(camera.K, list(corners)))
+    radius = jnp.sqrt(jnp.square(corners).sum(axis=0).max())
+    if camera.distortion is None:
+        return Field(list(corners.min(axis=1)), list(corners.max(axis=1)), radius)
+    radius, bends = Distortion.of(camera).over_image(camera, radius)
+    return Field([-radius] * 2, [radius] * 2, radius, bends)
+
+
 def _still(point: Vector, spread: Matrix, camera: Camera) -> Outline:
     """The outline for a camera that does not move."""
     spread = _thickened(spread)
-    field = lenses.field_of(camera)
+    field = _field_of(camera)
     curved = {"fisheye": _on_fisheye, "equirect": _on_panorama}.get(camera.model)
     ellipse, bounded, missed = (curved or _on_plane)(point, spread, field, camera)
     if camera.distortion is not None:
@@ -152,7 +181,7 @@ def _still(point: Vector, spread: Matrix, camera: Camera) -> Outline:
     return Outline(ellipse, bounded, missed)
 
 
-def _on_plane(point: Vector, spread: Matrix, field: lenses.Field, camera: Camera) -> Outline:
+def _on_plane(point: Vector, spread: Matrix, field: Field, camera: Camera) -> Outline:
     """The exact image of an ellipsoid under δ → J δ / (1 + g · δ). For a pinhole g is (0, 0, 1 / z), and for ortho 0.
 
     With k = 1 − gᵀ S g, it is the ellipse around c = −J S g / k whose spread is J S Jᵀ / k + c cᵀ.
@@ -170,7 +199,7 @@ def _on_plane(point: Vector, spread: Matrix, field: lenses.Field, camera: Camera
     return Outline(ellipse, (clear > _CLEAR) & (point[2] > 0), _is_beside(point, spread, field))
 
 
-def _is_beside(point: Vector, spread: Matrix, field: lenses.Field) -> Array:
+def _is_beside(point: Vector, spread: Matrix, field: Field) -> Array:
     """Whether it lies wholly outside one of the four planes that bound a pinhole's view."""
     beside = jnp.zeros_like(point[2], bool)
     for i in range(2):
@@ -224,7 +253,7 @@ def _fitted(corners: Vector) -> Ellipse:
     return Ellipse(centre, [[scale * xx, scale * xy], [scale * xy, scale * yy]])
 
 
-def _on_fisheye(point: Vector, spread: Matrix, field: lenses.Field, camera: Camera) -> Outline:
+def _on_fisheye(point: Vector, spread: Matrix, field: Field, camera: Camera) -> Outline:
     """The image of a great circle curves by at most 1.16 (θ − sin θ cos θ) / sin² θ, which is less than `bend`."""
     edges, arcs, axis, exists = _pyramid_around(point, spread)
     corners = stage(lenses.ideal(edges, camera).normalized)
@@ -239,7 +268,7 @@ def _on_fisheye(point: Vector, spread: Matrix, field: lenses.Field, camera: Came
     return Outline(ellipse, bounded, exists & ~holds_front & (innermost > field.radius + _NEAR_POLE).all(axis=0))
 
 
-def _on_panorama(point: Vector, spread: Matrix, field: lenses.Field, camera: Camera) -> Outline:
+def _on_panorama(point: Vector, spread: Matrix, field: Field, camera: Camera) -> Outline:
     """Along a great circle, the second derivative of elevation e is at most tan e, and that of azimuth tan e / cos e.
 
     Near a pole, or where it shows at both sides of the seam, the ellipsoid gets the whole width of its rows.
@@ -273,20 +302,22 @@ def _on_panorama(point: Vector, spread: Matrix, field: lenses.Field, camera: Cam
     return Outline(ellipse, exists, jnp.zeros_like(exists))
 
 
-def _distorted(ellipse: Ellipse, field: lenses.Field, camera: Camera) -> tuple[Ellipse, Array]:
+def _distorted(ellipse: Ellipse, field: Field, camera: Camera) -> tuple[Ellipse, Array]:
     """The ellipse after distortion, and whether it lies outside the field.
 
     Only the field matters, and outside it a polynomial is wild. So the Jacobian is that of the field's nearest point.
     """
     centre, spread = ellipse
     distance = jnp.hypot(*centre)
-    radius = jnp.sqrt(_SLACK * trace(spread))
+    (xx, xy), (_, yy) = spread
+    radius = jnp.sqrt(_SLACK * ((xx + yy) / 2 + jnp.hypot((xx - yy) / 2, xy)))
+    ring = jnp.nan_to_num((distance + radius) * BENDS / field.radius, nan=BENDS).clip(0, BENDS - 1).astype(jnp.int32)
     nearest = [each * field.radius / jnp.maximum(distance, field.radius) for each in centre]
     image = stage(Distortion.of(camera).apply(*nearest))
     jacobian = [[image.xx, image.xy], [image.xy, image.yy]]
     rest = [centre[i] - nearest[i] for i in range(2)]
     centre = [at + row[0] * rest[0] + row[1] * rest[1] for at, row in zip((image.x, image.y), jacobian, strict=True)]
-    spread = widened(mapped(spread, jacobian), [field.bend * radius**2 / 2 + SOLVED] * 2)
+    spread = widened(mapped(spread, jacobian), [field.bends[ring] * radius**2 / 2 + SOLVED] * 2)
     return Ellipse(centre, spread), distance - radius > field.radius
 
 

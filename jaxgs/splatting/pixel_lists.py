@@ -84,7 +84,10 @@ def arrange(pixels: Float[Array, "p 2"], camera: Camera, width: int, height: int
     across, down = _Axis.of(fixed_x, inside, width), _Axis.of(fixed_y, inside, height)
 
     slots = jnp.arange(count, dtype=jnp.int32)
-    rows, by_y = sort_pairs(jnp.where(inside, down.cell(fixed_y), down.cells), slots, down.cells, count - 1)
+    # Ties are shuffled. In their given order, a lidar's beam would fill each band with another part of the width.
+    rows = jnp.where(inside, down.cell(fixed_y), down.cells).reshape(width, height).T.ravel()
+    rows, by_y = sort_pairs(rows, slots, down.cells, count - 1)
+    by_y = by_y % width * height + by_y // width
     columns = take(jnp.where(inside, across.cell(fixed_x), across.cells), by_y)
     keys = slots // (_BAND * width) * (across.cells + 1) + columns
     keys, by_x = sort_pairs(keys, slots, bands * (across.cells + 1) - 1, count - 1)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, get_args
 import jax
 from jax import Array
 
-from jaxgs.scene import cells, lenses
+from jaxgs.scene import lenses, outlines
 from jaxgs.scene.camera import Camera, Model
 from jaxgs.scene.gaussians import ARRAYS, Gaussians
 from jaxgs.splatting.options import RenderOptions
@@ -39,7 +39,7 @@ def camera_arrays(camera: Camera) -> dict[str, Any]:
 
 def culling_arrays(options: RenderOptions, camera: Camera, active: Array | None) -> dict[str, Any]:
     """The further inputs of those kernels' forward pass. A centre in space gets its bounds from `scene/outlines.h`."""
-    return {"active": active, "cells": cells.grid_numbers(camera) if options.shape.POSITION == 3 else None}
+    return {"active": active, "cells": outlines.lens_numbers(camera) if options.shape.POSITION == 3 else None}
 
 
 def gradient_shapes(wanted: Collection[str], gaussians: Gaussians, camera: Camera) -> dict[str, tuple[int, ...]]:
