@@ -23,7 +23,7 @@ _TABLE_SIZE = 2048
 _TABLE_STEPS = 12
 _RADIAL_STEPS = 3
 _TANGENTIAL_STEPS = 5
-BENDS = 32
+RINGS = 32
 SOLVED = 1e-4  # a tenth of a pixel at a focal length of 1,000
 
 
@@ -96,11 +96,11 @@ class Distortion(NamedTuple):
         grows = (below > 0) & (growth > against * below * below)
         return xp.max(xp.where(xp.cumsum(~grows) == 0, squared, 0))
 
-    def over_image(self, camera: Camera, corner: Any) -> tuple[Any, Any]:
+    def over_image(self, camera: Camera, corner: Any) -> tuple[Any, Any, Any]:
         """For an image that reaches `corner` from the axis: how far its points lie from the axis before distortion.
 
-        It also gives `BENDS` bounds on the distortion's second derivative. Bound k holds out to (k + 1) / `BENDS` of
-        that radius.
+        It also gives bounds on the distortion's second derivative, and on how far it moves a point. There are `RINGS`
+        of each, and bound k holds out to (k + 1) / `RINGS` of that radius.
         """
 
         def radial(squared: Any) -> Any:
@@ -117,10 +117,12 @@ class Distortion(NamedTuple):
         within = (jnp.roll(may_show, 1) | (radii == 0)) & (squared <= self.fold(camera))
         radius = radii.max(where=within, initial=0)
         along, across = jnp.abs(radii * (6 * slope + 4 * curve * squared)), jnp.abs(2 * radii * slope)
-        bend = _BETWEEN_ANGLES * (jnp.maximum(along, across) + across + 6 * tangential)
-        limits = radius * jnp.arange(1, BENDS + 1, dtype=radii.dtype) / BENDS
+        bend = jnp.maximum(along, across) + across + 6 * tangential
+        shift = radii * jnp.abs(factor - 1) + 3 * tangential * squared
+        limits = radius * jnp.arange(1, RINGS + 1, dtype=radii.dtype) / RINGS
         counts = within[None] & (jnp.roll(radii, 1).at[0].set(0)[None] <= limits[:, None])
-        return radius, jnp.where(counts, bend[None], 0).max(axis=1)
+        bends, shifts = (_BETWEEN_ANGLES * jnp.where(counts, each[None], 0).max(axis=1) for each in (bend, shift))
+        return radius, bends, shifts
 
     def undo(self, x: Any, y: Any, fold: Any) -> tuple[Any, Any, Any]:
         """The point inside the fold that is distorted to (x, y), by Newton's method, and whether there is one."""

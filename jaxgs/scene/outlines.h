@@ -19,10 +19,10 @@ struct Outline {
 
 // `Field` of outlines.py.
 struct Field {
-  static constexpr int kBends = 32;
+  static constexpr int kRings = 32;
 
   float low[2], high[2];
-  const float* bends = nullptr;
+  const float* bends = nullptr;  // the shifts follow them
   Floats radius;
 
   JAXGS_INLINE explicit Field(const Camera& camera) {
@@ -213,18 +213,25 @@ JAXGS_INLINE void distort_outline(const Camera& camera, const Field& field, Outl
   const Floats distance = sqrt(dot(outline.centre, outline.centre));
   const Floats uneven = 0.5F * (outline.spread[0][0] - outline.spread[1][1]), xy = outline.spread[0][1];
   const Floats radius = sqrt(Outline::kSlack * (0.5F * trace(outline.spread) + sqrt(uneven * uneven + xy * xy)));
-  const Floats ring = (distance + radius) * (Field::kBends / field.radius);
-  Floats bend = all(field.bends[Field::kBends - 1]);
-  for (int k = Field::kBends - 1; k > 0; --k) bend = ring < static_cast<float>(k) ? all(field.bends[k - 1]) : bend;
+  const Floats ring = (distance + radius) * (Field::kRings / field.radius);
+  Floats bend = all(field.bends[Field::kRings - 1]), shift = all(field.bends[2 * Field::kRings - 1]);
+  for (int k = Field::kRings - 1; k > 0; --k) {
+    const Mask within = ring < static_cast<float>(k);
+    bend = within ? all(field.bends[k - 1]) : bend, shift = within ? all(field.bends[Field::kRings + k - 1]) : shift;
+  }
   const Floats share = field.radius / max(distance, field.radius);
   const Floats nearest[2] = {share * outline.centre[0], share * outline.centre[1]};
   const Distorted<Floats> image = camera.distortion.apply(nearest);
   const Vector<2> across = {image.xx, image.xy}, down = {image.xy, image.yy};
   const Vector<2> rest = {outline.centre[0] - nearest[0], outline.centre[1] - nearest[1]};
-  outline.centre = {image.point[0] + dot(across, rest), image.point[1] + dot(down, rest)};
-  outline.spread = mapped(outline.spread, across, down);
-  const Floats sag = 0.5F * bend * radius * radius + Outline::kSolved;
-  widen(outline.spread, {sag, sag});
+  const Vector<2> moved = {image.point[0] + dot(across, rest), image.point[1] + dot(down, rest)};
+  const Spread<2> bent = mapped(outline.spread, across, down);
+  const Floats sag = 0.5F * bend * radius * radius, error = (sag < shift ? sag : shift) + Outline::kSolved;
+  for (int i = 0; i < 2; ++i) {
+    outline.centre[i] = sag < shift ? moved[i] : outline.centre[i];
+    for (int j = 0; j < 2; ++j) outline.spread[i][j] = sag < shift ? bent[i][j] : outline.spread[i][j];
+  }
+  widen(outline.spread, {error, error});
   outline.missed |= outline.bounded & (distance - radius > field.radius);
 }
 

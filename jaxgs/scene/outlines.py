@@ -28,7 +28,7 @@ from jaxgs._common.culling import finite_rows, keep_rows
 from jaxgs._common.vectors import Vector, cross, dot
 from jaxgs.scene import cells, intrinsics, lenses, rays, shutter
 from jaxgs.scene.camera import Camera
-from jaxgs.scene.distortion import BENDS, SOLVED, Distortion
+from jaxgs.scene.distortion import RINGS, SOLVED, Distortion
 from jaxgs.scene.spreads import Factor, Matrix, mapped, plus_diagonal, spread_of, trace, widened
 
 # An ellipsoid has no outline if it comes closer than this to the camera, or to a pinhole's plane. The measure is
@@ -67,11 +67,12 @@ class Field(NamedTuple):
     low: Vector  # the corners of a box
     high: Vector
     radius: Array  # of a disc around the axis
-    bends: Any = None  # as `Distortion.over_image` gives them
+    bends: Any = None  # these two are as `Distortion.over_image` gives them
+    shifts: Any = None
 
 
 def lens_numbers(camera: Camera) -> Array | None:
-    """What outlines.h reads beside the camera: the grid of cells, and with distortion the field's radius and bends."""
+    """What outlines.h reads beside the camera: the grid of cells, and with distortion the rest of `Field`."""
     if not cells.has_grid(camera):
         return None
     of_field = () if camera.distortion is None else _field_of(camera)[2:]
@@ -160,8 +161,8 @@ def _field_of(camera: Camera) -> Field:
     radius = jnp.sqrt(jnp.square(corners).sum(axis=0).max())
     if camera.distortion is None:
         return Field(list(corners.min(axis=1)), list(corners.max(axis=1)), radius)
-    radius, bends = Distortion.of(camera).over_image(camera, radius)
-    return Field([-radius] * 2, [radius] * 2, radius, bends)
+    radius, bends, shifts = Distortion.of(camera).over_image(camera, radius)
+    return Field([-radius] * 2, [radius] * 2, radius, bends, shifts)
 
 
 def _still(point: Vector, spread: Matrix, camera: Camera) -> Outline:
@@ -306,19 +307,22 @@ def _distorted(ellipse: Ellipse, field: Field, camera: Camera) -> tuple[Ellipse,
     """The ellipse after distortion, and whether it lies outside the field.
 
     Only the field matters, and outside it a polynomial is wild. So the Jacobian is that of the field's nearest point.
+    A large ellipse does better to stay where it is, and to be widened by as far as any of its points move.
     """
     centre, spread = ellipse
     distance = jnp.hypot(*centre)
     (xx, xy), (_, yy) = spread
     radius = jnp.sqrt(_SLACK * ((xx + yy) / 2 + jnp.hypot((xx - yy) / 2, xy)))
-    ring = jnp.nan_to_num((distance + radius) * BENDS / field.radius, nan=BENDS).clip(0, BENDS - 1).astype(jnp.int32)
+    ring = jnp.nan_to_num((distance + radius) * RINGS / field.radius, nan=RINGS).clip(0, RINGS - 1).astype(jnp.int32)
     nearest = [each * field.radius / jnp.maximum(distance, field.radius) for each in centre]
     image = stage(Distortion.of(camera).apply(*nearest))
     jacobian = [[image.xx, image.xy], [image.xy, image.yy]]
     rest = [centre[i] - nearest[i] for i in range(2)]
-    centre = [at + row[0] * rest[0] + row[1] * rest[1] for at, row in zip((image.x, image.y), jacobian, strict=True)]
-    spread = widened(mapped(spread, jacobian), [field.bends[ring] * radius**2 / 2 + SOLVED] * 2)
-    return Ellipse(centre, spread), distance - radius > field.radius
+    moved = [at + row[0] * rest[0] + row[1] * rest[1] for at, row in zip((image.x, image.y), jacobian, strict=True)]
+    sag, shift = field.bends[ring] * radius**2 / 2, field.shifts[ring]
+    choose = functools.partial(jnp.where, sag < shift)
+    centre, spread, error = jax.tree.map(choose, (moved, mapped(spread, jacobian), sag), (centre, spread, shift))
+    return Ellipse(centre, widened(spread, [error + SOLVED] * 2)), distance - radius > field.radius
 
 
 def _in_pixels(ellipse: Ellipse, camera: Camera) -> Ellipse:

@@ -113,11 +113,14 @@ def test_few_positions_batches_and_forward_mode():
     assert_close(forward, jax.jit(jax.grad(lambda pixels: draw(pixels, colors).image.sum()))(pixels))
 
 
-def test_a_small_gaussian_reaches_few_pixels_of_the_made_up_image():
+@pytest.mark.parametrize("in_beams", [False, True])
+def test_a_small_gaussian_reaches_few_pixels_of_the_made_up_image(in_beams):
     camera = CAMERAS["pinhole"].resized(1920, 1080)
     random = np.random.default_rng(0)
     pixels, centres = (np.float32(random.uniform(0, [1920, 1080], (count, 2))) for count in (20_000, 100))
     bounds = np.float32(np.c_[centres, np.tile([-0.08, 0, -0.08, 0], (100, 1))])  # 10 pixels in radius
+    if in_beams:  # one beam after another, and each is longer than a band
+        pixels = np.float32(np.mgrid[50:1080:108, 0:1920:0.96][::-1].reshape(2, -1).T)
 
     @jax.jit
     def among(pixels):
@@ -125,7 +128,7 @@ def test_a_small_gaussian_reaches_few_pixels_of_the_made_up_image():
         return pixel_lists.bounds_among(arrangement.lookup, bounds, 1 / 255)
 
     _, _, xx, _, yy, log2_opacity = np.float64(among(pixels)).T
-    assert (np.pi / np.sqrt(xx * yy))[log2_opacity > -np.inf].mean() < 64  # four blocks, of 1,250
+    assert (np.pi / np.sqrt(xx * yy))[log2_opacity > -np.inf].mean() < (200 if in_beams else 64)  # of 20,000
 
 
 @pytest.mark.parametrize("count", [0, 1, 5, 10_000, 2**26])

@@ -8,6 +8,7 @@ import pytest
 from jax.test_util import check_grads
 
 import jaxgs
+from jaxgs.scene import pixel_rays
 from jaxgs.scene.camera import with_poses
 from jaxgs.scene.harmonics import Y00
 from jaxgs.splatting.backends import BACKENDS, FOR_SURFACES, FOR_TANGENTS
@@ -118,6 +119,7 @@ def test_bounds_hold_every_pixel_that_counts(implementation, lens):
         dx, dy = pixels[:, 0] - x, pixels[:, 1] - y
         inside = log2_opacity + xx * dx * dx + xy * dx * dy + yy * dy * dy >= np.log2(1 / 255)
         assert not (counts & ~inside).any()
+        assert inside.sum() < 5 * counts.sum()  # large Gaussians make up most of both
         assert ((radii[:, 0] > 0) == (log2_opacity[:, 0] > -np.inf)).all()
 
 
@@ -167,6 +169,21 @@ def test_bad_gaussians_are_culled_and_extreme_ones_stay_finite(implementation, l
     got, wanted = (drawing(implementation)(all_arguments(each, CAMERAS[lens])) for each in (scene, clean))
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((got[0].image, got[0].depth, got[1])))
     assert_close(got, wanted, 1e-6)
+
+
+@pytest.mark.parametrize("blank", [np.nan, 0])
+def test_a_camera_that_pads_a_batch_draws_nothing_and_gets_no_gradient(blank):
+    camera = jax.tree.map(lambda leaf: np.full_like(leaf, blank), CAMERAS["rolling fisheye"])
+    out, gradients = drawing("native")(all_arguments(hard_scene(), camera))
+    assert not out.alpha.any()
+    assert not any(np.any(leaf) for leaf in (gradients["camera"].K, gradients["camera"].distortion))
+
+
+@pytest.mark.slow
+def test_a_distorted_ray_has_second_derivatives(x64):
+    camera = jax.tree.map(np.float64, CAMERAS["distorted"])
+    x, y = np.array([[3.0, 60], [5, 30]])
+    check_grads(jax.jit(lambda camera, x: pixel_rays.rays_at(camera, x, y).direction), (camera, x), 2, eps=1e-6)
 
 
 def test_it_takes_no_antialias():
