@@ -62,6 +62,7 @@ def test_all_centres_in_any_order_give_the_image_and_its_gradients(implementatio
     assert_close(gradients, wanted_gradients, 3e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("primitive", "lens"), DRAWINGS)
 def test_any_spread_of_positions_matches_the_reference(primitive, lens):
     """The reference has no bounds, so the arrangement cannot mislead it."""
@@ -90,7 +91,7 @@ def test_a_position_with_no_ray_shows_the_background_and_gives_no_gradient(primi
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("primitive", "lens"), DRAWINGS[::2])
+@pytest.mark.parametrize(("primitive", "lens"), [DRAWINGS[0], ("ray_gaussian", "distorted")])
 def test_the_positions_gradient_passes_finite_differences(x64, primitive, lens):
     scene, camera = jax.tree.map(np.float64, (hard_scene()[28:], CAMERAS[lens]))
     options = {"primitive": primitive, "implementation": "reference", "alpha_min": 0, "transmittance_min": 0}

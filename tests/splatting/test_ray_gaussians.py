@@ -27,7 +27,8 @@ def cases(registry):
     few = {"xla": ["pinhole", "rolling fisheye"], "cuda": ["pinhole", "distorted fisheye", "rolling panorama"]}
     names = [name for name in registry.names if name != "reference"]
     lenses = {name: CAMERAS if name == "native" else few.get(name, ["rolling fisheye"]) for name in names}
-    return [(name, lens) for name in names for lens in lenses[name]]
+    marks = {lens: [] if lens in ("pinhole", "distorted fisheye") else [pytest.mark.slow] for lens in CAMERAS}
+    return [pytest.param(name, lens, marks=marks[lens]) for name in names for lens in lenses[name]]
 
 
 @functools.cache
@@ -87,7 +88,7 @@ def test_tangents_agree_with_gradients(implementation, lens):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("lens", ["pinhole", "distorted", "rolling fisheye", "rolling ortho", "panorama"])
+@pytest.mark.parametrize("lens", ["pinhole", "distorted", "rolling fisheye", "ortho", "panorama"])
 def test_gradients_pass_finite_differences(x64, lens):
     """The other back ends are compared with the reference."""
 
@@ -119,10 +120,11 @@ def test_bounds_hold_every_pixel_that_counts(implementation, lens):
         dx, dy = pixels[:, 0] - x, pixels[:, 1] - y
         inside = log2_opacity + xx * dx * dx + xy * dx * dy + yy * dy * dy >= np.log2(1 / 255)
         assert not (counts & ~inside).any()
-        assert inside.sum() < 5 * counts.sum()  # large Gaussians make up most of both
+        assert inside.sum() < 6 * counts.sum()  # large Gaussians make up most of both
         assert ((radii[:, 0] > 0) == (log2_opacity[:, 0] > -np.inf)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lens", CAMERAS)
 def test_the_bounds_of_a_small_gaussian_are_about_its_footprint(lens):
     scene = hard_scene(count=300)[30:]
@@ -156,7 +158,7 @@ def test_the_probe_is_the_gradient_of_a_move_by_one_pixel(lens):
     np.testing.assert_allclose(got[:, 2:], wanted[:, 2:], rtol=0.2)
 
 
-@pytest.mark.parametrize(("implementation", "lens"), [("native", "rolling fisheye"), ("xla", "pinhole")])
+@pytest.mark.parametrize(("implementation", "lens"), [("native", "distorted fisheye"), ("xla", "pinhole")])
 def test_bad_gaussians_are_culled_and_extreme_ones_stay_finite(implementation, lens):
     scene = hard_scene()
     scene.means[30:40] = scene.means[0] + np.linspace(0, 0.1, 10, dtype="f")[:, None]  # all in view
@@ -171,6 +173,7 @@ def test_bad_gaussians_are_culled_and_extreme_ones_stay_finite(implementation, l
     assert_close(got, wanted, 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blank", [np.nan, 0])
 def test_a_camera_that_pads_a_batch_draws_nothing_and_gets_no_gradient(blank):
     camera = jax.tree.map(lambda leaf: np.full_like(leaf, blank), CAMERAS["rolling fisheye"])

@@ -9,8 +9,8 @@ namespace jaxgs {
 struct Arrays {
   const float *means, *quats, *log_scales, *opacity_logits, *sh, *viewmat, *intrinsics;
   const float* optics;                               // null for a simple camera
-  const float* cells;                                // null unless the outlines need them
   const bool* active;                                // null if all are
+  const float* cells;                                // null unless the outlines need them
   float *splats, *colors, *depths, *bounds, *radii;  // not all primitives have bounds
 };
 
