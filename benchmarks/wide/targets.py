@@ -97,6 +97,25 @@ def ray_rows(prefix, scene, camera):
         yield Row(f"{name}, with the scene's gradient", *gradients, 2)
 
 
+def lens_rows(scene, camera):
+    """The same through lenses that bend much. They see more Gaussians that are near, and so large."""
+
+    def through(model, focal, **more):
+        K = np.float32([[focal[0], 0, camera.width / 2], [0, focal[1], camera.height / 2], [0, 0, 1]])
+        return jax.device_put(camera.replace(model=model, K=K, **more))
+
+    wide, round_ = [0.45 * camera.width] * 2, [camera.height / np.radians(200)] * 2
+    lenses = {
+        "a wide lens with strong distortion": through("pinhole", wide, distortion=np.float32([-0.28, 0.074, 2e-4, 0])),
+        "a distorted circular fisheye": through("fisheye", round_, distortion=np.float32([0.02, -0.005])),
+        "a panorama": through("equirect", [camera.width / (2 * np.pi), camera.height / np.pi]),
+        "a rolling shutter": camera.replace(viewmat_end=camera.retract(jnp.full(6, 0.01)).viewmat),
+    }
+    for name, lens in lenses.items():
+        along_rays = functools.partial(image, primitive="ray_gaussian"), scene, lens
+        yield Row(f"ray Gaussians through {name}", along_rays, (image, scene, lens), 2)
+
+
 def pixel_rows(prefix, scene, camera):
     """A hundredth of the pixels is measured against the whole image, with the same primitive."""
     size = np.float32([camera.width, camera.height])
@@ -119,7 +138,7 @@ def all_rows(settings):
         large = render.make_job(render.Options(settings.large_scene, count=None if settings.large_scene else 500_000))
         full_size = 1920, 1080
     usual, large = jax.device_put((usual, large[:2]))
-    rows = [*usual_rows(*usual), *large_rows(*large)]
+    rows = [*usual_rows(*usual), *large_rows(*large), *lens_rows(*usual)]
     for prefix, (scene, camera) in (("", usual), ("large: ", large)):
         rows += [*ray_rows(prefix, scene, camera), *pixel_rows(prefix, scene, camera.resized(*full_size))]
     return rows

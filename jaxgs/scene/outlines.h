@@ -3,12 +3,13 @@
 
 #include "cells.h"
 #include "lenses.h"
+#include "pyramids.h"
 
 namespace jaxgs {
 
 // An ellipse, which ends up in pixels.
 struct Outline {
-  static constexpr float kClear = 0.01F, kBand = 4, kNearPole = 1e-3F, kSolved = 1e-4F;
+  static constexpr float kBand = 4, kNearPole = 1e-3F, kSolved = 1e-4F;
   static constexpr float kSlack = 1.01F, kThinnest = 1e-6F, kRounded = 1e-4F, kSmallest = 0.01F;
   static constexpr float kPoint = 1e-20F;
 
@@ -58,7 +59,7 @@ JAXGS_INLINE Outline pinhole_outline(const Field& field, const Vector<3>& point,
   for (int i = 0; i < 2; ++i) {
     for (int j = 0; j < 2; ++j) outline.spread[i][j] = outline.spread[i][j] * factor + offset[i] * offset[j];
   }
-  outline.bounded = (clear > Outline::kClear) & (point[2] > 0);
+  outline.bounded = (clear > Pyramid::kClear) & (point[2] > 0);
   for (int i = 0; i < 2; ++i) {
     const auto is_beside = [&](float edge, float sign) JAXGS_LAMBDA {
       const Floats extent_squared = spread[i][i] - 2 * edge * spread[i][2] + edge * edge * spread[2][2];
@@ -70,56 +71,19 @@ JAXGS_INLINE Outline pinhole_outline(const Field& field, const Vector<3>& point,
   return outline;
 }
 
-// `_Pyramid` of outlines.py. Arrays of its edges end with their first entry again.
-struct Pyramid {
-  static constexpr int kEdges = 12;
-
-  Vector<3> edges[kEdges + 1], axis;
-  Mask exists;
-
-  JAXGS_INLINE Pyramid(const Vector<3>& point, const Spread<3>& spread) {
-    constexpr float kCosine = 0.8660254F, kSine = 0.5F;  // of the angle between edges
-    constexpr float kInner = 0.9659258F;                 // the cosine of half that
-    const SpreadFactor factor = SpreadFactor::of(spread);
-    const Vector<3> o = factor.solve(point);
-    const Floats inverse = 1 / sqrt(dot(o, o)), clear = 1 - inverse * inverse, radius = 1 / (kInner * sqrt(clear));
-    const Floats x = o[0] * inverse, y = o[1] * inverse, z = o[2] * inverse;
-    const Floats sign = z < 0 ? all(-1.0F) : all(1.0F), turn = -radius / (sign + z);
-    const Vector<3> first = factor.times({radius + sign * x * x * turn, sign * x * y * turn, -sign * x * radius});
-    const Vector<3> second = factor.times({x * y * turn, sign * radius + y * y * turn, -y * radius});
-    axis = cross(first, second), exists = clear > Outline::kClear;
-    float cosine = 1, sine = 0;
-    JAXGS_UNROLL
-    for (int k = 0; k < kEdges; ++k) {
-      for (int i = 0; i < 3; ++i) edges[k][i] = point[i] + cosine * first[i] + sine * second[i];
-      const Floats shrink = 1 / sqrt(dot(edges[k], edges[k]));
-      for (int i = 0; i < 3; ++i) edges[k][i] *= shrink;
-      const float turned = kCosine * cosine - kSine * sine;
-      sine = kSine * cosine + kCosine * sine, cosine = turned;
-    }
-    edges[kEdges] = edges[0];
-  }
-
-  JAXGS_INLINE Floats arc(int k) const {
-    Floats squared{};
-    for (int i = 0; i < 3; ++i) squared += (edges[k][i] - edges[k + 1][i]) * (edges[k][i] - edges[k + 1][i]);
-    return sqrt(squared) * (1 + squared * (1.0F / 7));
-  }
-};
-
 // As `_fitted`. A corner that is NaN shows in the centre.
 JAXGS_INLINE void fit(const Vector<2> (&corners)[Pyramid::kEdges + 1], Outline& outline) {
   Vector<2> centre{};
   JAXGS_UNROLL
   for (int k = 0; k < Pyramid::kEdges; ++k) centre += corners[k];
   for (int i = 0; i < 2; ++i) centre[i] *= 1.0F / Pyramid::kEdges;
-  Floats xx = all(Outline::kPoint), xy{}, yy = xx, scale{};
+  Floats xx{}, xy{}, yy{}, scale{};
   JAXGS_UNROLL
   for (int k = 0; k < Pyramid::kEdges; ++k) {
     const Floats x = corners[k][0] - centre[0], y = corners[k][1] - centre[1];
     xx += x * x, xy += x * y, yy += y * y;
   }
-  const Floats inverse = 1 / (xx + yy);
+  const Floats inverse = 1 / (xx + yy + Outline::kPoint);
   xx = xx * inverse + Outline::kRounded, xy *= inverse, yy = yy * inverse + Outline::kRounded;
   JAXGS_UNROLL
   for (int k = 0; k < Pyramid::kEdges; ++k) {

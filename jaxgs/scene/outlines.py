@@ -1,6 +1,6 @@
 """Where in an image the rays can be that meet an ellipsoid, through any lens. `outlines.h` has the same in C++.
 
-The answer is an ellipse that holds all such pixels, and is little larger than it must be. It is found in steps:
+The answer is an ellipse that holds all such pixels, and for a small ellipsoid little else. It is found in steps:
 
 1. The rays that meet an ellipsoid form a cone. A pinhole's image of it is exactly an ellipse. For a fisheye or a
    panorama, a pyramid stands around the cone. An ellipse is fitted around the images of its edges, and widened by as
@@ -25,16 +25,13 @@ from jax import Array, lax
 
 from jaxgs._common.columns import stage
 from jaxgs._common.culling import finite_rows, keep_rows
-from jaxgs._common.vectors import Vector, cross, dot
+from jaxgs._common.vectors import Vector, dot
 from jaxgs.scene import cells, intrinsics, lenses, rays, shutter
 from jaxgs.scene.camera import Camera
 from jaxgs.scene.distortion import RINGS, SOLVED, Distortion
-from jaxgs.scene.spreads import Factor, Matrix, mapped, plus_diagonal, spread_of, trace, widened
+from jaxgs.scene.pyramids import CLEAR, following, pyramid_around
+from jaxgs.scene.spreads import Matrix, mapped, plus_diagonal, spread_of, trace, widened
 
-# An ellipsoid has no outline if it comes closer than this to the camera, or to a pinhole's plane. The measure is
-# 1 − (its extent / its distance)².
-_CLEAR = 0.01
-_EDGES = 12  # of the pyramid, which is then 3.5% wider than the cone
 _ROUNDS = 4  # each shortens a rolling shutter's smear by the image's speed over the shutter's
 _LARGE = 4  # cells; an outline with more pixels than they have is compared with the cells' box
 _LARGE_SMEAR = 0.1  # radians; under a rolling shutter, an ellipsoid that may reach further starts from that box
@@ -197,7 +194,7 @@ def _on_plane(point: Vector, spread: Matrix, field: Field, camera: Camera) -> Ou
     flat = mapped(spread, lens.jacobian)
     image = [[flat[i][j] / clear + offset[i] * offset[j] for j in range(2)] for i in range(2)]
     ellipse = Ellipse([lens.normalized[i] + offset[i] for i in range(2)], image)
-    return Outline(ellipse, (clear > _CLEAR) & (point[2] > 0), _is_beside(point, spread, field))
+    return Outline(ellipse, (clear > CLEAR) & (point[2] > 0), _is_beside(point, spread, field))
 
 
 def _is_beside(point: Vector, spread: Matrix, field: Field) -> Array:
@@ -210,45 +207,12 @@ def _is_beside(point: Vector, spread: Matrix, field: Field) -> Array:
     return beside
 
 
-class _Pyramid(NamedTuple):
-    """It stands around the cone of rays that meet an ellipsoid. All but the last two have a first axis of edges."""
-
-    edges: Vector  # of length 1; they go round anticlockwise about `axis`
-    arcs: Array  # at least the angle from each edge to the next
-    axis: Vector  # every direction in the pyramid has a positive product with it
-    exists: Array
-
-
-def _pyramid_around(point: Vector, spread: Matrix) -> _Pyramid:
-    """Where the ellipsoid is the unit sphere, at a distance D, the cone has the radius 1 / sqrt(1 − 1 / D²) there."""
-    factor = Factor.of(spread)
-    x, y, z = factor.solve(point)
-    inverse = lax.rsqrt(x * x + y * y + z * z)
-    clear = 1 - inverse * inverse
-    x, y, z = stage([each * inverse for each in (x, y, z)])
-    # Two unit vectors at right angles to that one, as in Duff et al. 2017.
-    sign = jnp.where(z < 0, -1, 1).astype(z.dtype)
-    turn = -1 / (sign + z)
-    across = [[1 + sign * x * x * turn, sign * x * y * turn, -sign * x], [x * y * turn, sign + y * y * turn, -y]]
-    radius = lax.rsqrt(clear) / math.cos(math.pi / _EDGES)
-    first, second = stage([[radius * each for each in factor.times(unit)] for unit in across])
-    angles = 2 * math.pi / _EDGES * jnp.arange(_EDGES, dtype=z.dtype)[:, None]
-    edges = [point[i][None] + jnp.cos(angles) * first[i][None] + jnp.sin(angles) * second[i][None] for i in range(3)]
-    edges = stage([each * lax.rsqrt(dot(edges, edges)) for each in edges])
-    squared = sum((each - _next(each)) ** 2 for each in edges)
-    return _Pyramid(edges, jnp.sqrt(squared) * (1 + squared / 7), cross(first, second), clear > _CLEAR)
-
-
-def _next(of_edges: Array) -> Array:
-    return jnp.roll(of_edges, -1, axis=0)
-
-
 def _fitted(corners: Vector) -> Ellipse:
     """The corners' own covariance, enlarged until it holds them all."""
     centre = [each.mean(axis=0) for each in corners]
     x, y = stage([each - middle[None] for each, middle in zip(corners, centre, strict=True)])
-    xx, xy, yy = ((a * b).sum(axis=0) + _POINT * (a is b) for a, b in ((x, x), (x, y), (y, y)))
-    total = xx + yy
+    xx, xy, yy = (each.sum(axis=0) for each in (x * x, x * y, y * y))
+    total = xx + yy + _POINT
     xx, xy, yy = stage([xx / total + _ROUNDED, xy / total, yy / total + _ROUNDED])
     scale = (yy[None] * x * x - 2 * xy[None] * x * y + xx[None] * y * y).max(axis=0) / (xx * yy - xy * xy)
     return Ellipse(centre, [[scale * xx, scale * xy], [scale * xy, scale * yy]])
@@ -256,14 +220,14 @@ def _fitted(corners: Vector) -> Ellipse:
 
 def _on_fisheye(point: Vector, spread: Matrix, field: Field, camera: Camera) -> Outline:
     """The image of a great circle curves by at most 1.16 (θ − sin θ cos θ) / sin² θ, which is less than `bend`."""
-    edges, arcs, axis, exists = _pyramid_around(point, spread)
+    edges, arcs, axis, exists = pyramid_around(point, spread)
     corners = stage(lenses.ideal(edges, camera).normalized)
     off_axis = jnp.hypot(*corners)
-    innermost, outermost = ((off_axis + _next(off_axis) + sign * arcs) / 2 for sign in (-1, 1))
+    innermost, outermost = ((off_axis + following(off_axis) + sign * arcs) / 2 for sign in (-1, 1))
     bend = outermost * (1 + 1.5 / (math.pi - outermost) ** 2)
     ellipse = _fitted(corners)
     ellipse = ellipse._replace(spread=widened(ellipse.spread, [(bend * arcs**2 / 8).max(axis=0)] * 2))
-    turns = edges[0] * _next(edges[1]) - edges[1] * _next(edges[0])
+    turns = edges[0] * following(edges[1]) - edges[1] * following(edges[0])
     holds_front, holds_back = (axis[2] > 0) & (turns > 0).all(axis=0), (axis[2] < 0) & (turns < 0).all(axis=0)
     bounded = exists & ~holds_back & (outermost < math.pi - _NEAR_POLE).all(axis=0)
     return Outline(ellipse, bounded, exists & ~holds_front & (innermost > field.radius + _NEAR_POLE).all(axis=0))
@@ -274,12 +238,12 @@ def _on_panorama(point: Vector, spread: Matrix, field: Field, camera: Camera) ->
 
     Near a pole, or where it shows at both sides of the seam, the ellipsoid gets the whole width of its rows.
     """
-    edges, arcs, axis, exists = _pyramid_around(point, spread)
+    edges, arcs, axis, exists = pyramid_around(point, spread)
     azimuth, elevation = stage(lenses.ideal(edges, camera).normalized)
     azimuth -= 2 * math.pi * jnp.round((azimuth - azimuth[:1]) / (2 * math.pi))
     level = jnp.hypot(edges[0], edges[2])
-    cosine = (level + _next(level) - arcs) / 2
-    sag = jnp.minimum((jnp.abs(elevation) + jnp.abs(_next(elevation)) + arcs) / 2, 1) / cosine * arcs**2 / 8
+    cosine = (level + following(level) - arcs) / 2
+    sag = jnp.minimum((jnp.abs(elevation) + jnp.abs(following(elevation)) + arcs) / 2, 1) / cosine * arcs**2 / 8
     centre, spread = _fitted([azimuth, elevation])
     spread = widened(spread, [math.sqrt(2) * each.max(axis=0) for each in (sag / cosine, sag)])
 
@@ -288,15 +252,10 @@ def _on_panorama(point: Vector, spread: Matrix, field: Field, camera: Camera) ->
     outermost = jnp.abs(centre[0] - middle) + jnp.sqrt(_SLACK * spread[0][0]) + _NEAR_POLE
     encircles = jnp.ptp(azimuth, axis=0) > math.pi - _NEAR_POLE
     plain = ~encircles & (cosine > _NEAR_POLE).all(axis=0) & (outermost < 2 * math.pi - half_width)
-    top, bottom = (
-        sign
-        * jnp.where(
-            encircles & (sign * axis[1] > 0),
-            math.pi / 2,
-            ((sign * (elevation + _next(elevation)) + arcs) / 2).max(axis=0),
-        )
-        for sign in (-1, 1)
-    )
+    top = ((elevation + following(elevation) - arcs) / 2).min(axis=0)
+    top = jnp.where(encircles & (axis[1] < 0), -math.pi / 2, top)
+    bottom = ((elevation + following(elevation) + arcs) / 2).max(axis=0)
+    bottom = jnp.where(encircles & (axis[1] > 0), math.pi / 2, bottom)
     height_squared = ((bottom - top) / 2 + _NEAR_POLE) ** 2 / (1 - _BAND**-2)
     band: Any = [middle, (top + bottom) / 2], [[(_BAND * half_width) ** 2, 0.0], [0.0, height_squared]]
     ellipse = jax.tree.map(functools.partial(jnp.where, plain), Ellipse(centre, spread), Ellipse(*band))
