@@ -92,7 +92,7 @@ def box_of(point: Vector, spread: Matrix, grid: Grid) -> tuple[Vector, Vector]:
 
     def grown(box: tuple[Vector, Vector], cells: Cells) -> tuple[tuple[Vector, Vector], None]:
         cells = jax.tree.map(lambda each: each[:, None], cells)
-        meets = stage(~_misses(*shape, cells) & ~jnp.isnan(cells.x))
+        meets = stage(~_misses(cells, *shape) & ~jnp.isnan(cells.x))
         middles = cells.x, cells.y
         low = [jnp.minimum(box[0][i], jnp.where(meets, middles[i], jnp.inf).min(axis=0)) for i in range(2)]
         high = [jnp.maximum(box[1][i], jnp.where(meets, middles[i], -jnp.inf).max(axis=0)) for i in range(2)]
@@ -104,7 +104,7 @@ def box_of(point: Vector, spread: Matrix, grid: Grid) -> tuple[Vector, Vector]:
     return [low[i] - grid.half_size[i] for i in range(2)], [high[i] + grid.half_size[i] for i in range(2)]
 
 
-def _misses(point: Vector, factor: spreads.Factor, squared_radius: Array, cells: Cells) -> Array:
+def _misses(cells: Cells, point: Vector, factor: spreads.Factor, squared_radius: Array) -> Array:
     """Whether the cone passes the sphere around the ellipsoid, or a plane through its tip separates the two.
 
     The plane is found where the ellipsoid is the unit sphere around o. It touches that sphere on the side of the
