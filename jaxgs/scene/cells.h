@@ -13,7 +13,7 @@ struct PixelBox {
 // It reads the arrays of a `Grid`, one after another.
 class CellGrid {
  public:
-  static constexpr int kCells = 256, kArrays = 10, kCount = kArrays * kCells + 3;
+  static constexpr long kCells = 256, kArrays = 10, kCount = kArrays * kCells + 3;
 
   JAXGS_INLINE explicit CellGrid(const float* numbers) : numbers_(numbers) {}
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxgs.scene.camera import DISTORTION_TERMS, Camera
 
@@ -145,11 +144,8 @@ class Distortion(NamedTuple):
         places = (xp.arange(_TABLE_SIZE, dtype=distance.dtype) + 0.5) / _TABLE_SIZE
         listed = places / (1 - places)
         radii = xp.minimum(listed, limit / 2)
-        if xp is np:
-            for _ in range(_TABLE_STEPS):
-                radii = improved(radii, listed)
-        else:
-            radii = lax.fori_loop(0, _TABLE_STEPS, lambda _, radii: improved(radii, listed), radii)
+        for _ in range(_TABLE_STEPS):
+            radii = improved(radii, listed)
         place = xp.nan_to_num(distance / (1 + distance) * _TABLE_SIZE).astype(xp.int32)
         radius = xp.minimum(xp.take(radii / listed, place, mode="clip") * distance, limit)
         for _ in range(_RADIAL_STEPS):

@@ -160,8 +160,8 @@ JAXGS_INLINE Outline panorama_outline(const Camera& camera, const Field& field, 
   const float half_width = field.high[0] - camera.middle;
   const Floats outermost = abs(outline.centre[0] - camera.middle) + sqrt(Outline::kSlack * outline.spread[0][0]);
   plain &= outermost + kNearPole < 2 * kHalfTurn - half_width;
-  top = encircles & (pyramid.axis[1] < 0) ? all(-0.5F * kHalfTurn) : top;
-  bottom = encircles & (pyramid.axis[1] > 0) ? all(0.5F * kHalfTurn) : bottom;
+  top = (encircles & (pyramid.axis[1] < 0)) ? all(-0.5F * kHalfTurn) : top;
+  bottom = (encircles & (pyramid.axis[1] > 0)) ? all(0.5F * kHalfTurn) : bottom;
   const Floats height = 0.5F * (bottom - top) + kNearPole;
   const Vector<2> centre = {all(camera.middle), 0.5F * (top + bottom)};
   const Vector<2> squares = {all(kBand * kBand * half_width * half_width), height * height / (1 - 1 / (kBand * kBand))};

@@ -46,7 +46,6 @@ class Case(NamedTuple):
     temporary_megabytes: float = math.inf
     launches: float = math.inf  # on a GPU, as `traffic.py` counts them
     moved_gigabytes: float = math.inf
-    counted_loops: int = 0  # on a GPU; XLA knows their lengths, so they cost launches but do not wait for the host
     barriers: int | None = None  # in each compositor, if it matters: warps that go their own ways would hang at more
     one_pass: str = ""  # the end of the shape of a parameter that Adam must update in one kernel
     hidden: tuple[str, ...] = ()  # modules that a newer JAX lacks
@@ -114,8 +113,7 @@ def surfaces(backend):
     chip = "v5e" if backend.platform == "tpu" else "sm_90" if backend.name == "mosaic_gpu" else "sm_89"
     dearest = backend.name == "cuda"  # the others have no kernels of their own to project with
     build = functools.partial(operators.surfaces, backend.name, dearest)
-    loops = 1 if dearest else 0  # it fills the table from which a distorted lens's rays are found
-    return Case(build, ("composite_forward", "composite_backward"), (chip,), backend.name, counted_loops=loops)
+    return Case(build, ("composite_forward", "composite_backward"), (chip,), backend.name)
 
 
 def training_step(chips, *kernels, **options):

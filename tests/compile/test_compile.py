@@ -22,7 +22,6 @@ def check(case, chip, report):
             if "composite" in entry["name"]:
                 assert case.barriers in (None, entry["barriers"]), f"{entry['name']} has {entry['barriers']} barriers"
         assert not report["control_flow"], f"it waits for the host: {report['control_flow']}"
-        assert report["counted_loops"] <= case.counted_loops, f"too many loops: {report['counted_loops']}"
         assert report["launches"] <= case.launches, f"too many launches: {report['launches']}"
         assert report["moved_bytes"] <= case.moved_gigabytes * 1e9, f"too many bytes moved: {report['moved_bytes']}"
     if case.one_pass:

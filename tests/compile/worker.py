@@ -152,8 +152,7 @@ def report(case, chip):
             "temporary_bytes": memory.temp_size_in_bytes,
             "launches": len(launches),
             "moved_bytes": sum(launches),
-            "control_flow": re.findall(r" (while|conditional)\((?!.*known_trip_count)", hlo),
-            "counted_loops": len(re.findall(r" while\(.*known_trip_count", hlo)),
+            "control_flow": re.findall(r" (while|conditional)\(", hlo),
             "fusions": re.findall(r"= (.*?) fusion\(", hlo),  # the types of their results
             "calls": calls,
             "assembled": [

@@ -16,9 +16,11 @@ from tests.splatting.scenes import all_arguments, assert_close, weighted_sum
 
 pytestmark = pytest.mark.slow_for("xla")  # compiling it takes long
 
-DRAWINGS = [("gaussian", "panorama"), ("surfel", "pinhole"), ("ray_gaussian", "rolling fisheye")]
+DRAWINGS = [("gaussian", "panorama"), ("surfel", "pinhole"), ("ray_gaussian", "distorted fisheye")]
 CASES = [("native", *each) for each in DRAWINGS]
-CASES += [(name, *DRAWINGS[0]) for name in FOR_SURFACES.names if name not in ("native", "reference")]
+# Triton is not slow, because the slow tests run on a JAX that lacks it.
+OTHERS = [name for name in FOR_SURFACES.names if name not in ("native", "reference")]
+CASES += [pytest.param(name, *DRAWINGS[0], marks=[] if name == "triton" else [pytest.mark.slow]) for name in OTHERS]
 
 
 def pictures(out):
@@ -72,6 +74,7 @@ def test_any_spread_of_positions_matches_the_reference(primitive, lens):
         assert_close(got, wanted, 3e-4)
 
 
+@pytest.mark.slow
 def test_positions_between_centres_match_rays_in_float64():
     scene, camera, pixels = hard_scene(), CAMERAS["rolling fisheye"], spreads(500)[0]
     got = drawing("native", "ray_gaussian")(all_arguments(scene[28:], camera) | {"pixels": pixels})[0][1]
@@ -79,7 +82,7 @@ def test_positions_between_centres_match_rays_in_float64():
     np.testing.assert_allclose(got, 1 - np.prod(1 - np.where(alphas >= 1 / 255, alphas, 0), axis=0), atol=2e-4)
 
 
-@pytest.mark.parametrize(("primitive", "lens"), [*DRAWINGS[:2], ("ray_gaussian", "distorted fisheye")])
+@pytest.mark.parametrize(("primitive", "lens"), DRAWINGS)
 def test_a_position_with_no_ray_shows_the_background_and_gives_no_gradient(primitive, lens):
     bad = [[np.nan, 3], [3, np.inf], [-0.01, 3], [WIDTH, 3], [3, -np.inf], [1e30, 1e30]]
     bad += [[0.5, 0.5]] * (primitive == "ray_gaussian")  # past the fold

@@ -20,15 +20,19 @@ from tests.splatting.scenes import all_arguments, assert_close, augmented, psnr,
 pytestmark = pytest.mark.slow_for("xla")  # compiling it takes long
 
 FIELDS = ("image", "alpha", "depth", "normals", "median_depth", "depth_variance")
+# JAX differentiates the lenses, so the kernels' derivatives need only each kind of columns and planes.
+FOR_DERIVATIVES = ["pinhole", "distorted fisheye", "rolling fisheye"]
 
 
-def cases(registry):
-    """Every lens in "native". To the other compositors lenses differ only in their planes, of which these have all."""
-    few = {"xla": ["pinhole", "rolling fisheye"], "cuda": ["pinhole", "distorted fisheye", "rolling panorama"]}
+def cases(registry, in_native=CAMERAS):
+    """To the other compositors than "native", lenses differ only in their planes, of which these have all."""
+    few = {"xla": ["pinhole", "rolling fisheye"], "cuda": ["pinhole", "distorted fisheye", "rolling fisheye"]}
     names = [name for name in registry.names if name != "reference"]
-    lenses = {name: CAMERAS if name == "native" else few.get(name, ["rolling fisheye"]) for name in names}
-    marks = {lens: [] if lens in ("pinhole", "distorted fisheye") else [pytest.mark.slow] for lens in CAMERAS}
-    return [pytest.param(name, lens, marks=marks[lens]) for name in names for lens in lenses[name]]
+    lenses = {name: in_native if name == "native" else few.get(name, ["rolling fisheye"]) for name in names}
+    pairs = [(name, lens) for name in names for lens in lenses[name]]
+    # The slow tests run on a JAX that lacks Triton.
+    quick = [("native", "pinhole"), ("native", "distorted fisheye"), ("triton", "rolling fisheye")]
+    return [pytest.param(*pair, marks=[] if pair in quick else [pytest.mark.slow]) for pair in pairs]
 
 
 @functools.cache
@@ -62,14 +66,14 @@ def test_every_field_matches_rays_in_float64(implementation, lens):
             assert psnr(getattr(got, name), wanted[name]) > 70, name
 
 
-@pytest.mark.parametrize(("implementation", "lens"), cases(FOR_SURFACES))
+@pytest.mark.parametrize(("implementation", "lens"), cases(FOR_SURFACES, FOR_DERIVATIVES))
 def test_gradients_match_the_reference(implementation, lens):
     arguments = all_arguments(hard_scene(), CAMERAS[lens])
     got, wanted = (drawing(name)(arguments)[1] for name in (implementation, "reference"))
     assert_close(got, wanted, 1e-3)
 
 
-@pytest.mark.parametrize(("implementation", "lens"), cases(FOR_TANGENTS))
+@pytest.mark.parametrize(("implementation", "lens"), cases(FOR_TANGENTS, FOR_DERIVATIVES))
 def test_tangents_agree_with_gradients(implementation, lens):
     arguments = all_arguments(hard_scene(), CAMERAS[lens])
     gradient = drawing(implementation)(arguments)[1]

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxgs._cuda.launch import floats, launch
 from jaxgs._cuda.source import Kernel
+from jaxgs.scene import cells
 from jaxgs.scene.camera import Camera
 from jaxgs.scene.gaussians import Gaussians
 from jaxgs.splatting.backends import projector
@@ -17,6 +18,7 @@ from jaxgs.splatting.options import RenderOptions
 
 THREADS = 128  # their harmonics of degree 4 take 38 of a block's 48 KB of shared memory
 _WARP = 32
+_OUTLINE_REGISTERS = 168  # left to itself, the assembler spills the pyramid of scene/outlines.h
 _TANGENTS_AT_ONCE = 3  # with a simple camera; a thread has too few registers for more
 
 
@@ -24,6 +26,8 @@ def forward(
     on_cpu: bool, options: RenderOptions, gaussians: Gaussians, camera: Camera, active: Array | None
 ) -> list[Array]:
     kernel = _kernel("project_forward.cu", options, gaussians, camera, alpha_min=float(options.alpha_min))
+    if options.shape.POSITION == 3 and cells.has_grid(camera):
+        kernel = kernel._replace(registers=_OUTLINE_REGISTERS)
     shapes = projector.projected_shapes(options, gaussians.count)
     return list(
         _launch(on_cpu, kernel, gaussians, camera, projector.culling_arrays(options, camera, active), shapes).values()
