@@ -43,7 +43,7 @@ def write_turntable(folder):
 def test_a_turntable_with_masks_poses_trains_and_meshes_to_the_object_alone(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_turntable(tmp_path / "data")
-    options = "--remove-background --steps 300 --downscale 5 --sh-degree 0 --test-every 0 --max-gaussians 2500"
+    options = "--remove-background --steps 700 --downscale 5 --sh-degree 0 --test-every 0 --max-gaussians 2500"
     assert cli.main(f"train data -o run {options}".split()) == 0
     assert cli.main(["mesh", "run", "-o", "mesh.ply", "--resolution", "48"]) == 0
 
