@@ -1,3 +1,4 @@
+import os
 import re
 
 import jax
@@ -85,9 +86,12 @@ def test_an_unknown_operator_is_refused(capsys):
 
 @pytest.mark.slow
 def test_everything_agrees_on_this_machine(capsys):
-    status, rows, printed = run(capsys)
+    """The dearest trials run only with JAXGS_EVERY_TRIAL=1. tests/splatting compares their kernels in any case."""
+    dearest = () if os.environ.get("JAXGS_EVERY_TRIAL") else ("surfaces", "tangents", "rays", "ray_tangents")
+    operators = [operator for operator in selfcheck.OPERATORS if operator not in dearest]
+    status, rows, printed = run(capsys, *operators)
     assert status == 0, printed
-    for operator in selfcheck.OPERATORS:
+    for operator in operators:
         for backend in selfcheck.OPERATORS[operator].backends:
             # In these `render` adds nothing to `rasterize`.
             repeats = operator == "render" and backend.name not in ("cuda", "native")

@@ -184,5 +184,5 @@ CASES = {
     "calc_render-mapped-mosaic_gpu": drawing(calc_render, "shard_map", DATA_CENTRE, "mosaic_gpu"),
 }
 
-# Each of these takes a TPU's compiler minutes, so they run only with -m large.
-LARGE = {("render-vmap", "v5e"), ("sort-largest", "v5e")}
+# Each of these takes the compiler over a minute, so they run only with -m large. Other cases have the trials' kernels.
+LARGE = {("render-vmap", "v5e"), ("sort-largest", "v5e"), ("trials", "sm_90")}

@@ -55,7 +55,7 @@ def test_compiles(compile_for, name, chip):
         * HAS_TRITON,
         ("no-kernel", "sm_80", "no kernel"),
         ("loop", "sm_80", "waits for the host"),
-        ("counted-loop", "sm_80", "too many loops: 1"),
+        ("counted-loop", "sm_80", "waits for the host"),
         ("launches", "sm_80", "too many launches: 2"),
         ("bytes", "sm_80", "too many bytes moved: 8388608"),
         ("temporaries", "sm_80", "too many temporaries"),

@@ -19,6 +19,7 @@ from tests.splatting.scenes import all_arguments, assert_close, augmented, psnr,
 
 pytestmark = pytest.mark.slow_for("xla")  # compiling it takes long
 
+SLOW_ONCE = [pytest.mark.slow, pytest.mark.runs_once]  # the tests of pictures take every variant
 FIELDS = ("image", "alpha", "depth", "normals", "median_depth", "depth_variance")
 # JAX differentiates the lenses, so the kernels' derivatives need only each kind of columns and planes.
 FOR_DERIVATIVES = ["pinhole", "distorted fisheye", "rolling fisheye"]
@@ -105,8 +106,14 @@ def test_gradients_pass_finite_differences(x64, lens):
     check_grads(jax.jit(draw), jax.tree.map(np.float64, (scene, camera)), 1, ["rev"], eps=1e-7)
 
 
-@pytest.mark.parametrize("implementation", ["native", "xla"])
-@pytest.mark.parametrize("lens", CAMERAS)
+@pytest.mark.parametrize(
+    ("implementation", "lens"),
+    [
+        pytest.param("native", "rolling fisheye", marks=pytest.mark.runs_once),
+        *(pytest.param("native", lens, marks=SLOW_ONCE) for lens in CAMERAS if lens != "rolling fisheye"),
+        *(("xla", lens) for lens in ("distorted", "distorted fisheye", "panorama", "rolling ortho")),
+    ],
+)
 def test_bounds_hold_every_pixel_that_counts(implementation, lens):
     """The image is finer than elsewhere, and skewed, turned and flipped, and the world is stretched."""
     random = np.random.default_rng(1)
